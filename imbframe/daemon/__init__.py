@@ -1,0 +1,1 @@
+"""The run loop, its roles, Prometheus and health."""

@@ -1,0 +1,1 @@
+"""Records in, predictions and scores out. No I/O."""

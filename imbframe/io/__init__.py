@@ -1,0 +1,1 @@
+"""Kafka, codecs, files and the state store."""

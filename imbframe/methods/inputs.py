@@ -1,0 +1,130 @@
+"""Turn what a user passes to an estimator into float matrices, class codes and seeds."""
+
+import zlib
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from imbframe.compiled import Floats, Ints, Labels
+
+Seed = int | np.random.RandomState | None
+
+
+def draw_seed(random_state: Seed) -> int:
+    """One integer from scikit-learn's kinds of `random_state`, to seed numpy generators with."""
+    if isinstance(random_state, int | np.integer):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def class_key(label: object) -> str:
+    """The spelling that identifies a class.
+
+    >>> {class_key(label) for label in (1, 1.0, "1", " 1.0")}, class_key("Fraud ")
+    ({'1'}, 'fraud')
+    """
+    text = str(label).strip().casefold()
+    whole, point, decimals = text.partition(".")
+    if point and whole.removeprefix("-").isdigit() and not decimals.strip("0"):
+        return whole
+    return text
+
+
+@lru_cache(maxsize=1 << 16, typed=True)
+def category_number(value: object) -> float:
+    """A float that stands for a category, the same in every process; NaN for a missing one."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = str(value).strip()
+    if value is None or text in ("", "nan", "<NA>", "NaT"):
+        return np.nan
+    return float(zlib.crc32(text.encode(errors="replace")))
+
+
+def read_labels(y: Any, X: Floats) -> tuple[Labels, Ints]:
+    """The sorted classes of `y`, and each row's index into them."""
+    if y is None:
+        raise ValueError("this estimator requires y to be passed, but the target y is None")
+    if not (isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.kind in "biuU"):
+        y = column_or_1d(y, warn=True)
+        if y.dtype == object and any(label is None or label != label for label in y):
+            raise ValueError("y has missing labels: drop those rows")
+        check_classification_targets(y)
+    if len(y) != len(X):
+        check_consistent_length(X, y)
+    return np.unique(y, return_inverse=True)
+
+
+def read_mixed(estimator: BaseEstimator, X: Any, *, reset: bool) -> Floats:
+    """Validate `X` for an estimator that takes categories and missing values.
+
+    With `reset`, the mask `estimator.categorical_` is set from its `categorical` parameter (indices
+    or column names) and from a DataFrame's text and category columns. Text becomes numbers.
+    """
+    if not reset and _needs_no_check(estimator, X):
+        return np.ascontiguousarray(X)
+    dtypes = getattr(X, "dtypes", ())
+    is_text = [getattr(dtype, "kind", "f") in "OSU" for dtype in dtypes]
+    declared = estimator.categorical is not None and len(estimator.categorical) > 0
+    numeric = not any(is_text) and (not declared or np.asarray(X).dtype.kind in "biuf")
+    table = validate_data(
+        estimator,
+        X.astype(object) if any(is_text) else X,
+        reset=reset,
+        dtype=np.float64 if numeric else object,
+        order="C",
+        force_writeable=True,
+        ensure_all_finite="allow-nan" if numeric else False,
+    )
+    if reset:
+        estimator.categorical_ = np.array(is_text or [False] * table.shape[1])
+        estimator.categorical_[_declared_columns(estimator) if declared else []] = True
+    if not numeric:
+        table = np.column_stack(
+            [
+                _numbers(column, categorical)
+                for column, categorical in zip(table.T, estimator.categorical_, strict=True)
+            ]
+        )
+    return np.asarray(table, dtype=np.float64)
+
+
+def _needs_no_check(estimator: BaseEstimator, X: Any) -> bool:
+    """scikit-learn's validation costs 0.1 ms a call, far more than predicting a few rows."""
+    return (
+        type(X) is np.ndarray
+        and X.dtype == np.float64
+        and X.shape[1:] == (estimator.n_features_in_,)
+        and X.size > 0
+        and X.flags.writeable
+        and not hasattr(estimator, "feature_names_in_")
+        and not np.isinf(X).any()
+    )
+
+
+def _declared_columns(estimator: BaseEstimator) -> list[int]:
+    names = list(getattr(estimator, "feature_names_in_", ()))
+    columns = [names.index(c) if c in names else c for c in estimator.categorical]
+    for column in columns:
+        if not isinstance(column, int | np.integer) or not 0 <= column < estimator.n_features_in_:
+            raise ValueError(
+                f"categorical names {column!r}, which is neither a column name nor an index "
+                f"below {estimator.n_features_in_}"
+            )
+    return columns
+
+
+def _numbers(column: Labels, categorical: bool) -> Floats:
+    if categorical:  # a number stands for itself, as it does in an all-numeric table
+        numbers = (v if isinstance(v, int | float) else category_number(v) for v in column)
+    else:
+        numbers = (np.nan if v is None or str(v) == "<NA>" else float(v) for v in column)
+    values = np.fromiter(numbers, np.float64, len(column))
+    if np.isinf(values).any():
+        raise ValueError("X contains infinity")
+    return values

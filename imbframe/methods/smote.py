@@ -1,0 +1,156 @@
+"""SMOTE (Chawla et al.) followed by the removal of Tomek links."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import Interval
+
+from imbframe.compiled import Bools, Floats, Ints, kernel
+from imbframe.methods.inputs import Seed
+from imbframe.methods.neighbours import embed, nearest
+from imbframe.methods.sampler import Sampler
+
+
+class SMOTETomek(Sampler):
+    """Grow the smaller classes by SMOTE, then drop the larger class's end of each Tomek link.
+
+    Parameters
+    ----------
+    ratio : the size, as a share of the largest class, up to which each other class grows.
+    k_neighbors : how many neighbours of its own class a row may be interpolated with.
+    categorical : indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : the seed.
+
+    Attributes
+    ----------
+    n_synthetic_, n_copied_, n_removed_ : rows interpolated; rows added as copies, because their
+        class has a single row; rows dropped as ends of links.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3], [10], [11]], [0, 0, 0, 0, 1, 1]
+    >>> SMOTETomek(random_state=0).fit_resample(X, y)[1]
+    [0, 0, 0, 0, 1, 1, 1, 1]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **Sampler._parameter_constraints,
+        "ratio": [Interval(Real, 0, 1, closed="both")],
+        "k_neighbors": [Interval(Integral, 1, None, closed="left")],
+    }
+
+    def __init__(
+        self,
+        ratio: float = 1.0,
+        *,
+        k_neighbors: int = 5,
+        categorical: Sequence[int | str] | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.ratio = ratio
+        self.k_neighbors = k_neighbors
+        self.categorical = categorical
+        self.random_state = random_state
+
+    def _resample(self, X: Floats, y: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
+        sizes = np.bincount(y)
+        extra = shortfall(sizes, self.ratio)
+        X, y, kept = smote_tomek(X, y, extra, self.k_neighbors, self.categorical_, rng)
+        self.n_copied_ = int(extra[sizes == 1].sum())
+        self.n_synthetic_ = int(extra.sum()) - self.n_copied_
+        self.n_removed_ = int((~kept).sum())
+        return X[kept], y[kept]
+
+
+def shortfall(sizes: Ints, ratio: float) -> Ints:
+    """How many rows each class that is present lacks of `ratio` times the largest."""
+    goal = int(ratio * sizes.max() + 1e-9)  # 0.29 * 100 is 28.999…
+    return np.where(sizes > 0, np.maximum(goal - sizes, 0), 0)
+
+
+def smote_tomek(
+    X: Floats, y: Ints, extra: Ints, k: int, categorical: Bools, rng: np.random.Generator
+) -> tuple[Floats, Ints, Bools]:
+    """The rows, then `extra[c]` synthetic ones of each class c; and which of them to keep."""
+    sizes = np.bincount(y)
+    space = embed(X, categorical)
+    seeds, partners = pick_parents(space, y, extra, k, rng)
+    gaps = rng.random((len(seeds), 1))
+    X = extend(X, seeds, partners, gaps, categorical)
+    space = extend(space, seeds, partners, gaps, np.zeros(space.shape[1], dtype=bool))
+    y = np.concatenate([y, y[seeds]])
+    kept = np.ones(len(y), dtype=bool)
+    kept[tomek_links(space, y, sizes)[:, 1]] = False
+    return X, y, kept
+
+
+def pick_parents(
+    space: Floats, y: Ints, extra: Ints, k: int, rng: np.random.Generator
+) -> tuple[Ints, Ints]:
+    """For each synthetic row, a seed row and one of its `k` nearest neighbours in its class.
+
+    Seeds take turns, so none is used twice more often than another. The only row of a class is
+    its own partner.
+    """
+    seeds, partners = [np.empty(0, dtype=np.int64)], [np.empty(0, dtype=np.int64)]
+    for code in np.flatnonzero(extra):
+        members = np.flatnonzero(y == code)
+        used = rng.permutation(len(members))[: extra[code]]
+        points = space[members]
+        near = nearest(points[used], points, k, skip=used) if len(members) > 1 else used[:, None]
+        turns = np.arange(extra[code]) % len(used)
+        seeds.append(members[used[turns]])
+        partners.append(members[near[turns, rng.integers(near.shape[1], size=len(turns))]])
+    return np.concatenate(seeds), np.concatenate(partners)
+
+
+@kernel
+def extend(X: Floats, seeds: Ints, partners: Ints, gaps: Floats, categorical: Bools) -> Floats:
+    """`X`, followed by rows that lie `gaps` of the way from each seed to its partner.
+
+    `gaps` has one column, or one per feature. A category, or a value that a parent lacks, is not
+    interpolated but taken from the nearer parent.
+    """
+    rows, width = X.shape
+    grown = np.empty((rows + len(seeds), width))
+    for i in range(rows):
+        for j in range(width):
+            grown[i, j] = X[i, j]
+    per_feature = gaps.shape[1] > 1
+    for i in range(len(seeds)):
+        seed, partner, row = X[seeds[i]], X[partners[i]], grown[rows + i]
+        for j in range(width):
+            gap = gaps[i, j] if per_feature else gaps[i, 0]
+            between = seed[j] + gap * (partner[j] - seed[j])
+            nearer = seed[j] if gap < 0.5 else partner[j]
+            row[j] = nearer if categorical[j] or not np.isfinite(between) else between
+    return grown
+
+
+def tomek_links(space: Floats, y: Ints, sizes: Ints) -> Ints:
+    """Pairs of rows of different classes that are each other's nearest neighbour, as (links, 2).
+
+    The second row of a pair is of the class that `sizes` says is larger. Links are sought from the
+    smaller classes' side, among the larger ones; only those few pairs are checked against all rows.
+    """
+    rank = np.argsort(np.argsort(sizes, kind="stable"))[y]
+    links = np.empty((0, 2), dtype=np.int64)
+    for level in np.flatnonzero(np.bincount(rank))[:-1]:
+        small, large = np.flatnonzero(rank == level), np.flatnonzero(rank > level)
+        links = np.vstack([links, _closest_suitors(space, small, large)])
+    for end in (0, 1):
+        rows = links[:, end]
+        links = links[nearest(space[rows], space, 1, skip=rows).ravel() == links[:, 1 - end]]
+    return links
+
+
+def _closest_suitors(space: Floats, small: Ints, large: Ints) -> Ints:
+    """Pair each small row with its nearest large row; where several chose one, keep the closest."""
+    queries = space[small]
+    chosen = large[nearest(queries, space[large], 1).ravel()]
+    queries -= space[chosen]
+    order = np.argsort(np.einsum("ij,ij->i", queries, queries), kind="stable")
+    first = order[np.unique(chosen[order], return_index=True)[1]]
+    return np.column_stack([small[first], chosen[first]])

@@ -1,0 +1,112 @@
+"""G-mean, AUC and AUCarea. Each is NaN when the truth holds fewer than two classes."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from imbframe.compiled import Floats, Ints, kernel
+
+
+def gmean(y_true: ArrayLike, y_pred: ArrayLike) -> float:
+    """The geometric mean of the recalls of the classes in `y_true`.
+
+    >>> round(gmean([0, 0, 0, 1], [0, 0, 1, 1]), 3)
+    0.816
+    """
+    truth, said = np.ravel(y_true), np.ravel(y_pred)
+    if len(truth) != len(said):
+        raise ValueError(f"y_true has {len(truth)} rows but y_pred has {len(said)}")
+    if len(truth) and (truth.dtype.kind in "biuf") != isinstance(said[0], np.number | np.bool_):
+        truth, said = truth.astype(object), said.astype(object)
+        if isinstance(truth[0], str) != isinstance(said[0], str):
+            raise ValueError("one of y_true and y_pred holds text and the other numbers")
+    _, codes, sizes = np.unique(truth, return_inverse=True, return_counts=True)
+    return geometric_mean(np.bincount(codes, truth == said) / sizes)
+
+
+def auc(y_true: ArrayLike, y_proba: ArrayLike, labels: ArrayLike | None = None) -> float:
+    """The area under the ROC curve; with several classes, Hand and Till's mean over the pairs.
+
+    `y_proba` is (rows, classes), with the columns in the order of `labels`, by default the sorted
+    classes. With two classes it may be the score of the second alone.
+
+    >>> auc([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
+    0.75
+    """
+    pairs = pair_aucs(*_coded(y_true, y_proba, labels))
+    return float(pairs.mean()) if len(pairs) else np.nan
+
+
+def aucarea(y_true: ArrayLike, y_proba: ArrayLike, labels: ArrayLike | None = None) -> float:
+    """The normalised area of the polar plot of the pairs' AUCs; with two classes, AUC squared.
+
+    The arguments are those of `auc`.
+
+    >>> aucarea([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
+    0.5625
+    """
+    return polar_area(pair_aucs(*_coded(y_true, y_proba, labels)))
+
+
+def geometric_mean(recalls: Floats) -> float:
+    """G-mean from per-class recalls, of which NaN marks a class that is absent."""
+    present = recalls[~np.isnan(recalls)]
+    return float(np.prod(present ** (1 / len(present)))) if len(present) > 1 else np.nan
+
+
+@kernel
+def pair_aucs(codes: Ints, scores: Floats) -> Floats:
+    """The AUC of each pair of classes present in `codes`, which index the columns of `scores`."""
+    rows, classes = scores.shape
+    wins = np.zeros((classes, classes))  # [i, j]: pairs that column i ranks i above j; ties half
+    below = np.zeros(classes)
+    tied = np.zeros(classes)
+    for i in range(classes):
+        column = scores[:, i].copy()
+        order = np.argsort(column)
+        below[:] = 0
+        for rank in range(rows):
+            tied[codes[order[rank]]] += 1
+            if rank + 1 == rows or column[order[rank + 1]] != column[order[rank]]:
+                mine = tied[i]
+                for j in range(classes):
+                    wins[i, j] += mine * (below[j] + tied[j] / 2)
+                    below[j] += tied[j]
+                    tied[j] = 0
+    pairs = np.empty(classes * (classes - 1) // 2)
+    found = 0
+    for i in range(classes):
+        for j in range(i + 1, classes):
+            if below[i] > 0 and below[j] > 0:
+                pairs[found] = (wins[i, j] + wins[j, i]) / (2 * below[i] * below[j])
+                found += 1
+    return pairs[:found]
+
+
+@kernel
+def polar_area(pairs: Floats) -> float:
+    """AUCarea from the pairs' AUCs: (r1·r2 + … + rq·r1) / q."""
+    area = 0.0
+    for i in range(len(pairs)):
+        area += pairs[i - 1] * pairs[i]
+    return area / len(pairs) if len(pairs) else np.nan
+
+
+def _coded(y_true: ArrayLike, y_proba: ArrayLike, labels: ArrayLike | None) -> tuple[Ints, Floats]:
+    """Index the truth into the sorted classes, and put the score columns in that order."""
+    truth, scores = np.ravel(y_true), np.asarray(y_proba, dtype=float)
+    if scores.ndim == 1:
+        scores = np.column_stack([-scores, scores])
+    if len(truth) != len(scores):
+        raise ValueError(f"y_true has {len(truth)} rows but y_proba has {len(scores)}")
+    if np.isnan(scores).any():
+        raise ValueError("y_proba holds NaN")
+    present, codes = np.unique(truth, return_inverse=True)
+    if len(present) < 2:
+        return codes, np.zeros((len(truth), 1))
+    columns = (present if labels is None else np.ravel(labels)).tolist()
+    if len(columns) != scores.shape[1] or not set(present.tolist()) <= set(columns):
+        raise ValueError(
+            f"y_proba has {scores.shape[1]} columns but the classes are {present.tolist()}: "
+            "pass the class of each column as `labels`"
+        )
+    return codes, np.ascontiguousarray(scores[:, [columns.index(c) for c in present.tolist()]])
