@@ -7,7 +7,8 @@ same for any BLAS and any number of threads.
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints, Singles, kernel, vector_kernel
+from imbframe.compiled import Bools, Floats, Ints, Singles, vector_kernel
+from imbframe.methods.scaling import fit_scaling, standardise
 
 _QUERY_BLOCK, _POINT_BLOCK = 128, 512  # their product, in floats, stays in the L2 cache
 _RUN = 32  # bounds that are tested with one branch
@@ -21,8 +22,8 @@ def embed(X: Floats, categorical: Bools | None = None) -> Floats:
     as far apart as two random values of a number do on average.
     """
     if categorical is None or not categorical.any():
-        return _standardise(X)
-    parts = [_standardise(np.ascontiguousarray(X[:, ~categorical]))]
+        return standardise(X, fit_scaling(X))
+    parts = [embed(np.ascontiguousarray(X[:, ~categorical]))]
     for column in X.T[categorical]:
         values, sizes = np.unique(column, return_counts=True)
         common = values[np.argsort(-sizes, kind="stable")[:_CATEGORY_AXES]]
@@ -41,39 +42,77 @@ def nearest(queries: Floats, points: Floats, k: int, skip: Ints | None = None) -
     array([1, 0, 1])
     """
     k = max(0, min(k, len(points) - (skip is not None)))
-    if k == 0 or len(queries) == 0:
-        return np.empty((len(queries), k), dtype=np.int64)
-    skip = np.full(len(queries), -1) if skip is None else np.ascontiguousarray(skip)
-    return _search(np.ascontiguousarray(queries), np.ascontiguousarray(points), k, skip)
+    return _improve(np.full((len(queries), k), np.inf), queries, points, skip)
 
 
-@kernel
-def _standardise(X: Floats) -> Floats:
-    rows, width = X.shape
-    peak = np.full(width, 1e-300)  # dividing by it first keeps the squares of 1e308 finite
-    count, mean, spread = np.zeros(width), np.zeros(width), np.zeros(width)
-    Z = np.empty((rows, width))
-    for i in range(rows):
-        for j in range(width):
-            peak[j] = abs(X[i, j]) if abs(X[i, j]) > peak[j] else peak[j]
-    for i in range(rows):
-        for j in range(width):
-            Z[i, j] = z = X[i, j] / peak[j]
-            count[j] += 1.0 if z == z else 0.0
-            mean[j] += z if z == z else 0.0
-    for j in range(width):
-        mean[j] /= max(count[j], 1.0)
-    for i in range(rows):
-        for j in range(width):
-            z = Z[i, j] - mean[j]
-            Z[i, j] = z = z if z == z else 0.0
-            spread[j] += z * z
-    for j in range(width):
-        spread[j] = np.sqrt(count[j] / spread[j]) if spread[j] > 0 else 0.0
-    for i in range(rows):
-        for j in range(width):
-            Z[i, j] *= spread[j]
-    return Z
+def count_strangers(space: Floats, y: Ints, k: int, at_least: int = 1) -> Ints:
+    """How many of each row's `k` nearest rows have another class; 0 if fewer than `at_least`.
+
+    A tie in distance goes to the row's own class, so the order of the rows does not matter. The
+    other classes are searched first. The search of a row's own class then ends as soon as too few
+    strangers are left among its neighbours, which for most rows is early.
+
+    >>> count_strangers(np.array([[0.0], [1.0], [2.0], [2.5]]), np.array([0, 0, 0, 1]), 2)
+    array([0, 0, 1, 2])
+    """
+    counts = np.zeros(len(y), dtype=np.int64)
+    k = min(k, len(y) - 1)
+    for code in np.unique(y) if k >= at_least else ():
+        members = _central_first(space, np.flatnonzero(y == code))
+        own = space[members]
+        distance = np.full((len(own), k), np.inf)
+        _improve(distance, own, space[y != code])
+        enough = np.nan_to_num(distance[:, at_least - 1])
+        distance = np.nextafter(distance, np.inf)  # so that a tie displaces the stranger
+        friends = _improve(distance, own, own, np.arange(len(own)), enough)
+        counts[members] = (friends < 0).sum(axis=1)
+    return np.where(counts >= at_least, counts, 0)
+
+
+def are_nearest(space: Floats, rows: Ints, others: Ints) -> Bools:
+    """Whether each of `others` is the nearest neighbour of its row, as `nearest` would find it.
+
+    The search for a row ends at the first point that is closer.
+    """
+    queries = space[rows]
+    gaps = queries - space[others]
+    squares = np.einsum("ij,ij->i", gaps, gaps)
+    rounding = 1e-9 * squares  # the search adds the same terms in another order
+    distance = np.nextafter(squares + rounding, np.inf)[:, None]
+    found: Ints = _improve(distance, queries, space, rows, squares - rounding)[:, 0]
+    return np.equal(found, others)
+
+
+def _central_first(space: Floats, rows: Ints) -> Ints:
+    """Rows near the centre are neighbours most often, so searches that meet them first end soon."""
+    gaps = space[rows]
+    gaps -= gaps.mean(axis=0)
+    return rows[np.argsort(np.einsum("ij,ij->i", gaps, gaps))]
+
+
+def _improve(
+    distance: Floats,
+    queries: Floats,
+    points: Floats,
+    skip: Ints | None = None,
+    enough: Floats | None = None,
+) -> Ints:
+    """Merge `points` into each query's sorted squared `distance`s, (queries, k), in place.
+
+    Returns the point behind each distance, or −1 where the entry was there before. A query is left
+    alone once its last distance is down to `enough`.
+    """
+    found = np.full(distance.shape, -1)
+    if distance.size and len(points):
+        _search(
+            np.ascontiguousarray(queries),
+            np.ascontiguousarray(points),
+            np.full(len(queries), -1) if skip is None else np.ascontiguousarray(skip),
+            np.zeros(len(queries)) if enough is None else enough,
+            found,
+            distance,
+        )
+    return found
 
 
 @vector_kernel
@@ -94,12 +133,14 @@ def _lift(rows: Floats, origin: Floats, unit: float, as_query: bool) -> Singles:
 
 
 @vector_kernel
-def _search(queries: Floats, points: Floats, k: int, skip: Ints) -> Ints:
+def _search(
+    queries: Floats, points: Floats, skip: Ints, enough: Floats, found: Ints, distance: Floats
+) -> None:
     width = points.shape[1]
     origin, reach = np.zeros(width), np.full(width, 1e-150)
     for p in range(len(points)):
         for j in range(width):
-            origin[j] += points[p, j] / len(points)
+            origin[j] += points[p, j] * (1 / len(points))
     for rows in (queries, points):
         for i in range(len(rows)):
             for j in range(width):
@@ -110,20 +151,27 @@ def _search(queries: Floats, points: Floats, k: int, skip: Ints) -> Ints:
         unit = max(unit, reach[j])
     left, right = _lift(queries, origin, unit, True), _lift(points, origin, unit, False)
 
-    found = np.zeros((len(queries), k), dtype=np.int64)
-    distance = np.full((len(queries), k), np.inf)
+    active = np.arange(len(queries))  # the query behind each row of `left`
     for p0 in range(0, len(points), _POINT_BLOCK):
         block = right[p0 : p0 + _POINT_BLOCK].T
-        for q0 in range(0, len(queries), _QUERY_BLOCK):
-            bounds = np.dot(left[q0 : q0 + _QUERY_BLOCK], block)
-            _measure(bounds, q0, p0, queries, points, unit * unit, skip, found, distance)
-    return found
+        for q0 in range(0, len(active), _QUERY_BLOCK):
+            some = active[q0 : q0 + _QUERY_BLOCK]
+            bounds = np.dot(left[q0 : q0 + len(some)], block)
+            _measure(bounds, some, p0, queries, points, unit * unit, skip, found, distance)
+        count = len(active)
+        for row in range(count - 1, -1, -1):
+            if distance[active[row], -1] <= enough[active[row]]:
+                count -= 1
+                active[row] = active[count]
+                for j in range(width + 2):
+                    left[row, j] = left[count, j]
+        active = active[:count]
 
 
 @vector_kernel
 def _measure(
     bounds: Singles,
-    q0: int,
+    active: Ints,
     p0: int,
     queries: Floats,
     points: Floats,
@@ -135,9 +183,7 @@ def _measure(
     """Put the points of one block that beat a query's k-th neighbour into its sorted list."""
     last, size = found.shape[1] - 1, bounds.shape[1]
     for row in range(len(bounds)):
-        q = q0 + row
-        if distance[q, last] == 0:
-            continue
+        q = active[row]
         limit = np.float32(distance[q, last] / area)
         hits = np.int32(0)
         for b in range(size):

@@ -1,0 +1,139 @@
+"""AWELM as a scikit-learn classifier."""
+
+from collections.abc import Iterator
+from numbers import Integral, Real
+from typing import Any, ClassVar, Literal, Self, get_args
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from imbframe.compiled import Floats, Labels
+from imbframe.methods.awelm.network import draw_layer, hidden_layer, output_layer
+from imbframe.methods.awelm.ridge import (
+    Block,
+    choose_c,
+    solve_dual,
+    solve_ridge,
+    targets,
+    weighted_sums,
+)
+from imbframe.methods.awelm.weights import ImbalanceRatio, Weighting, row_weights
+from imbframe.methods.inputs import Seed, draw_seed, read_labels
+from imbframe.methods.numeric import read_numeric
+from imbframe.methods.scaling import fit_scaling, standardise
+
+_BLOCK = 1024  # rows of H that exist at one time
+
+
+class AWELM(ClassifierMixin, BaseEstimator):
+    """An extreme learning machine in which rare classes and rows near a border weigh more.
+
+    After Sun, Ying, Bi, Wang and Gong, "Adaptive weighted ELM classification algorithm for
+    imbalanced data".
+
+    Parameters
+    ----------
+    n_hidden : the number of random sigmoid units.
+    C : the inverse of the ridge penalty; "auto" chooses it by leave-one-out error.
+    weighting : "adaptive" is the paper's; "minority" gives the largest class no border weight;
+        "w1" and "w2" are Zong's weighted ELM; "none" is the plain ELM.
+    k_neighbors : how many neighbours decide a row's border weight.
+    imbalance_ratio : which way up the ratio that multiplies the border weight is.
+    random_state : the seed of the hidden layer.
+
+    Attributes
+    ----------
+    C_ : the C in use.
+    scaling_, layer_, beta_ : the standardisation, the hidden layer and the output weights.
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3], [4], [10], [11]], ["ok"] * 5 + ["fraud"] * 2
+    >>> AWELM(random_state=0).fit(X, y).predict([[2], [12]]).tolist()
+    ['ok', 'fraud']
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_hidden": [Interval(Integral, 1, None, closed="left")],
+        "C": [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})],
+        "weighting": [StrOptions(set(get_args(Weighting)))],
+        "k_neighbors": [Interval(Integral, 1, None, closed="left")],
+        "imbalance_ratio": [StrOptions(set(get_args(ImbalanceRatio)))],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        n_hidden: int = 200,
+        *,
+        C: float | Literal["auto"] = "auto",
+        weighting: Weighting = "adaptive",
+        k_neighbors: int = 5,
+        imbalance_ratio: ImbalanceRatio = "minority/majority",
+        random_state: Seed = None,
+    ) -> None:
+        self.n_hidden = n_hidden
+        self.C = C
+        self.weighting = weighting
+        self.k_neighbors = k_neighbors
+        self.imbalance_ratio = imbalance_ratio
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn from finite numbers `X` (rows, features) and labels `y` (rows,)."""
+        self._validate_params()
+        X = read_numeric(self, X, reset=True)
+        self.classes_, codes = read_labels(y, X)
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        self.scaling_ = fit_scaling(X)
+        self.layer_ = draw_layer(X.shape[1], self.n_hidden, rng)
+        Z = standardise(X, self.scaling_)
+        weights = row_weights(Z, codes, self.weighting, self.k_neighbors, self.imbalance_ratio)
+        self.C_, self.beta_ = self._solve(Z, targets(codes, len(self.classes_)), weights)
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """The network's outputs (rows, classes); with two classes, that of the second (rows,)."""
+        scores = self._scores(X)
+        return (scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The softmax of the outputs, (rows, classes). It ranks rows, but is not calibrated."""
+        return np.asarray(softmax(self._scores(X), axis=1))
+
+    def predict(self, X: Any) -> Labels:
+        """The class with the largest output."""
+        best = self._scores(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def _solve(self, Z: Floats, T: Floats, weights: Floats) -> tuple[float, Floats]:
+        def blocks() -> Iterator[Block]:
+            for rows in _slices(len(Z)):
+                yield hidden_layer(Z[rows], self.layer_), T[rows], weights[rows]
+
+        if self.C != "auto" and len(Z) < self.n_hidden:
+            return self.C, solve_dual(hidden_layer(Z, self.layer_), T, weights, self.C)
+        gram, moment = np.zeros((self.n_hidden,) * 2), np.zeros((self.n_hidden, T.shape[1]))
+        for block in blocks():
+            block_gram, block_moment = weighted_sums(*block)
+            gram += block_gram
+            moment += block_moment
+        C = choose_c(gram, moment, weights.sum(), blocks()) if self.C == "auto" else self.C
+        return C, solve_ridge(gram, moment, C)
+
+    def _scores(self, X: Any) -> Floats:
+        if not hasattr(self, "beta_"):
+            check_is_fitted(self, "beta_")
+        X = read_numeric(self, X, reset=False)
+        scores = np.empty((len(X), len(self.classes_)))
+        for rows in _slices(len(X)):
+            H = hidden_layer(standardise(X[rows], self.scaling_), self.layer_)
+            scores[rows] = output_layer(H, self.beta_)
+        return scores
+
+
+def _slices(rows: int) -> Iterator[slice]:
+    return (slice(start, start + _BLOCK) for start in range(0, rows, _BLOCK))
