@@ -1,0 +1,140 @@
+"""Weka's ARFF, dense or sparse, and KEEL's dialect of it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from imbframe.errors import UserError, suggest
+from imbframe.io.tables.cells import CellReader, Kind, cell_kind
+from imbframe.io.tables.columns import Contents, Line, Row, excerpt, require_distinct
+from imbframe.io.tables.options import TableOptions
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ATTRIBUTE = re.compile(rf"({_QUOTED}|[^\s{{]+)\s*(\{{.*\}}|[a-zA-Z]+).*")
+_CELL = re.compile(rf"""\s*((?:\d+\s+)?(?:{_QUOTED})|(?!['"\s])[^,\t]*?)\s*(,|(?<=\t)|$|\s%.*)""")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_KINDS = {
+    "numeric": Kind.NUMBER,
+    "real": Kind.NUMBER,
+    "integer": Kind.NUMBER,
+    "string": Kind.TEXT,
+    "date": Kind.DATE,
+}
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    kind: Kind
+    levels: tuple[str, ...] = ()  # the values of a nominal attribute
+
+
+def read_arff(lines: Iterator[Line], options: TableOptions) -> Contents:
+    stripped = ((number, line.strip()) for number, line in lines)
+    content = ((number, line) for number, line in stripped if line and line[0] != "%")
+    attributes, label = _read_header(content)
+    names = [attribute.name for attribute in attributes]
+    kinds = {attribute.name: attribute.kind for attribute in attributes}
+    reader = CellReader(names, _rows(content, attributes), options, kinds)
+    nominal = frozenset(attribute.name for attribute in attributes if attribute.levels)
+    return Contents(names, reader.batches, label, nominal)
+
+
+def _read_header(lines: Iterator[Line]) -> tuple[list[Attribute], str]:
+    """Read up to @data, and return the attributes and the name of the class."""
+    attributes: list[Attribute] = []
+    outputs: list[str] = []
+    for number, line in lines:
+        keyword = line.split()[0].lower()
+        rest = line[len(keyword) :].strip()
+        if keyword == "@data" and attributes:
+            break
+        if keyword == "@attribute":
+            attributes.append(_attribute(number, rest))
+        elif keyword in ("@output", "@outputs"):
+            outputs = [_unquote(name) for name in _split(number, rest)]
+        elif keyword not in ("@relation", "@input", "@inputs"):
+            raise UserError(
+                f"line {number}: {excerpt(line)} is out of place. Declare each column with "
+                "@attribute on a line of its own, then put @data above the rows."
+            )
+    else:
+        raise UserError("it has no @data line, so it may be cut short. Put @data above the rows.")
+    names = [attribute.name for attribute in attributes]
+    require_distinct(names)
+    label = (outputs or names)[-1]
+    if label not in names:
+        raise UserError(
+            f"@outputs names {excerpt(label)}, which no @attribute declares. "
+            f"Name one that is declared.{suggest(label, names)}"
+        )
+    return attributes, label
+
+
+def _attribute(number: int, declaration: str) -> Attribute:
+    if match := _ATTRIBUTE.fullmatch(declaration):
+        name, kind = _unquote(match[1]), match[2]
+        if kind.startswith("{"):
+            levels = tuple(map(_unquote, _split(number, kind[1:-1])))
+            seen = set(map(cell_kind, levels))
+            alike = seen in ({Kind.NUMBER}, {Kind.BOOLEAN})
+            return Attribute(name, seen.pop() if alike else Kind.TEXT, levels)
+        if kind.lower() in _KINDS:
+            return Attribute(name, _KINDS[kind.lower()])
+    raise UserError(
+        f"line {number}: the attribute {excerpt(declaration)} has no type that can be read. "
+        f"Use {', '.join(_KINDS)} or {{a, b}}, and quote a name that holds spaces."
+    )
+
+
+def _rows(lines: Iterator[Line], attributes: list[Attribute]) -> Iterator[Row]:
+    width = len(attributes)
+    omitted = [attribute.levels[0] if attribute.levels else "0" for attribute in attributes]
+    for number, line in lines:
+        if line[0] == "{":
+            yield number, _sparse(number, line, omitted)
+            continue
+        if any(sign in line for sign in "'\"%\t"):
+            cells = [_unquote(cell) for cell in _split(number, line)]
+        else:
+            cells = line.split("," if "," in line else None)
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            raise UserError(
+                f"line {number}: {excerpt(line)} has {len(cells)} values where {width} attributes "
+                "are declared. Write ? for a missing value, and quote one that holds a comma."
+            )
+        yield number, cells[:width]
+
+
+def _sparse(number: int, line: str, omitted: list[str]) -> list[str]:
+    cells = omitted.copy()
+    try:
+        for entry in filter(None, _split(number, line[1 : line.rindex("}")])):
+            index, cell = entry.split(maxsplit=1)
+            cells[range(len(cells)).index(int(index))] = _unquote(cell)
+    except ValueError:
+        raise UserError(
+            f"line {number}: {excerpt(line)} is not a sparse row. "
+            f"Write {{index value, ...}} with indices from 0 to {len(cells) - 1}."
+        ) from None
+    return cells
+
+
+def _split(number: int, text: str) -> list[str]:
+    """Cut at commas and tabs outside quotes, up to any comment. The quotes stay on."""
+    cells, position = [], 0
+    while match := _CELL.match(text, position):
+        cells.append(match[1])
+        position = match.end()
+        if position == len(text) and match[2] != ",":
+            return cells
+    raise UserError(
+        f"line {number}: the quote at {excerpt(text[position:])} does not enclose one value. "
+        "Close it, and put a backslash before any quote inside."
+    )
+
+
+def _unquote(cell: str) -> str:
+    if not cell.startswith(("'", '"')):
+        return cell
+    return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), cell[1:-1])

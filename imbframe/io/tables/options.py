@@ -1,0 +1,53 @@
+"""What a user may have to say about a file, because the file itself cannot."""
+
+import io
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from imbframe.errors import UserError
+
+Format = Literal["csv", "tsv", "jsonl", "parquet", "arff", "keel"]
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+
+DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """Each field is the flag of the same name. None leaves the matter to the file's content."""
+
+    format: Format | None = None
+    delimiter: str | None = None
+    decimal: DecimalMark | None = None
+    header: bool | None = None
+    date_order: DateOrder | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        for flag, value, choices in (
+            ("--format", self.format, get_args(Format)),
+            ("--decimal", self.decimal, get_args(DecimalMark)),
+            ("--date-order", self.date_order, get_args(DateOrder)),
+        ):
+            if value is not None and value not in choices:
+                raise UserError(f"{flag} is {value!r}. Use one of {', '.join(map(repr, choices))}.")
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise UserError(
+                f"--delimiter is {self.delimiter!r}. Use 'tab', 'space' or one character "
+                "that is not a quote or a line end."
+            )
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except LookupError:
+            raise UserError(
+                f"--encoding is {self.encoding!r}, which names no text encoding. "
+                "Common ones are utf-8, utf-16 and cp1252."
+            ) from None
+
+    @property
+    def separator(self) -> str | None:
+        """The character between cells, if the options settle it."""
+        if self.delimiter is None:
+            return "\t" if self.format == "tsv" else None
+        return DELIMITER_NAMES.get(self.delimiter, self.delimiter)

@@ -1,0 +1,110 @@
+"""Parquet, through DuckDB."""
+
+import math
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from io import BufferedIOBase, BufferedReader
+from tempfile import TemporaryFile
+from typing import Any
+
+import duckdb
+
+from imbframe.errors import UserError
+from imbframe.io.tables.columns import Batch, Column, Contents, pack
+
+_CONFIG: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "temp_directory": "",
+    "threads": 1,
+}
+
+
+@contextmanager
+def read_parquet(stream: BufferedIOBase) -> Iterator[Contents]:
+    with _on_disk(stream) as descriptor, duckdb.connect(config=_CONFIG) as database:
+        # DuckDB expands patterns in a path, so it never sees the file's own name.
+        source = f"read_parquet('/dev/fd/{descriptor}')"
+        with _explained():
+            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            [(total,)] = database.execute(f"SELECT count(*) FROM {source}").fetchall()
+            schema = database.execute(f"DESCRIBE FROM {source}").fetchall()
+            names = [name for name, *_ in schema]
+            selection = ", ".join(_select(i, kind) for i, (_, kind, *_) in enumerate(schema, 1))
+            database.execute(f"SELECT {selection} FROM {source}")
+        zoned = ["WITH TIME ZONE" in kind for _, kind, *_ in schema]
+        done = 0
+
+        def batches(size: int) -> Iterator[Batch]:
+            nonlocal done
+            with _explained():
+                while rows := database.fetchmany(size):
+                    done += len(rows)
+                    columns = map(_column, zip(*rows, strict=True), zoned)
+                    yield dict(zip(names, columns, strict=True))
+
+        yield Contents(names, batches, progress=lambda: done / total if total else 1.0)
+
+
+@contextmanager
+def _on_disk(stream: BufferedIOBase) -> Iterator[int]:
+    """Parquet's index is at its end, so a pipe or a gzip stream is first copied to a file."""
+    if isinstance(stream, BufferedReader) and stream.seekable():
+        yield stream.fileno()
+        return
+    with TemporaryFile() as copy:
+        shutil.copyfileobj(stream, copy)
+        copy.flush()
+        yield copy.fileno()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(
+            f"it cannot be read as Parquet ({cause!r}). If it is cut short, copy it again."
+        ) from None
+
+
+def _select(position: int, kind: str) -> str:
+    # DuckDB needs pytz to hand over a zoned timestamp, so those come as plain ones in UTC.
+    if "TIMESTAMP WITH TIME ZONE" in kind:
+        return f"#{position}::{kind.replace('TIMESTAMP WITH TIME ZONE', 'TIMESTAMP')}"
+    return f"#{position}"
+
+
+def _column(values: tuple[Any, ...], zoned: bool) -> Column:
+    types = set(map(type, values))
+    if types <= {int, str, bool, type(None)} or (types == {float} and math.isfinite(sum(values))):
+        return pack(list(values))
+    return pack([_plain(value, zoned) for value in values])
+
+
+def _plain(value: Any, zoned: bool) -> Any:
+    """`value` as JSON would hold it."""
+    match value:
+        case None | int() | str():
+            return value
+        case float():
+            return value if math.isfinite(value) else None if math.isnan(value) else str(value)
+        case Decimal():
+            return int(value) if value.as_tuple().exponent == 0 else float(value)
+        case datetime() if zoned:
+            return value.replace(tzinfo=UTC).isoformat()
+        case date() | time():
+            return value.isoformat()
+        case timedelta():
+            return value.total_seconds()
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case dict():
+            return {str(key): _plain(item, zoned) for key, item in value.items()}
+        case list() | tuple():
+            return [_plain(item, zoned) for item in value]
+    return str(value)

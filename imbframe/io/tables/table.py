@@ -1,0 +1,124 @@
+"""Open a file, tell its format, and put its name on whatever goes wrong."""
+
+import gzip
+import io
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from pathlib import Path
+
+from imbframe.errors import UserError
+from imbframe.io.tables.arff import read_arff
+from imbframe.io.tables.columns import Batch, Contents, Line
+from imbframe.io.tables.delimited import read_delimited
+from imbframe.io.tables.jsonlines import read_json_lines
+from imbframe.io.tables.options import TableOptions
+
+_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_JSON = re.compile(r'\s*(\[\s*(\{|$)|\{\s*("|\}|$))')
+_ARFF = re.compile(r"\s*@(relation|attribute)\s", re.IGNORECASE)
+
+
+class Table:
+    """An open file, to be read once from start to end.
+
+    Attributes:
+        columns: The names, in order. For JSON Lines, the fields of the first records.
+        label: The column that the format itself marks as the class, if any.
+        categorical: The columns that the format declares nominal.
+    """
+
+    def __init__(self, name: str, file: io.BufferedReader, contents: Contents) -> None:
+        self.columns = contents.columns
+        self.label = contents.label
+        self.categorical = contents.categorical
+        self._name, self._file, self._contents = name, file, contents
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        """Yield the rows in file order, `size` at a time and the rest last."""
+        if size < 1:
+            raise ValueError(f"a batch holds at least one row, not {size}")
+        with _naming(self._name):
+            yield from self._contents.batches(size)
+
+    def progress(self) -> float | None:
+        """The fraction of the file that has been read, or None for a pipe."""
+        if self._contents.progress:
+            return self._contents.progress()
+        size = os.fstat(self._file.fileno()).st_size if self._file.seekable() else 0
+        return min(self._file.tell() / size, 1.0) if size else None
+
+
+@contextmanager
+def open_table(path: Path, options: TableOptions = TableOptions()) -> Iterator[Table]:  # noqa: B008
+    """Open `path`, or standard input for `-`. A broken or ambiguous file raises `UserError`."""
+    piped = str(path) == "-"
+    name = "standard input" if piped else str(path)
+    with ExitStack() as stack:
+        with _naming(name):
+            source = sys.stdin.fileno() if piped else path
+            file = stack.enter_context(open(source, "rb", closefd=not piped))
+            contents = _read(file, options, stack)
+        yield Table(name, file, contents)
+
+
+def _read(file: io.BufferedReader, options: TableOptions, stack: ExitStack) -> Contents:
+    stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+    magic = stream.peek(4)
+    if magic.startswith(_WORKBOOKS):
+        raise UserError("it is a workbook or a zip archive. Save the sheet as CSV, or unpack it.")
+    if options.format == "parquet" or (options.format is None and magic.startswith(_PARQUET)):
+        from imbframe.io.tables.parquet import read_parquet  # DuckDB is slow to import
+
+        return stack.enter_context(read_parquet(stream))
+
+    text = stack.enter_context(io.TextIOWrapper(stream, options.encoding))
+    lines = enumerate(chain([text.readline().removeprefix("\ufeff") or "\n"], text), 1)
+    head = _through_first_content(lines)
+    first = head[-1][1]
+    if "\0" in first:
+        raise UnicodeError
+    if options.format in ("arff", "keel") or (options.format is None and _ARFF.match(first)):
+        return read_arff(chain(head, lines), options)
+    if options.format == "jsonl" or (options.format is None and _JSON.match(first)):
+        return read_json_lines(chain(head, lines), options)
+    return read_delimited(chain(head, lines), options)
+
+
+def _through_first_content(lines: Iterator[Line]) -> list[Line]:
+    """Take lines up to the first that is neither blank nor an ARFF comment."""
+    head = []
+    for number, line in lines:
+        if line.strip():
+            head.append((number, line))
+            if not line.lstrip().startswith("%"):
+                break
+    if not head:
+        raise UserError("it is empty. Check the program that wrote it.")
+    return head
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+    except UnicodeError as error:
+        cause = "it is not text in the expected encoding"
+        if isinstance(error, UnicodeDecodeError):
+            near = error.object[max(error.start - 12, 0) : error.end + 12]
+            cause = f"{repr(near)[1:]} is not {error.encoding} text"
+        raise UserError(
+            f"{name}: {cause}. Save it as UTF-8, or pass --encoding: Excel writes cp1252 for "
+            '"CSV" and utf-16 for "Unicode text".'
+        ) from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UserError(f"{name}: its gzip data is damaged ({error}). Copy it again.") from None
+    except OSError as error:
+        raise UserError(f"{name}: {error.strerror}. Give the path of a readable file.") from None
