@@ -1,0 +1,98 @@
+"""A fixed number of places for Hoeffding trees: their memory, their classes and their state."""
+
+from typing import Any
+
+import numpy as np
+
+from imbframe.compiled import Bools, Floats, Ints
+from imbframe.methods.categories import Categories
+from imbframe.methods.hoeffding.growth import train
+from imbframe.methods.hoeffding.layout import DEPTH, NEVER, Rules, Trees, allocate
+from imbframe.methods.hoeffding.scoring import assess, vote
+
+CATEGORY_CODES = 32
+MEMORY_BYTES = 128 << 20  # wide data and many classes get fewer leaves, to stay within this
+
+
+class Forest:
+    """Trees that learn the same rows, each from the time that it was planted."""
+
+    def __init__(self, size: int, categorical: Bools, rules: Rules) -> None:
+        self.categorical, self.rules = categorical, rules
+        self.categories = Categories(int(categorical.sum()), CATEGORY_CODES)
+        self.trees = self._allocate(size, classes=1, leaves_in_use=0)
+
+    @property
+    def planted(self) -> Bools:
+        return self.trees.leaves > 0
+
+    def depth(self, t: int) -> int:
+        return int(self.trees.tallies[t, : self.trees.leaves[t], DEPTH].max())
+
+    def plant(self, t: int) -> None:
+        """Start an empty tree in place `t`."""
+        self.trees.leaves[t], self.trees.totals[t] = 1, 0
+        for array in self.trees[2:]:
+            array[t, 0] = 0
+
+    def fell(self, places: Ints | Bools) -> None:
+        self.trees.leaves[places] = 0
+
+    def meet(self, X: Floats, classes: int) -> None:
+        """Make room for the classes and categories of a chunk, before it is assessed."""
+        if self.categorical.any():
+            self.categories.learn(X[:, self.categorical])
+        known = self.trees.totals.shape[1]
+        if classes > known:
+            self._move_in(self._used(), classes)
+            self.trees.log_priors[:, :, known:] = NEVER
+
+    def assess(self, X: Floats, y: Ints, class_weights: Floats) -> Floats:
+        """Each tree's probabilities (trees, classes, rows) for rows that it is about to learn."""
+        return assess(self.trees, self.rules.shrinkage, self._arrange(X), y, class_weights)
+
+    def train(self, X: Floats, y: Ints, elapsed: int) -> None:
+        rules = self.rules._replace(max_leaves=self.trees.counts.shape[1])
+        train(self.trees, rules, self._arrange(X), y, elapsed)
+
+    def vote(self, X: Floats, weights: Floats) -> Floats:
+        return vote(self.trees, weights, self.rules.shrinkage, self._arrange(X))
+
+    def get_state(self) -> dict[str, Any]:
+        return {"trees": self._used(), "categories": self.categories.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.categories.set_state(state["categories"])
+        self._move_in(state["trees"], state["trees"]["totals"].shape[1])
+
+    def _arrange(self, X: Floats) -> Floats:
+        if not self.categorical.any():
+            return X
+        codes = self.categories.codes(X[:, self.categorical])
+        return np.ascontiguousarray(np.hstack([X[:, ~self.categorical], codes]))
+
+    def _allocate(self, size: int, classes: int, leaves_in_use: int) -> Trees:
+        categorical = int(self.categorical.sum())
+        numeric = len(self.categorical) - categorical
+        leaf_bytes = 8 * classes * (8 * numeric + CATEGORY_CODES * categorical)
+        affordable = min(self.rules.max_leaves, MEMORY_BYTES // (size * leaf_bytes))
+        leaves = max(affordable, leaves_in_use, 2)
+        return allocate(size, leaves, classes, numeric, categorical, CATEGORY_CODES)
+
+    def _used(self) -> dict[str, Any]:
+        """Copies of the arrays, with the nodes and leaves in use run together on one axis."""
+        arrays = self.trees._asdict()
+        return {name: array[_in_use(self.trees, name)] for name, array in arrays.items()}
+
+    def _move_in(self, used: dict[str, Any], classes: int) -> None:
+        self.trees = self._allocate(len(used["leaves"]), classes, int(used["leaves"].max()))
+        for name, array in self.trees._asdict().items():
+            known = tuple(slice(size) for size in used[name].shape[1:])
+            array[(_in_use(self.trees, name), *known)] = used[name]
+
+
+def _in_use(trees: Trees, name: str) -> Bools:
+    if name in ("leaves", "totals"):
+        return np.ones(len(trees.leaves), dtype=bool)
+    sizes = 2 * trees.leaves - 1 if name in ("nodes", "bounds") else trees.leaves
+    return np.arange(getattr(trees, name).shape[1]) < sizes[:, None]

@@ -1,0 +1,284 @@
+"""Learn a block of rows: update the leaves they reach, split those that are ready, refresh them."""
+
+import numpy as np
+
+from imbframe.compiled import Floats, Ints, kernel, vector_kernel
+from imbframe.methods.hoeffding.layout import (
+    BAYES_LEAD,
+    CENTRE,
+    CHILD,
+    DEPTH,
+    FEATURE,
+    HIGH,
+    LEAF,
+    LOG_SPREAD,
+    LOW,
+    MEAN,
+    NEVER,
+    PRECISION,
+    PRESENT,
+    SEEN,
+    SEEN_AT_ATTEMPT,
+    VARIANCE,
+    Rules,
+    Trees,
+)
+from imbframe.methods.hoeffding.scoring import route
+from imbframe.methods.hoeffding.splits import choose_split
+
+_LARGEST = 1e100  # of a value learned, so that sums of squares stay finite
+_HERITAGE = 0.2  # what a parent's rows count for in its children
+_SHRINKAGE_ROWS = 60  # at full shrinkage, a class's variance needs this many rows to count half
+_PRIOR_ROWS = 5  # rows at the whole tree's class shares that each leaf is taken to have had
+
+
+@kernel
+def train(trees: Trees, rules: Rules, X: Floats, y: Ints, elapsed: int) -> None:
+    """Let each planted tree learn the rows, which stand for `elapsed` rows of the stream."""
+    retention = 0.5 ** (elapsed / rules.half_life)
+    by_class = _stable_order(y, np.arange(len(y)), trees.totals.shape[1])[0]
+    for t in range(len(trees.leaves)):
+        if trees.leaves[t] > 0:
+            _fade(trees, t, retention)
+            for i in range(len(y)):
+                trees.totals[t, y[i]] += 1
+            _grow(trees, t, rules, X, y, by_class)
+            _refresh_priors(trees, t, rules)
+
+
+@kernel
+def _fade(trees: Trees, t: int, retention: float) -> None:
+    for c in range(trees.totals.shape[1]):
+        trees.totals[t, c] *= retention
+    for leaf in range(trees.leaves[t]):
+        trees.tallies[t, leaf, BAYES_LEAD] *= retention
+        for c in range(trees.totals.shape[1]):
+            trees.counts[t, leaf, c] *= retention
+
+
+@kernel
+def _stable_order(keys: Ints, rows: Ints, size: int) -> tuple[Ints, Ints]:
+    """`rows` sorted by their keys, which are below `size`; and where each key's run starts."""
+    starts = np.zeros(size + 2, dtype=np.int64)
+    for row in rows:
+        starts[keys[row] + 2] += 1
+    for key in range(size):
+        starts[key + 2] += starts[key + 1]
+    ordered = np.empty(len(rows), dtype=np.int64)
+    for row in rows:
+        ordered[starts[keys[row] + 1]] = row
+        starts[keys[row] + 1] += 1
+    return ordered, starts
+
+
+@kernel
+def _grow(trees: Trees, t: int, rules: Rules, X: Floats, y: Ints, by_class: Ints) -> None:
+    """Visit the leaves in the order they were made. A leaf that splits hands its rows on to its
+    children, so one block can add several levels."""
+    at = route(trees, t, X)[0]
+    keys = np.empty(len(y), dtype=np.int64)
+    for i in range(len(y)):
+        keys[i] = at[i]
+    rows, starts = _stable_order(keys, by_class, 2 * trees.leaves[t] - 1)
+    spans = np.zeros((trees.nodes.shape[1], 2), dtype=np.int64)
+    for node in range(2 * trees.leaves[t] - 1):
+        spans[node, 0], spans[node, 1] = starts[node], starts[node + 1]
+
+    scratch = np.empty((6, trees.gaussians.shape[4]))
+    inside = np.empty(trees.totals.shape[1])
+    tallies = trees.tallies[t]
+    node = -1
+    while (node := node + 1) < 2 * trees.leaves[t] - 1:
+        start, stop, leaf = spans[node, 0], spans[node, 1], np.int64(trees.nodes[t, node, LEAF])
+        if trees.nodes[t, node, CHILD] or (start == stop and tallies[leaf, SEEN]):
+            continue
+        first = start
+        for last in range(start, stop):
+            if last + 1 == stop or y[rows[last + 1]] != y[rows[last]]:
+                _absorb(trees, t, leaf, y[rows[last]], X, rows[first : last + 1], scratch)
+                first = last + 1
+        tallies[leaf, SEEN] += stop - start
+
+        if (
+            tallies[leaf, SEEN] - tallies[leaf, SEEN_AT_ATTEMPT] >= rules.grace_period
+            and tallies[leaf, DEPTH] < rules.max_depth
+            and trees.leaves[t] < rules.max_leaves
+        ):
+            tallies[leaf, SEEN_AT_ATTEMPT] = tallies[leaf, SEEN]
+            feature, low, high = choose_split(trees, t, leaf, rules, inside)
+            if feature >= 0:
+                child = _split(trees, t, node, feature, low, high, inside)
+                middle = start + _partition(X, rows[start:stop], feature, low, high)
+                spans[child, 0], spans[child, 1] = start, middle
+                spans[child + 1, 0], spans[child + 1, 1] = middle, stop
+                continue
+        _refresh_bayes(trees.gaussians[t, leaf], trees.counts[t, leaf], rules.shrinkage, scratch)
+
+
+@vector_kernel
+def _absorb(trees: Trees, t: int, leaf: int, c: int, X: Floats, rows: Ints, work: Floats) -> None:
+    """Merge rows of one class into a leaf's statistics (Chan, Golub and LeVeque's update)."""
+    stats, shares = trees.gaussians[t, leaf, c], trees.shares[t, leaf, c]
+    numeric, before = stats.shape[1], trees.counts[t, leaf, c]
+    after = trees.counts[t, leaf, c] = before + len(rows)
+    count, origin, total, squares, lows, highs = (
+        work[0],
+        work[1],
+        work[2],
+        work[3],
+        work[4],
+        work[5],
+    )
+    for f in range(numeric):
+        known, sample = before * stats[PRESENT, f] > 0, X[rows[0], f]
+        # Sums are taken about a typical value, or a large mean would swallow a small variance.
+        origin[f] = stats[MEAN, f] if known else sample if abs(sample) < _LARGEST else 0.0
+        lows[f] = stats[LOW, f] if known else np.inf
+        highs[f] = stats[HIGH, f] if known else -np.inf
+        count[f] = total[f] = squares[f] = 0.0
+    for row in rows:
+        for f in range(numeric):
+            value = X[row, f]
+            present = abs(value) < _LARGEST
+            gap = value - origin[f] if present else 0.0
+            count[f] += 1.0 if present else 0.0
+            total[f] += gap
+            squares[f] += gap * gap
+            lows[f] = value if present & (value < lows[f]) else lows[f]
+            highs[f] = value if present & (value > highs[f]) else highs[f]
+    for f in range(numeric):
+        old = before * stats[PRESENT, f]
+        size = old + count[f]
+        shift = total[f] / size if size > 0 else 0.0
+        variance = (old * stats[VARIANCE, f] + squares[f]) / size - shift * shift
+        stats[PRESENT, f], stats[MEAN, f] = size / after, origin[f] + shift
+        stats[VARIANCE, f] = variance if variance > 0 else 0.0
+        stats[LOW, f], stats[HIGH, f] = lows[f], highs[f]
+    for f in range(len(shares)):
+        for code in range(shares.shape[1]):
+            shares[f, code] *= before / after
+        for row in rows:
+            shares[f, int(X[row, numeric + f])] += 1 / after
+
+
+@kernel
+def _partition(X: Floats, rows: Ints, feature: int, low: float, high: float) -> int:
+    """Move the rows outside the bounds to the front, keeping their order; return their number."""
+    within, outside, inside = np.empty(len(rows), dtype=np.int64), 0, 0
+    for i in range(len(rows)):
+        row = rows[outside] = within[inside] = rows[i]
+        goes = (low <= X[row, feature]) & (X[row, feature] <= high)
+        inside, outside = inside + goes, outside + 1 - goes
+    for i in range(inside):
+        rows[outside + i] = within[i]
+    return outside
+
+
+@kernel
+def _split(
+    trees: Trees, t: int, node: int, feature: int, low: float, high: float, inside: Floats
+) -> int:
+    """Give a leaf two children, which start from its statistics; return the first one's node."""
+    child, leaf, sibling = (
+        2 * trees.leaves[t] - 1,
+        np.int64(trees.nodes[t, node, LEAF]),
+        trees.leaves[t],
+    )
+    trees.leaves[t] += 1
+    trees.nodes[t, node, FEATURE], trees.nodes[t, node, CHILD] = feature, child
+    trees.bounds[t, node, 0], trees.bounds[t, node, 1] = low, high
+    depth = trees.tallies[t, leaf, DEPTH] + 1
+    for side in range(1, -1, -1):  # the place of the parent is overwritten last
+        place = sibling if side else leaf
+        trees.nodes[t, child + side, CHILD], trees.nodes[t, child + side, LEAF] = 0, place
+        trees.tallies[t, place] = 0.0
+        trees.tallies[t, place, DEPTH] = depth
+        for c in range(len(inside)):
+            share = inside[c] if side else 1 - inside[c]
+            trees.counts[t, place, c] = _HERITAGE * trees.counts[t, leaf, c] * max(share, 0.0)
+            _copy(trees.gaussians[t, leaf, c], trees.gaussians[t, place, c])
+            _copy(trees.shares[t, leaf, c], trees.shares[t, place, c])
+            _confine(
+                trees.gaussians[t, place, c], trees.shares[t, place, c], feature, low, high, side
+            )
+    return child
+
+
+@kernel
+def _copy(source: Floats, target: Floats) -> None:
+    for i in range(source.shape[0]):
+        for j in range(source.shape[1]):
+            target[i, j] = source[i, j]
+
+
+@kernel
+def _confine(stats: Floats, shares: Floats, f: int, low: float, high: float, inside: int) -> None:
+    """Narrow what a child inherits of the split feature to the values that can reach it."""
+    numeric = stats.shape[1]
+    if f >= numeric:
+        row, total = shares[f - numeric], 1e-300
+        for code in range(len(row)):
+            row[code] *= (code == low) == inside
+            total += row[code]
+        for code in range(len(row)):
+            row[code] /= total
+        return
+    if not inside:
+        low, high = (high, np.inf) if low == -np.inf else (-np.inf, low)
+    low, high = max(low, stats[LOW, f]), min(high, stats[HIGH, f])
+    if low > high:
+        stats[PRESENT, f] = 0.0
+        return
+    if inside:
+        stats[PRESENT, f] = 1.0
+    margin = min(np.sqrt(stats[VARIANCE, f]), high - low) / 2
+    stats[LOW, f], stats[HIGH, f] = low, high
+    stats[MEAN, f] = min(max(stats[MEAN, f], low + margin), high - margin)
+    stats[VARIANCE, f] = min(stats[VARIANCE, f], (high - low) ** 2 / 12)
+
+
+@kernel
+def _refresh_bayes(gaussians: Floats, counts: Floats, shrinkage: float, work: Floats) -> None:
+    """Derive each class's normal from its statistics, drawn towards the whole leaf's.
+
+    That gives a class of one row a variance, and needs no constant in the features' units.
+    """
+    classes, _, numeric = gaussians.shape
+    size, mean, variance = work[0], work[1], work[2]
+    for f in range(numeric):
+        size[f], mean[f], variance[f] = 1e-300, 0.0, 0.0
+    for c in range(classes):
+        for f in range(numeric):
+            rows = counts[c] * gaussians[c, PRESENT, f]
+            size[f] += rows
+            mean[f] += (gaussians[c, MEAN, f] - mean[f]) * (rows / size[f])
+    for c in range(classes):
+        for f in range(numeric):
+            spread = gaussians[c, VARIANCE, f] + (gaussians[c, MEAN, f] - mean[f]) ** 2
+            variance[f] += spread * (counts[c] * gaussians[c, PRESENT, f] / size[f])
+    for c in range(classes):
+        for f in range(numeric):
+            rows = counts[c] * gaussians[c, PRESENT, f]
+            own = (1 - shrinkage) * rows / (rows + shrinkage * _SHRINKAGE_ROWS)
+            ratio = own * gaussians[c, VARIANCE, f] / variance[f] + (1 - own)
+            varies = variance[f] > 1e-28 * mean[f] ** 2 + 1e-290
+            gaussians[c, CENTRE, f] = mean[f] + (gaussians[c, MEAN, f] - mean[f]) * rows / (
+                rows + 1
+            )
+            gaussians[c, PRECISION, f] = 0.5 / (ratio * variance[f]) if varies else 0.0
+            gaussians[c, LOG_SPREAD, f] = ratio if varies else 1.0
+        for f in range(numeric):
+            gaussians[c, LOG_SPREAD, f] = 0.5 * np.log(gaussians[c, LOG_SPREAD, f])
+
+
+@kernel
+def _refresh_priors(trees: Trees, t: int, rules: Rules) -> None:
+    """Each leaf's class shares, smoothed towards the tree's; if balanced, relative to them."""
+    totals = trees.totals[t]
+    smoothing = _PRIOR_ROWS / totals.sum()
+    for leaf in range(trees.leaves[t]):
+        for c in range(len(totals)):
+            share = trees.counts[t, leaf, c] / totals[c] + smoothing
+            # A class is raised to parity only as far as there are rows of it to go by.
+            prior = share * totals[c] / (totals[c] + 1 if rules.balanced else 1)
+            trees.log_priors[t, leaf, c] = np.log(prior) if totals[c] > 1e-200 else NEVER

@@ -1,0 +1,165 @@
+"""Send rows to their leaves, and let each leaf answer by naive Bayes or by majority."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from imbframe.compiled import Floats, Ints, kernel, vector_kernel
+from imbframe.methods.hoeffding.layout import (
+    BAYES_LEAD,
+    CENTRE,
+    CHILD,
+    FEATURE,
+    LEAF,
+    LOG_SPREAD,
+    PRECISION,
+    Trees,
+)
+
+Places = NDArray[np.uint32]  # unsigned, so that indexing needs no test for a negative
+
+_BLOCK = 256  # rows that pass through all the trees while they are in the cache
+# Both are divided by the shrinkage. One wild value must not outvote all the other features, and
+# hundreds of features are not independent witnesses.
+_FARTHEST = 9.0  # the largest z²/2 that counts
+_WITNESSES = 16  # beyond this many features, their evidence grows with the square root
+_CATEGORY_PRIOR = 0.25  # rows that each class is taken to have had of each code
+
+
+@kernel
+def vote(trees: Trees, weights: Floats, shrinkage: float, X: Floats) -> Floats:
+    """The weighted mean of the trees' probabilities, as (rows, classes)."""
+    classes = trees.totals.shape[1]
+    result = np.zeros((len(X), classes))
+    for start in range(0, len(X), _BLOCK):
+        block = X[start : start + _BLOCK]
+        scores = np.empty((classes, len(block)))
+        for t in range(len(weights)):
+            if weights[t] > 0:
+                leaves = route(trees, t, block)[1]
+                log_likelihoods(trees, t, shrinkage, block, leaves, scores)
+                _posterior(trees, t, leaves, scores)
+                for i in range(len(block)):
+                    for c in range(classes):
+                        result[start + i, c] += weights[t] * scores[c, i]
+    return result
+
+
+@kernel
+def assess(trees: Trees, shrinkage: float, X: Floats, y: Ints, class_weights: Floats) -> Floats:
+    """Each tree's probabilities for rows it has not learned, as (trees, classes, rows).
+
+    Each leaf also notes whether naive Bayes or its majority would have been right.
+    """
+    scores = np.zeros((len(trees.leaves), trees.totals.shape[1], len(X)))
+    for t in range(len(trees.leaves)):
+        if trees.leaves[t] > 0:
+            leaves = route(trees, t, X)[1]
+            log_likelihoods(trees, t, shrinkage, X, leaves, scores[t])
+            leads = _referee(trees, t, leaves, scores[t], y, class_weights)
+            _posterior(trees, t, leaves, scores[t])
+            for leaf in range(len(leads)):
+                trees.tallies[t, leaf, BAYES_LEAD] += leads[leaf]
+    return scores
+
+
+@kernel
+def route(trees: Trees, t: int, X: Floats) -> tuple[Places, Places]:
+    """The node at which each row ends, and that node's leaf.
+
+    All rows descend one level at a time, so that there is no branch to mispredict.
+    """
+    nodes, bounds = trees.nodes[t], trees.bounds[t]
+    at = np.zeros(len(X), dtype=np.uint32)
+    moving = np.empty(len(X), dtype=np.uint32)
+    for i in range(len(X)):
+        moving[i] = i
+    count = len(X) if nodes[0, CHILD] else 0
+    while count:
+        still = np.uint64(0)
+        for m in range(count):
+            row = moving[m]
+            node = at[row]
+            value = X[row, nodes[node, FEATURE]]
+            inside = (bounds[node, 0] <= value) & (value <= bounds[node, 1])
+            node = np.uint32(nodes[node, CHILD] + np.uint32(inside))
+            at[row], moving[still] = node, row
+            still += np.uint64(nodes[node, CHILD] != 0)
+        count = np.int64(still)
+    for i in range(len(X)):
+        moving[i] = nodes[at[i], LEAF]
+    return at, moving
+
+
+@vector_kernel
+def log_likelihoods(
+    trees: Trees, t: int, shrinkage: float, X: Floats, leaves: Places, out: Floats
+) -> None:
+    """Write ln p(row | class) in each row's leaf, up to a constant, to `out` (classes, rows)."""
+    gaussians, shares, counts = trees.gaussians[t], trees.shares[t], trees.counts[t]
+    numeric, categorical, codes = gaussians.shape[3], shares.shape[2], shares.shape[3]
+    farthest = _FARTHEST / shrinkage
+    temper = min(1.0, np.sqrt(_WITNESSES / (shrinkage * X.shape[1])))
+    for c in range(len(out)):
+        for i in range(len(X)):
+            leaf, total = leaves[i], 0.0
+            for f in range(numeric):
+                gap = X[i, f] - gaussians[leaf, c, CENTRE, f]
+                term = gap * gap * gaussians[leaf, c, PRECISION, f]
+                term = (farthest if term > farthest else term) + gaussians[leaf, c, LOG_SPREAD, f]
+                total += term if term == term else 0.0  # a missing value says nothing
+            out[c, i] = -temper * total
+        for i in range(len(X) if categorical else 0):
+            leaf, product = leaves[i], 1.0
+            scale = 1 / (counts[leaf, c] + codes * _CATEGORY_PRIOR)
+            for f in range(categorical):
+                rows = counts[leaf, c] * shares[leaf, c, f, np.uint32(X[i, numeric + f])]
+                product *= (rows + _CATEGORY_PRIOR) * scale
+                if product < 1e-200:
+                    out[c, i] += temper * np.log(product)
+                    product = 1.0
+            out[c, i] += temper * np.log(product)
+
+
+@kernel
+def _referee(
+    trees: Trees, t: int, leaves: Places, fits: Floats, y: Ints, weights: Floats
+) -> Floats:
+    """By how much weight naive Bayes was right more often than the majority, in each leaf."""
+    priors = trees.log_priors[t]
+    leads = np.zeros(trees.leaves[t])
+    for i in range(len(y)):
+        leaf, truth = leaves[i], np.uint32(y[i])
+        prior = priors[leaf, truth]
+        joint = prior + fits[truth, i]
+        bayes = majority = True
+        for c in range(len(fits)):
+            majority &= priors[leaf, c] <= prior
+            bayes &= priors[leaf, c] + fits[c, i] <= joint
+        leads[leaf] += weights[truth] * (int(bayes) - int(majority))
+    return leads
+
+
+@kernel
+def _posterior(trees: Trees, t: int, leaves: Places, scores: Floats) -> None:
+    """Turn log likelihoods into probabilities, in place."""
+    priors, tallies = trees.log_priors[t], trees.tallies[t]
+    classes, rows = scores.shape
+    top, total = np.full(rows, -np.inf), np.zeros(rows)
+    for c in range(classes):
+        for i in range(rows):
+            trust = tallies[leaves[i], BAYES_LEAD] >= 0
+            scores[c, i] = joint = priors[leaves[i], c] + trust * scores[c, i]
+            top[i] = joint if joint > top[i] else top[i]
+    for c in range(classes):
+        for i in range(rows):
+            # exp(x) = exp(x / 256) ** 256: within 0.02% down to x = −40, and it vectorises.
+            x = scores[c, i] - top[i]
+            u = (x if x > -40.0 else -40.0) / 256
+            power = 1 + u * (1 + u * (1 / 2 + u * (1 / 6 + u * (1 / 24 + u * (1 / 120)))))
+            for _ in range(8):
+                power *= power
+            scores[c, i] = power
+            total[i] += power
+    for c in range(classes):
+        for i in range(rows):
+            scores[c, i] /= total[i]
