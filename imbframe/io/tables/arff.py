@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import get_args
 
 from imbframe.errors import UserError, suggest
 from imbframe.io.tables.cells import CellReader, Kind, cell_kind
 from imbframe.io.tables.columns import Contents, Line, Row, excerpt, require_distinct
-from imbframe.io.tables.options import TableOptions
+from imbframe.io.tables.options import DateOrder, TableOptions
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_ATTRIBUTE = re.compile(rf"({_QUOTED}|[^\s{{]+)\s*(\{{.*\}}|[a-zA-Z]+).*")
-_CELL = re.compile(rf"""\s*((?:\d+\s+)?(?:{_QUOTED})|(?!['"\s])[^,\t]*?)\s*(,|(?<=\t)|$|\s%.*)""")
+_ATTRIBUTE = re.compile(rf"({_QUOTED}|[^\s{{]+)\s*(\{{.*\}}|[a-zA-Z]+)(.*)")
+_CELL = re.compile(rf"""\s*((?:\d+\s+)?(?:{_QUOTED})|(?!['"\s])[^,\t]*?)\s*(,|(?<=\t)|$|%.*)""")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _KINDS = {
     "numeric": Kind.NUMBER,
@@ -27,6 +28,7 @@ class Attribute:
     name: str
     kind: Kind
     levels: tuple[str, ...] = ()  # the values of a nominal attribute
+    pattern: str = ""  # of a date, in Java's letters
 
 
 def read_arff(lines: Iterator[Line], options: TableOptions) -> Contents:
@@ -35,6 +37,7 @@ def read_arff(lines: Iterator[Line], options: TableOptions) -> Contents:
     attributes, label = _read_header(content)
     names = [attribute.name for attribute in attributes]
     kinds = {attribute.name: attribute.kind for attribute in attributes}
+    options = replace(options, date_order=options.date_order or _date_order(attributes))
     reader = CellReader(names, _rows(content, attributes), options, kinds)
     nominal = frozenset(attribute.name for attribute in attributes if attribute.levels)
     return Contents(names, reader.batches, label, nominal)
@@ -80,11 +83,21 @@ def _attribute(number: int, declaration: str) -> Attribute:
             alike = seen in ({Kind.NUMBER}, {Kind.BOOLEAN})
             return Attribute(name, seen.pop() if alike else Kind.TEXT, levels)
         if kind.lower() in _KINDS:
-            return Attribute(name, _KINDS[kind.lower()])
+            return Attribute(name, _KINDS[kind.lower()], pattern=match[3])
     raise UserError(
         f"line {number}: the attribute {excerpt(declaration)} has no type that can be read. "
         f"Use {', '.join(_KINDS)} or {{a, b}}, and quote a name that holds spaces."
     )
+
+
+def _date_order(attributes: list[Attribute]) -> DateOrder | None:
+    """The order that the date patterns share, apart from those with the whole year first."""
+    orders = {
+        "".join(dict.fromkeys(re.findall("[dMy]", attribute.pattern))).lower()
+        for attribute in attributes
+        if attribute.kind is Kind.DATE and not re.match(r"\W*(yyyy|$)", attribute.pattern)
+    }
+    return next((order for order in get_args(DateOrder) if orders == {order}), None)
 
 
 def _rows(lines: Iterator[Line], attributes: list[Attribute]) -> Iterator[Row]:

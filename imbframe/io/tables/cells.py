@@ -22,7 +22,6 @@ BOOLEANS = {"true": True, "false": False}
 
 _EXACT = 2**53  # a float holds every integer below this
 _AS_NULL = {cell: "null" for word in MISSING for cell in (word, word.upper(), "NaN")}
-_WHOLES = msgspec.json.Decoder(list[int | None])
 _REALS = msgspec.json.Decoder(list[float | None])
 _NUMBERS = msgspec.json.Decoder(list[int | float | None])
 
@@ -50,19 +49,24 @@ def cell_kind(cell: str) -> Kind:
 
 
 def column_kind(cells: Sequence[str]) -> Kind:
-    """The kind of at least half the cells that are not missing. One code makes them all text."""
-    if (numbers := _decode(cells, _NUMBERS)) and numbers.count(None) < len(numbers):
+    """The kind of at least half the cells that are not missing, if few words are left over."""
+    numbers = _decode(cells, _NUMBERS, ".") or _decode(cells, _NUMBERS, ",")
+    if numbers and numbers.count(None) < len(numbers):
         return Kind.NUMBER
-    votes = Counter[Kind]()
-    for cell, count in Counter(map(str.strip, cells)).items():
-        votes[cell_kind(cell)] += count
-    del votes[Kind.MISSING]
-    if not votes:
+    counts = Counter(map(str.strip, cells))
+    spellings: dict[Kind, list[str]] = {kind: [] for kind in Kind}
+    for cell in counts:
+        spellings[cell_kind(cell)].append(cell)
+    del spellings[Kind.MISSING]
+    votes = Counter({kind: sum(counts[cell] for cell in seen) for kind, seen in spellings.items()})
+    if not votes.total():
         return Kind.MISSING
-    if votes[Kind.CODE]:
-        return Kind.CODE
+    if votes[Kind.CODE] and all(cell.isdigit() for cell in spellings[Kind.NUMBER]):
+        return Kind.CODE  # if 00701 is a postcode, so is 10115
     kind = max((Kind.NUMBER, Kind.BOOLEAN, Kind.DATE), key=votes.__getitem__)
-    return kind if 2 * votes[kind] >= votes.total() else Kind.TEXT
+    strays = sum(len(seen) for other, seen in spellings.items() if other is not kind)
+    fits = 2 * votes[kind] >= votes.total() and strays <= max(3, votes.total() // 10)
+    return kind if fits else Kind.TEXT
 
 
 @dataclass(frozen=True)
@@ -71,12 +75,14 @@ class Rule:
 
     name: str
     kind: Kind
-    marks: str = "."  # the decimal marks that are possible
-    order: str | None = None  # of day, month and year
+    mark: str | None = "."  # the decimal mark, if it is known
+    order: str | None = None  # of day, month and year, if it is known
+    point_is_usual: bool = True  # with no mark known, 1.234 is taken at face value
     real: bool = False  # the column has fractions, so its 2 is 2.0
 
     def column(self, cells: Sequence[str], lines: Sequence[int]) -> Column:
-        if self.kind is Kind.NUMBER and (numbers := self._plain_numbers(cells)) is not None:
+        numeric = self.kind in (Kind.NUMBER, Kind.MISSING)
+        if numeric and (numbers := self._plain_numbers(cells)) is not None:
             return numbers
         values = {}
         try:
@@ -99,16 +105,15 @@ class Rule:
             return BOOLEANS.get(cell.lower(), cell)
         if kind is Kind.DATE:
             return read_date(cell, self.order) or cell
-        if (number := read_number(cell, self.marks)) is None:
+        usual = "." if self.point_is_usual and "," not in cell else None
+        if (number := read_number(cell, self.mark or usual)) is None:
             return cell
         return float(number) if self.real and abs(number) < _EXACT else number
 
     def _plain_numbers(self, cells: Sequence[str]) -> Column | None:
         """What `value` gives for each cell, in one call, when all are plain or missing."""
-        if self.real and len(self.marks) > 1:
-            return None
-        decoder = _REALS if self.real else _NUMBERS if self.marks == "." else _WHOLES
-        numbers = _decode(cells, decoder, comma=self.marks == ",")
+        mark = self.mark or ("." if self.point_is_usual else None)
+        numbers = _decode(cells, _REALS if self.real else _NUMBERS, mark)
         if numbers is None:
             return None
         if not self.real:
@@ -118,21 +123,28 @@ class Rule:
 
 
 def _decode(
-    cells: Sequence[str], decoder: msgspec.json.Decoder[Any], *, comma: bool = False
+    cells: Sequence[str], decoder: msgspec.json.Decoder[Any], mark: str | None
 ) -> list[Any] | None:
     """Parse the cells as one JSON array. JSON's grammar suits: it refuses 007, inf and 1_000."""
-    if comma:
-        if "." in "".join(cells):
-            return None
+    if mark != "." and "." in "".join(cells):
+        return None
+    if mark == ",":
         cells = [cell.replace(",", ".") for cell in cells]
-    for spelling in cells, map(_AS_NULL.get, cells, cells):
+    for array in _arrays(cells):
         try:
-            numbers: list[Any] = decoder.decode(f"[{','.join(spelling)}]")
+            numbers: list[Any] = decoder.decode(array)
         except msgspec.DecodeError:
             continue
         if len(numbers) == len(cells):
             return numbers
     return None
+
+
+def _arrays(cells: Sequence[str]) -> Iterator[str]:
+    """The cells as they are, then with null for what is missing and 0.5 for .5."""
+    yield f"[{','.join(cells)}]"
+    array = f"[ {', '.join(map(_AS_NULL.get, cells, cells))}]"
+    yield array.replace(" .", " 0.").replace("-.", "-0.")
 
 
 class CellReader:
@@ -154,11 +166,20 @@ class CellReader:
             declared.get(name) or column_kind(cells)
             for name, cells in zip(names, columns, strict=True)
         ]
-        marks = _marks(kinds, columns, options, point_is_usual)
-        orders = _orders(kinds, columns, options)
+        marks, orders = [], []
+        for kind, cells in zip(kinds, columns, strict=True):
+            marks.append(_proven_marks(cells, point_is_usual) if kind is Kind.NUMBER else set())
+            orders.append(date_orders(map(str.strip, cells)) if kind is Kind.DATE else set())
         self._rules = [
-            _with_fractions(Rule(*fields), cells, lines)
-            for *fields, cells in zip(names, kinds, marks, orders, columns, strict=True)
+            _with_fractions(Rule(name, kind, mark, order, point_is_usual), cells, lines)
+            for name, kind, mark, order, cells in zip(
+                names,
+                kinds,
+                _settle(marks, options.decimal),
+                _settle(orders, options.date_order),
+                columns,
+                strict=True,
+            )
         ]
 
     def batches(self, size: int) -> Iterator[Batch]:
@@ -177,42 +198,21 @@ def _transpose(rows: list[Row], width: int) -> tuple[list[int], list[list[str]]]
     return [line for line, _ in rows], [cells[index::width] for index in range(width)]
 
 
-def _marks(
-    kinds: list[Kind], columns: list[list[str]], options: TableOptions, point_is_usual: bool
-) -> list[str]:
-    """Each column's decimal mark: the one its cells prove, else the one the other columns do."""
-    if options.decimal:
-        return [options.decimal] * len(columns)
-    proven = [
-        _proven_marks(cells, point_is_usual) if kind is Kind.NUMBER else set()
-        for kind, cells in zip(kinds, columns, strict=True)
-    ]
+def _settle(proven: list[set[str]], given: str | None) -> list[str | None]:
+    """Each column's convention: as given, else as its own cells prove, else as the others' do."""
     in_file = set[str]().union(*proven)
-    return [
-        "".join(sorted(own or in_file))
-        or ("." if point_is_usual and "," not in "".join(cells) else ",.")
-        for own, cells in zip(proven, columns, strict=True)
-    ]
+    choices = [own or in_file for own in proven]
+    return [given or (min(choice) if len(choice) == 1 else None) for choice in choices]
 
 
 def _proven_marks(cells: list[str], point_is_usual: bool) -> set[str]:
     text = "".join(cells)
-    if point_is_usual and "." in text and "," not in text and _decode(cells, _NUMBERS):
-        return {"."}
-    return decimal_marks(set(map(str.strip, cells)))
-
-
-def _orders(kinds: list[Kind], columns: list[list[str]], options: TableOptions) -> list[str | None]:
-    """Each column's date order: the one its cells prove, else the one the other columns do."""
-    proven = [
-        date_orders(set(map(str.strip, cells))) if kind is Kind.DATE else set()
-        for kind, cells in zip(kinds, columns, strict=True)
-    ]
-    in_file = set[str]().union(*proven)
-    return [
-        options.date_order or (min(own or in_file) if own or len(in_file) == 1 else None)
-        for own in proven
-    ]
+    if "." not in text and "," not in text:
+        return set()
+    marks = decimal_marks(map(str.strip, cells))
+    if _decode(cells, _NUMBERS, "."):
+        return {"."} if point_is_usual else set(islice(marks, 1))
+    return set(islice(marks, 1) if _decode(cells, _NUMBERS, ",") else marks)
 
 
 def _with_fractions(rule: Rule, cells: list[str], lines: list[int]) -> Rule:

@@ -79,14 +79,14 @@ def _readings(cell: str, preferred: str | None = None) -> dict[str, str]:
         layouts = {"": "ymd" if preferred == "ymd" and len(third) < 4 else "dmy"}
     elif match["gap"] == "." and len(third) < 4 and len(first + second) < 4:
         return {}  # a version number, such as 1.2.10
-    elif match["gap"] == "." and preferred is None:
-        layouts = {"": "dmy"}
     else:
         layouts = {order: order for order in ORDERS if order != "ymd" or preferred == "ymd"}
     found = {}
     for order, layout in layouts.items():
         with suppress(ValueError):
             found[order] = _moment(dict(zip(layout, parts, strict=True)), match).isoformat()
+    if match["gap"] == "." and preferred is None and "dmy" in found:
+        return {"": found["dmy"]}  # where dates have points, the day comes first
     return found
 
 

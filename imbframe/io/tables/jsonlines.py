@@ -18,7 +18,7 @@ _RECORD = msgspec.json.Decoder(dict[str, Any])
 
 
 def read_json_lines(lines: Iterator[Line], options: TableOptions) -> Contents:
-    records = ((number, _record(number, line)) for number, line in lines if not line.isspace())
+    records = ((number, _record(number, line)) for number, line in lines if line.strip())
     sample = list(islice(records, SAMPLE_ROWS))
     names = list(dict.fromkeys(chain.from_iterable(record for _, record in sample)))
     if not names:

@@ -2,17 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
 from imbframe.errors import UserError
 from imbframe.io.tables.columns import excerpt
 
-# A whole number with a leading zero is a code, not a quantity. Python converts no integer past
-# some thousands of digits, so the patterns stop short of that.
+# Python converts no integer of more than 4,300 digits.
 _PLAIN = re.compile(
-    r"[-+]?(?:(?P<whole>0|[1-9]\d{0,300})"
-    r"|(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d{1,3})?|(?:0|[1-9]\d*)[eE][-+]?\d{1,3})",
+    r"[-+]?(?:(?P<whole>0|[1-9]\d{0,4298})"
+    r"|(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|(?:0|[1-9]\d*)[eE][-+]?\d+)",
     re.ASCII,
 )
 _DRESSED = re.compile(
@@ -23,11 +22,12 @@ _GROUPED = re.compile(
     r"[-+]?[1-9]\d{0,2}(?P<gap>[.,' ])(?:\d\d(?P=gap))*\d{3}(?:(?P=gap)\d{3})*(?:[.,]\d*)?"
 )
 _TYPOGRAPHY = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '")
-_CODE = re.compile(r"0\d+")
+_CODE = re.compile(r"0\d+|\+\d{9,}")
+_LONGEST_DRESSED = 100
 
 
 def is_code(cell: str) -> bool:
-    """Whether `cell` is digits with a leading zero, as postcodes and account numbers are."""
+    """Whether `cell` is digits that name and do not count: 00701, or the phone +493012345678."""
     return _CODE.fullmatch(cell) is not None
 
 
@@ -35,21 +35,19 @@ def is_number(cell: str) -> bool:
     return _read(cell, ".") is not None or _read(cell, ",") is not None
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks that some cell proves: 1,5 proves the comma, but 1,500 proves nothing."""
-    marks = set()
+def decimal_marks(cells: Iterable[str]) -> Iterator[str]:
+    """Yield the mark of each cell that proves one: 1,5 proves the comma, 1,500 proves nothing."""
     for cell in cells:
         if "." in cell or "," in cell:
             possible = [mark for mark in ".," if _read(cell, mark) is not None]
             if len(possible) == 1:
-                marks.add(possible[0])
-    return marks
+                yield possible[0]
 
 
-def read_number(cell: str, marks: str) -> int | float | None:
-    """The number in `cell`, if it is one. `marks` holds the decimal marks still possible."""
-    if len(marks) == 1:
-        return _read(cell, marks)
+def read_number(cell: str, mark: str | None) -> int | float | None:
+    """The number in `cell`, if it is one. With no decimal `mark`, the cell must not need one."""
+    if mark:
+        return _read(cell, mark)
     point, comma = _read(cell, "."), _read(cell, ",")
     if point is not None and comma is not None and point != comma:
         raise UserError(
@@ -62,7 +60,11 @@ def read_number(cell: str, marks: str) -> int | float | None:
 def _read(cell: str, mark: str) -> int | float | None:
     if mark == "." and (number := _plain(cell)) is not None:
         return number
+    if len(cell) > _LONGEST_DRESSED:
+        return None
     cell = cell.translate(_TYPOGRAPHY)
+    if cell.endswith("-"):
+        cell = "-" + cell[:-1]
     if cell.startswith("(") and cell.endswith(")"):
         cell = "-" + cell[1:-1]
     if not (dressed := _DRESSED.fullmatch(cell)):
@@ -75,7 +77,7 @@ def _read(cell: str, mark: str) -> int | float | None:
     digits = digits.replace(mark, ".")
     number = _plain(digits)
     if number is not None and dressed["percent"]:
-        return float(Decimal(digits) / 100)  # in floats, 1.1 / 100 is not 0.011
+        return float(Decimal(repr(number)) / 100)  # in floats, 1.1 / 100 is not 0.011
     return number
 
 
@@ -83,6 +85,6 @@ def _plain(digits: str) -> int | float | None:
     if not (plain := _PLAIN.fullmatch(digits)):
         return None
     if plain["whole"]:
-        return int(digits)
+        return None if is_code(digits) else int(digits)
     number = float(digits)
     return number if math.isfinite(number) else None

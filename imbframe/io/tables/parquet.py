@@ -1,12 +1,13 @@
 """Parquet, through DuckDB."""
 
 import math
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from io import BufferedIOBase, BufferedReader
+from io import BufferedIOBase
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -24,8 +25,8 @@ _CONFIG: dict[str, Any] = {
 
 
 @contextmanager
-def read_parquet(stream: BufferedIOBase) -> Iterator[Contents]:
-    with _on_disk(stream) as descriptor, duckdb.connect(config=_CONFIG) as database:
+def read_parquet(stream: BufferedIOBase, *, on_disk: bool) -> Iterator[Contents]:
+    with _descriptor(stream, on_disk) as descriptor, duckdb.connect(config=_CONFIG) as database:
         # DuckDB expands patterns in a path, so it never sees the file's own name.
         source = f"read_parquet('/dev/fd/{descriptor}')"
         with _explained():
@@ -50,9 +51,9 @@ def read_parquet(stream: BufferedIOBase) -> Iterator[Contents]:
 
 
 @contextmanager
-def _on_disk(stream: BufferedIOBase) -> Iterator[int]:
+def _descriptor(stream: BufferedIOBase, on_disk: bool) -> Iterator[int]:
     """Parquet's index is at its end, so a pipe or a gzip stream is first copied to a file."""
-    if isinstance(stream, BufferedReader) and stream.seekable():
+    if on_disk:
         yield stream.fileno()
         return
     with TemporaryFile() as copy:
@@ -66,7 +67,7 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
-        cause = str(error).partition("\n")[0]
+        cause = re.sub(r""" ?['"]/dev/fd/\d+['"]""", "", str(error).partition("\n")[0])
         raise UserError(
             f"it cannot be read as Parquet ({cause!r}). If it is cut short, copy it again."
         ) from None

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import os
 import re
 import sys
 import zlib
@@ -10,16 +9,25 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
 from imbframe.errors import UserError
 from imbframe.io.tables.arff import read_arff
 from imbframe.io.tables.columns import Batch, Contents, Line
 from imbframe.io.tables.delimited import read_delimited
 from imbframe.io.tables.jsonlines import read_json_lines
-from imbframe.io.tables.options import TableOptions
+from imbframe.io.tables.options import Format, TableOptions
 
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LONGEST_LINE = 10_000_000
+# Other endings, such as .txt, .dat and .csv, are used too loosely to go by.
+_SUFFIXES: dict[str, Format] = {
+    ".arff": "arff",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+}
 _JSON = re.compile(r'\s*(\[\s*(\{|$)|\{\s*("|\}|$))')
 _ARFF = re.compile(r"\s*@(relation|attribute)\s", re.IGNORECASE)
 
@@ -33,11 +41,11 @@ class Table:
         categorical: The columns that the format declares nominal.
     """
 
-    def __init__(self, name: str, file: io.BufferedReader, contents: Contents) -> None:
+    def __init__(self, name: str, file: io.BufferedReader, size: int, contents: Contents) -> None:
         self.columns = contents.columns
         self.label = contents.label
         self.categorical = contents.categorical
-        self._name, self._file, self._contents = name, file, contents
+        self._name, self._file, self._size, self._contents = name, file, size, contents
 
     def batches(self, size: int) -> Iterator[Batch]:
         """Yield the rows in file order, `size` at a time and the rest last."""
@@ -47,11 +55,10 @@ class Table:
             yield from self._contents.batches(size)
 
     def progress(self) -> float | None:
-        """The fraction of the file that has been read, or None for a pipe."""
+        """The fraction of the file that has been read, or None if its size is unknown."""
         if self._contents.progress:
             return self._contents.progress()
-        size = os.fstat(self._file.fileno()).st_size if self._file.seekable() else 0
-        return min(self._file.tell() / size, 1.0) if size else None
+        return min(self._file.tell() / self._size, 1.0) if self._size else None
 
 
 @contextmanager
@@ -61,33 +68,64 @@ def open_table(path: Path, options: TableOptions = TableOptions()) -> Iterator[T
     name = "standard input" if piped else str(path)
     with ExitStack() as stack:
         with _naming(name):
-            source = sys.stdin.fileno() if piped else path
-            file = stack.enter_context(open(source, "rb", closefd=not piped))
-            contents = _read(file, options, stack)
-        yield Table(name, file, contents)
+            file = _standard_input(stack) if piped else stack.enter_context(path.open("rb"))
+            size = path.stat().st_size if not piped and file.seekable() else 0
+            contents = _read(file, options, stack, _format(path, options), on_disk=size > 0)
+        yield Table(name, file, size, contents)
 
 
-def _read(file: io.BufferedReader, options: TableOptions, stack: ExitStack) -> Contents:
+def _standard_input(stack: ExitStack) -> io.BufferedReader:
+    """Standard input as a stream that can be peeked at, and that is left open afterwards."""
+    if isinstance(sys.stdin.buffer, io.BufferedReader):
+        return sys.stdin.buffer
+    reader: io.BufferedReader = io.BufferedReader(cast(io.RawIOBase, sys.stdin.buffer))
+    stack.callback(reader.detach)
+    return reader
+
+
+def _format(path: Path, options: TableOptions) -> Format | None:
+    return options.format or _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def _read(
+    file: io.BufferedReader,
+    options: TableOptions,
+    stack: ExitStack,
+    form: Format | None,
+    *,
+    on_disk: bool,
+) -> Contents:
     stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
     magic = stream.peek(4)
     if magic.startswith(_WORKBOOKS):
         raise UserError("it is a workbook or a zip archive. Save the sheet as CSV, or unpack it.")
-    if options.format == "parquet" or (options.format is None and magic.startswith(_PARQUET)):
+    if form == "parquet" or (form is None and magic.startswith(_PARQUET)):
         from imbframe.io.tables.parquet import read_parquet  # DuckDB is slow to import
 
-        return stack.enter_context(read_parquet(stream))
+        return stack.enter_context(read_parquet(stream, on_disk=on_disk and stream is file))
 
-    text = stack.enter_context(io.TextIOWrapper(stream, options.encoding))
-    lines = enumerate(chain([text.readline().removeprefix("\ufeff") or "\n"], text), 1)
+    text = io.TextIOWrapper(stream, options.encoding)
+    stack.callback(text.detach)
+    lines = _lines(text)
     head = _through_first_content(lines)
     first = head[-1][1]
-    if "\0" in first:
-        raise UnicodeError
-    if options.format in ("arff", "keel") or (options.format is None and _ARFF.match(first)):
+    if "\0" in first[:2]:
+        raise UnicodeError  # UTF-16 with no byte-order mark passes for UTF-8
+    if form in ("arff", "keel") or (form is None and _ARFF.match(first)):
         return read_arff(chain(head, lines), options)
-    if options.format == "jsonl" or (options.format is None and _JSON.match(first)):
+    if form == "jsonl" or (form is None and _JSON.match(first)):
         return read_json_lines(chain(head, lines), options)
     return read_delimited(chain(head, lines), options)
+
+
+def _lines(text: io.TextIOBase) -> Iterator[Line]:
+    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+        if len(line) == _LONGEST_LINE:
+            raise UserError(
+                f"line {number} reaches the limit of {_LONGEST_LINE:,} characters. "
+                "Write one record on each line."
+            )
+        yield number, line.removeprefix("\ufeff")  # files joined with cat have several
 
 
 def _through_first_content(lines: Iterator[Line]) -> list[Line]:
