@@ -9,7 +9,7 @@ from sklearn.utils._param_validation import Interval
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.inputs import Seed
-from imbframe.methods.neighbours import embed, nearest
+from imbframe.methods.neighbours import are_nearest, embed, nearest
 from imbframe.methods.sampler import Sampler
 
 
@@ -141,8 +141,7 @@ def tomek_links(space: Floats, y: Ints, sizes: Ints) -> Ints:
         small, large = np.flatnonzero(rank == level), np.flatnonzero(rank > level)
         links = np.vstack([links, _closest_suitors(space, small, large)])
     for end in (0, 1):
-        rows = links[:, end]
-        links = links[nearest(space[rows], space, 1, skip=rows).ravel() == links[:, 1 - end]]
+        links = links[are_nearest(space, links[:, end], links[:, 1 - end])]
     return links
 
 

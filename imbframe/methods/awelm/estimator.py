@@ -31,12 +31,11 @@ _BLOCK = 1024  # rows of H that exist at one time
 class AWELM(ClassifierMixin, BaseEstimator):
     """An extreme learning machine in which rare classes and rows near a border weigh more.
 
-    After Sun, Ying, Bi, Wang and Gong, "Adaptive weighted ELM classification algorithm for
-    imbalanced data".
+    After Sun, Ying, Bi, Wang and Gong's adaptive weighted ELM for imbalanced data.
 
     Parameters
     ----------
-    n_hidden : the number of random sigmoid units.
+    n_hidden : the number of random sigmoid units; "auto" is two a feature, from 200 to 1,000.
     C : the inverse of the ridge penalty; "auto" chooses it by leave-one-out error.
     weighting : "adaptive" is the paper's; "minority" gives the largest class no border weight;
         "w1" and "w2" are Zong's weighted ELM; "none" is the plain ELM.
@@ -57,7 +56,7 @@ class AWELM(ClassifierMixin, BaseEstimator):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "n_hidden": [Interval(Integral, 1, None, closed="left")],
+        "n_hidden": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
         "C": [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})],
         "weighting": [StrOptions(set(get_args(Weighting)))],
         "k_neighbors": [Interval(Integral, 1, None, closed="left")],
@@ -67,7 +66,7 @@ class AWELM(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        n_hidden: int = 200,
+        n_hidden: int | Literal["auto"] = "auto",
         *,
         C: float | Literal["auto"] = "auto",
         weighting: Weighting = "adaptive",
@@ -89,7 +88,8 @@ class AWELM(ClassifierMixin, BaseEstimator):
         self.classes_, codes = read_labels(y, X)
         rng = np.random.default_rng(draw_seed(self.random_state))
         self.scaling_ = fit_scaling(X)
-        self.layer_ = draw_layer(X.shape[1], self.n_hidden, rng)
+        units = min(max(2 * X.shape[1], 200), 1000) if self.n_hidden == "auto" else self.n_hidden
+        self.layer_ = draw_layer(X.shape[1], units, rng)
         Z = standardise(X, self.scaling_)
         weights = row_weights(Z, codes, self.weighting, self.k_neighbors, self.imbalance_ratio)
         self.C_, self.beta_ = self._solve(Z, targets(codes, len(self.classes_)), weights)
@@ -114,9 +114,10 @@ class AWELM(ClassifierMixin, BaseEstimator):
             for rows in _slices(len(Z)):
                 yield hidden_layer(Z[rows], self.layer_), T[rows], weights[rows]
 
-        if self.C != "auto" and len(Z) < self.n_hidden:
+        units = self.layer_.shape[1]
+        if self.C != "auto" and len(Z) < units:
             return self.C, solve_dual(hidden_layer(Z, self.layer_), T, weights, self.C)
-        gram, moment = np.zeros((self.n_hidden,) * 2), np.zeros((self.n_hidden, T.shape[1]))
+        gram, moment = np.zeros((units, units)), np.zeros((units, T.shape[1]))
         for block in blocks():
             block_gram, block_moment = weighted_sums(*block)
             gram += block_gram
