@@ -24,6 +24,7 @@ class Decision:
         self.policy = policy
         self.calibration = Calibration()
         self.labels: list[Any] = []
+        self.drifts = 0
         self.tallies = np.zeros((0, 3))  # fading hits, fading rows, and all rows of each class
 
     def learn(
