@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.utils import Tags
 
 from imbframe.compiled import Floats, Ints
 from imbframe.methods.inputs import Seed, draw_seed, read_labels, read_mixed
 
 
-class Sampler(BaseEstimator):
+class Sampler(OneToOneFeatureMixin, BaseEstimator):
     """A sampler in imbalanced-learn's sense, which takes categories and missing values."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
