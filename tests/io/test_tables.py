@@ -91,6 +91,11 @@ def test_headers_with_blank_or_numeric_names_are_recognised(tmp_path, text, name
     assert len(table[names[0]]) == 2
 
 
+def test_a_first_row_with_stray_words_is_not_taken_for_a_header(tmp_path):
+    with pytest.raises(UserError, match="--no-header"):
+        read(write(tmp_path, "lost,gone,1\n5,6,0\n7,8,1\n"))
+
+
 def test_a_first_row_of_words_and_numbers_needs_the_header_option(tmp_path):
     path = write(tmp_path, "id,2023,2024\n1,5,6\n2,7,8\n")
     with pytest.raises(UserError, match=r"line 1.*--header or --no-header"):

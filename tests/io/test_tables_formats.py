@@ -114,6 +114,7 @@ def test_parquet_values_become_what_json_holds(tmp_path, size):
         "'nan'::DOUBLE": None,
         "'inf'::DOUBLE": "inf",
         "'007'": "007",
+        "'13/01/2024'": "2024-01-13",
         "true": True,
         "DATE '2024-01-02'": "2024-01-02",
         "TIMESTAMP '2024-01-02 03:04:05'": "2024-01-02T03:04:05",

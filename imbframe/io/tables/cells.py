@@ -80,7 +80,7 @@ class Rule:
     point_is_usual: bool = True  # with no mark known, 1.234 is taken at face value
     real: bool = False  # the column has fractions, so its 2 is 2.0
 
-    def column(self, cells: Sequence[str], lines: Sequence[int]) -> Column:
+    def column(self, cells: Sequence[str], lines: Sequence[int], unit: str = "line") -> Column:
         numeric = self.kind in (Kind.NUMBER, Kind.MISSING)
         if numeric and (numbers := self._plain_numbers(cells)) is not None:
             return numbers
@@ -90,7 +90,7 @@ class Rule:
                 values[cell] = self.value(cell.strip())
         except UserError as error:
             line = lines[cells.index(cell)]
-            raise UserError(f"line {line}, column {excerpt(self.name)}: {error}") from None
+            raise UserError(f"{unit} {line}, column {excerpt(self.name)}: {error}") from None
         return pack(list(map(values.__getitem__, cells)))
 
     def value(self, cell: str) -> Any:

@@ -8,8 +8,6 @@ from datetime import date, datetime
 from imbframe.errors import UserError
 from imbframe.io.tables.columns import excerpt
 
-ORDERS = ("dmy", "mdy", "ymd")
-
 # Not `calendar.month_name`: a file must read the same in every locale.
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -80,7 +78,8 @@ def _readings(cell: str, preferred: str | None = None) -> dict[str, str]:
     elif match["gap"] == "." and len(third) < 4 and len(first + second) < 4:
         return {}  # a version number, such as 1.2.10
     else:
-        layouts = {order: order for order in ORDERS if order != "ymd" or preferred == "ymd"}
+        layouts = {"ymd": "ymd"} if preferred == "ymd" and len(third) < 4 else {}
+        layouts |= {"dmy": "dmy", "mdy": "mdy"}
     found = {}
     for order, layout in layouts.items():
         with suppress(ValueError):

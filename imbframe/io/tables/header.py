@@ -33,8 +33,9 @@ def find_start(sample: list[Row], header: bool | None) -> tuple[int, bool]:
     if header or _counts_up(cells):
         return start, True
     names_label = not _LABEL_NAMES.isdisjoint(map(str.lower, cells))
-    like_names = words > values or not values or names_label
-    if words > values + 1 or (like_names and not _recurs(cells, body)):
+    like_names = not values or names_label
+    # Far more words than values: to take a row for a header would lose it without a sign.
+    if words > 4 * values + 1 or (like_names and not _recurs(cells, body)):
         return start, True
     if not words:
         return first, False

@@ -14,7 +14,9 @@ from typing import Any
 import duckdb
 
 from imbframe.errors import UserError
-from imbframe.io.tables.columns import Batch, Column, Contents, pack
+from imbframe.io.tables.columns import SAMPLE_ROWS, Batch, Column, Contents, pack
+from imbframe.io.tables.options import TableOptions
+from imbframe.io.tables.strings import read_strings, string_rule
 
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -25,7 +27,9 @@ _CONFIG: dict[str, Any] = {
 
 
 @contextmanager
-def read_parquet(stream: BufferedIOBase, *, on_disk: bool) -> Iterator[Contents]:
+def read_parquet(
+    stream: BufferedIOBase, options: TableOptions, *, on_disk: bool
+) -> Iterator[Contents]:
     with _descriptor(stream, on_disk) as descriptor, duckdb.connect(config=_CONFIG) as database:
         # DuckDB expands patterns in a path, so it never sees the file's own name.
         source = f"read_parquet('/dev/fd/{descriptor}')"
@@ -35,17 +39,30 @@ def read_parquet(stream: BufferedIOBase, *, on_disk: bool) -> Iterator[Contents]
             schema = database.execute(f"DESCRIBE FROM {source}").fetchall()
             names = [name for name, *_ in schema]
             selection = ", ".join(_select(i, kind) for i, (_, kind, *_) in enumerate(schema, 1))
-            database.execute(f"SELECT {selection} FROM {source}")
+            ahead = database.execute(f"SELECT {selection} FROM {source}").fetchmany(SAMPLE_ROWS)
         zoned = ["WITH TIME ZONE" in kind for _, kind, *_ in schema]
+        rules = [
+            string_rule(name, [row[index] for row in ahead], options)
+            for index, (name, kind, *_) in enumerate(schema)
+            if kind == "VARCHAR"
+        ]
         done = 0
+
+        def take(size: int) -> list[tuple[Any, ...]]:
+            rows = ahead[:size]
+            del ahead[:size]
+            with _explained():
+                return rows + database.fetchmany(size - len(rows))
 
         def batches(size: int) -> Iterator[Batch]:
             nonlocal done
-            with _explained():
-                while rows := database.fetchmany(size):
-                    done += len(rows)
-                    columns = map(_column, zip(*rows, strict=True), zoned)
-                    yield dict(zip(names, columns, strict=True))
+            while rows := take(size):
+                numbers = range(done + 1, done + 1 + len(rows))
+                batch = dict(zip(names, map(_column, zip(*rows, strict=True), zoned), strict=True))
+                for rule in filter(None, rules):
+                    batch[rule.name] = read_strings(rule, list(batch[rule.name]), numbers, "row")
+                done += len(rows)
+                yield batch
 
         yield Contents(names, batches, progress=lambda: done / total if total else 1.0)
 

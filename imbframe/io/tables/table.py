@@ -102,7 +102,9 @@ def _read(
     if form == "parquet" or (form is None and magic.startswith(_PARQUET)):
         from imbframe.io.tables.parquet import read_parquet  # DuckDB is slow to import
 
-        return stack.enter_context(read_parquet(stream, on_disk=on_disk and stream is file))
+        return stack.enter_context(
+            read_parquet(stream, options, on_disk=on_disk and stream is file)
+        )
 
     text = io.TextIOWrapper(stream, options.encoding)
     stack.callback(text.detach)

@@ -1,0 +1,36 @@
+"""Strings in the formats that have types: dates become ISO 8601, and NA among numbers missing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from imbframe.io.tables.cells import Kind, Rule, column_kind
+from imbframe.io.tables.dates import date_orders
+from imbframe.io.tables.options import TableOptions
+
+
+def string_rule(name: str, values: list[Any], options: TableOptions) -> Rule | None:
+    """The rule for the strings in a field of dates or of numbers. Other strings stay as written."""
+    strings = [value for value in values if isinstance(value, str)]
+    kind = column_kind(strings)
+    if kind is Kind.DATE:
+        order = options.date_order or min(date_orders(strings), default=None)
+        return Rule(name, kind, order=order)
+    numbers = sum(type(value) in (int, float) for value in values)
+    if numbers and (numbers >= len(strings) or kind is Kind.MISSING):
+        return Rule(name, Kind.NUMBER)
+    return None
+
+
+def read_strings(rule: Rule, values: list[Any], numbers: Sequence[int], unit: str) -> list[Any]:
+    """Apply `rule` in place. `numbers` says on which line or row, the `unit`, each value is."""
+    if str not in set(map(type, values)):
+        return values
+    places = [index for index, value in enumerate(values) if isinstance(value, str)]
+    strings = [values[index] for index in places]
+    if rule.kind is Kind.DATE:
+        read = list(rule.column(strings, [numbers[index] for index in places], unit))
+    else:
+        read = [None if rule.value(text.strip()) is None else text for text in strings]
+    for index, value in zip(places, read, strict=True):
+        values[index] = value
+    return values
