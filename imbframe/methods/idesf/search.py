@@ -1,0 +1,113 @@
+"""What `IDESF` and `SPSO` share: the parameters of the feature search, and one run of it."""
+
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils.validation import validate_data
+
+from imbframe.compiled import Floats, Ints, Labels
+from imbframe.methods.idesf.learners import EstimatorLearner, Learner, TreeLearner
+from imbframe.methods.idesf.swarm import Found, Swarm, keep_all
+from imbframe.methods.inputs import Seed, read_labels
+
+SearchRows = int | Literal["auto"] | None
+Split = tuple[Floats, Ints, Floats, Ints]  # X and y to fit on, X and y to score on
+
+# With "auto", a subset's trial costs about the same on any large table.
+_AUTO_CELLS, _AUTO_MOST_ROWS, _AUTO_FEWEST_ROWS = 40_000, 2_000, 200
+_FEWEST_PER_CLASS = 10
+
+
+class FeatureSearch(BaseEstimator):
+    """An estimator that chooses features by a swarm, for a base classifier."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "estimator": [HasMethods(["fit", "predict", "get_params"]), None],
+        "n_particles": [Interval(Integral, 1, None, closed="left")],
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
+        "threshold": [Interval(Real, None, 1, closed="neither")],
+        "inertia": [Interval(Real, 0, None, closed="left")],
+        "cognitive": [Interval(Real, 0, None, closed="left")],
+        "social": [Interval(Real, 0, None, closed="left")],
+        "search_rows": [Interval(Integral, 2, None, closed="left"), StrOptions({"auto"}), None],
+        "min_samples_split": [Interval(Integral, 2, None, closed="left")],
+        "random_state": ["random_state"],
+    }
+    estimator: Any
+    n_particles: int
+    max_iter: int
+    threshold: float
+    inertia: float
+    cognitive: float
+    social: float
+    search_rows: SearchRows
+    min_samples_split: int
+    random_state: Seed
+    classes_: Labels
+
+    def _read_training(self, X: Any, y: Any) -> tuple[Floats, Ints]:
+        """Check the parameters and the data, set `classes_`, and give the labels as codes."""
+        self._validate_params()
+        if isinstance(self.estimator, BaseEstimator) and is_regressor(self.estimator):
+            raise ValueError(f"estimator must be a classifier; {self.estimator!r} is a regressor")
+        rows = self._read(X, reset=True)
+        self.classes_, codes = read_labels(y, rows)
+        return rows, codes
+
+    def _read(self, X: Any, *, reset: bool) -> Floats:
+        rows: Floats = validate_data(
+            self, X, reset=reset, dtype=np.float64, order="C", force_writeable=True
+        )
+        return rows
+
+    def _learner(self, rng: np.random.Generator) -> Learner:
+        if self.estimator is None:
+            return TreeLearner(self.n_features_in_, len(self.classes_), self.min_samples_split, rng)
+        return EstimatorLearner(self.estimator, len(self.classes_), rng)
+
+    def _select(self, learner: Learner, splits: Iterable[Split], rng: np.random.Generator) -> Found:
+        """The features with the best mean AUCarea over the splits that can be scored."""
+        width = self.n_features_in_
+        limit = self.search_rows
+        if limit == "auto":
+            limit = min(max(_AUTO_CELLS // width, _AUTO_FEWEST_ROWS), _AUTO_MOST_ROWS)
+        trials = [
+            learner.fitness(*thin(X, y, limit, rng), *thin(X_held, y_held, limit, rng))
+            for X, y, X_held, y_held in splits
+            if len(np.unique(y)) > 1 and len(np.unique(y_held)) > 1
+        ]
+        if not trials:
+            return keep_all(width)
+        swarm = Swarm(
+            self.n_particles,
+            self.max_iter,
+            self.threshold,
+            self.inertia,
+            self.cognitive,
+            self.social,
+        )
+        return swarm.search(lambda masks: np.mean([t(masks) for t in trials], axis=0), width, rng)
+
+
+def thin(X: Floats, y: Ints, limit: int | None, rng: np.random.Generator) -> tuple[Floats, Ints]:
+    """At most `limit` random rows, taken from the classes in turn so that the rare ones stay whole.
+
+    The limit gives way where it would leave fewer than ten rows a class.
+    """
+    if limit is None or len(y) <= limit:
+        return X, y
+    limit = max(limit, _FEWEST_PER_CLASS * len(np.unique(y)))
+    shuffled = shuffle_by_class(y, rng)
+    turn = np.arange(len(y)) - np.searchsorted(y[shuffled], y[shuffled])
+    kept = shuffled[np.argsort(turn, kind="stable")[:limit]]
+    return X[kept], y[kept]
+
+
+def shuffle_by_class(y: Ints, rng: np.random.Generator) -> Ints:
+    """The row indices, class after class, in random order within each."""
+    shuffled = rng.permutation(len(y))
+    return shuffled[np.argsort(y[shuffled], kind="stable")]
