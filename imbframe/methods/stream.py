@@ -5,12 +5,12 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from imbframe.compiled import Floats, Ints, Labels
+from imbframe.compiled import Bools, Floats, Ints, Labels
 from imbframe.methods.decision import Budget, Cost, Decision, Policy, Threshold
 from imbframe.methods.inputs import Seed, draw_seed, read_labels, read_mixed
 
@@ -188,3 +188,28 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.categorical = True
         return tags
+
+
+class Embedded:
+    """A copy of a stream classifier inside another, which does its validating and its chunking."""
+
+    def __init__(self, model: StreamClassifier, categorical: Bools, seed: int) -> None:
+        self._model: StreamClassifier = clone(model)
+        self._model._validate_params()
+        self._model.categorical_, self._model.n_features_in_ = categorical, len(categorical)
+        self._model._seed = seed
+        self._model._reset()
+
+    def learn(self, X: Floats, y: Ints, labels: list[Any], rng: np.random.Generator) -> None:
+        """Learn a chunk of any size, whose codes index `labels`."""
+        self._model._labels = list(labels)
+        self._model._learn(X, y, len(labels), rng)
+
+    def scores(self, X: Floats) -> Floats:
+        return self._model._scores(X)
+
+    def get_state(self) -> State:
+        return self._model._state()
+
+    def set_state(self, state: State) -> None:
+        self._model._restore(state)

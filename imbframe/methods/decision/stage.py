@@ -7,6 +7,7 @@ import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.decision.calibration import Calibration, score_bin
+from imbframe.methods.decision.drift import DriftDetector
 from imbframe.methods.decision.policies import Budget, Cost, Policy, Threshold
 from imbframe.methods.inputs import class_key
 
@@ -25,6 +26,7 @@ class Decision:
         self.calibration = Calibration()
         self.labels: list[Any] = []
         self.drifts = 0
+        self._detector = DriftDetector()
         self.tallies = np.zeros((0, 3))  # fading hits, fading rows, and all rows of each class
 
     def learn(
@@ -39,6 +41,9 @@ class Decision:
             self.tallies[:, :2] *= 0.5 ** (sizes[:, None] / _RECALL_HALF_LIFE)
             self.tallies[:, 0] += np.bincount(y, right, classes)
             self.tallies[:, 1] += sizes
+            met = y < known
+            if met.any() and self._detector.learn(widened(scores, known)[met], y[met]):
+                self.drifts += 1
         self.tallies[:, 2] += sizes
         self.labels = list(labels)
         self.calibration.learn(widened(scores, classes), y, in_sample=in_sample)
@@ -72,11 +77,15 @@ class Decision:
             "calibration": self.calibration.get_state(),
             "labels": list(self.labels),
             "tallies": self.tallies.copy(),
+            "detector": self._detector.get_state(),
+            "drifts": self.drifts,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.calibration.set_state(state["calibration"])
         self.labels, self.tallies = list(state["labels"]), state["tallies"].copy()
+        self._detector.set_state(state["detector"])
+        self.drifts = state["drifts"]
 
     def _best_gmean(self, proba: Floats) -> Ints:
         """G-mean is highest where each class's probability is divided by its share and recall."""

@@ -1,0 +1,182 @@
+"""AWELM for streams: the sums behind its output weights add up over chunks, and can fade."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, ClassVar, get_args
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from imbframe.compiled import Floats, Ints
+from imbframe.methods.awelm.network import draw_layer, hidden_layer, output_layer
+from imbframe.methods.awelm.ridge import solve_ridge, targets, weighted_sums
+from imbframe.methods.awelm.weights import Weighting, class_weights, row_weights
+from imbframe.methods.blas import one_blas_thread
+from imbframe.methods.decision import Policy
+from imbframe.methods.dense import Dense
+from imbframe.methods.inputs import Seed
+from imbframe.methods.softmax import softmax
+from imbframe.methods.stream import State, StreamClassifier
+from imbframe.methods.window import fade, sample_classes
+
+_CLASS_SHARE = 0.02  # a class rarer than this fades as if it were this common
+_ERROR_HALF_LIFE, _ERROR_ROWS = 3000.0, 30.0
+_SHARPNESS = 2.0  # logits for each unit of the network's output
+_GAIN = 1.0
+
+
+class StreamingAWELM(StreamClassifier):
+    """A weighted extreme learning machine that keeps fading sums for each class, and no rows.
+
+    The sums are kept at several half-lives, and those with the least recent error answer.
+
+    Parameters
+    ----------
+    n_hidden : the number of random sigmoid units.
+    C : the inverse of the ridge penalty, where a row of the second largest class weighs 1.
+    half_lives : in rows of the stream; `inf` forgets nothing. A rare class fades slower.
+    weighting : as for `AWELM`. Neighbours are sought within the chunk.
+    max_class_rows : of each class, this many rows stand for a chunk. None learns all rows.
+    chunk_size, policy, categorical, random_state : as for `Blend`.
+
+    Attributes
+    ----------
+    half_life_ : the half-life in use.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(3000, 2))
+    >>> model = StreamingAWELM(random_state=0).fit(X, np.hypot(*X.T) < 0.4)
+    >>> model.predict([[0.1, 0.0], [1.0, 1.0]]).tolist()
+    [True, False]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **StreamClassifier._parameter_constraints,
+        "n_hidden": [Interval(Integral, 1, None, closed="left")],
+        "C": [Interval(Real, 0, None, closed="neither")],
+        "half_lives": ["array-like"],
+        "weighting": [StrOptions(set(get_args(Weighting)))],
+        "max_class_rows": [Interval(Integral, 1, None, closed="left"), None],
+    }
+
+    def __init__(
+        self,
+        n_hidden: int = 128,
+        *,
+        C: float = 1.0,
+        half_lives: Sequence[float] = (500, 2500, 12500),
+        weighting: Weighting = "adaptive",
+        max_class_rows: int | None = 300,
+        chunk_size: int = 1000,
+        policy: Policy | None = None,
+        categorical: Sequence[int | str] | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_hidden = n_hidden
+        self.C = C
+        self.half_lives = half_lives
+        self.weighting = weighting
+        self.max_class_rows = max_class_rows
+        self.chunk_size = chunk_size
+        self.policy = policy
+        self.categorical = categorical
+        self.random_state = random_state
+
+    @property
+    def half_life_(self) -> float:
+        return self.half_lives[self._leader()]
+
+    def _start(self) -> None:
+        if not len(self.half_lives) or not all(life > 0 for life in self.half_lives):
+            raise ValueError(f"half_lives must be one or more positive numbers: {self.half_lives}")
+        lives, units = len(self.half_lives), self.n_hidden
+        self._dense = Dense(self.categorical_)
+        self._layer = np.empty((0, units), dtype=np.float32)
+        # Each of these is indexed by half-life, then by class.
+        self._grams = np.zeros((lives, 0, units, units))
+        self._sums, self._betas = np.zeros((2, lives, 0, units))
+        self._sizes, self._errors = np.zeros((2, lives, 0))
+
+    @one_blas_thread()
+    def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
+        self._dense.learn(X)
+        if not len(self._layer):
+            self._layer = draw_layer(self._dense.width, self.n_hidden, rng)
+            self._layer[:-1] *= _GAIN * np.sqrt(
+                self._dense.width / X.shape[1]
+            )  # one-hot is mostly zeros
+        self._widen(classes)
+        rows = sample_classes(y, self.max_class_rows or len(y), rng)
+        Z = self._dense.transform(X[rows])
+        H = hidden_layer(Z, self._layer)
+        self._race(H, y[rows], y)
+        self._accumulate(H, y[rows], self._emphasis(Z, y[rows]), y)
+        self._solve()
+
+    def _widen(self, classes: int) -> None:
+        if new := classes - self._sizes.shape[1]:
+            for name in _BY_CLASS:
+                array = getattr(self, name)
+                room = np.zeros((len(array), new, *array.shape[2:]))
+                setattr(self, name, np.concatenate([array, room], axis=1))
+
+    def _race(self, H: Floats, y: Ints, chunk: Ints) -> None:
+        """Fade in each half-life's squared shortfall on rows that it has not learned."""
+        classes = self._sizes.shape[1]
+        past = fade(chunk, classes, _ERROR_HALF_LIFE, _ERROR_ROWS)[0]
+        T, sizes = targets(y, classes), np.maximum(np.bincount(y, minlength=classes), 1)
+        for errors, beta in zip(self._errors, self._betas, strict=True):
+            shortfall = np.square(np.maximum(1 - T * output_layer(H, beta), 0)).sum(axis=1)
+            errors += (1 - past) * (np.bincount(y, shortfall, classes) / sizes - errors)
+
+    def _emphasis(self, Z: Floats, y: Ints) -> Floats:
+        """Each row's weight over that of its class, which is applied later, from the faded sizes."""
+        if self.weighting not in ("adaptive", "minority"):
+            return np.ones(len(y))
+        _, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
+        return row_weights(Z, y, self.weighting) / class_weights(sizes, self.weighting)[codes]
+
+    def _accumulate(self, H: Floats, y: Ints, emphasis: Floats, chunk: Ints) -> None:
+        sizes = np.bincount(chunk, minlength=self._sizes.shape[1])
+        pasts = [
+            fade(chunk, len(sizes), float(life), _CLASS_SHARE * life)[0] for life in self.half_lives
+        ]
+        for c in np.flatnonzero(sizes):
+            own = y == c
+            weights = emphasis[own] * (sizes[c] / own.sum())  # undoes the sampling
+            gram, total = weighted_sums(H[own], np.ones((len(weights), 1)), weights)
+            for life, past in enumerate(pasts):
+                for kept, fresh in ((self._grams, gram), (self._sums, total[:, 0])):
+                    kept[life, c] *= past[c]
+                    kept[life, c] += fresh
+                self._sizes[life, c] = past[c] * self._sizes[life, c] + sizes[c]
+
+    def _solve(self) -> None:
+        classes = self._sizes.shape[1]
+        T = targets(np.arange(classes), classes)
+        for life, sizes in enumerate(self._sizes):
+            weights = class_weights(np.maximum(sizes, 1.0), self.weighting)
+            weights /= weights[np.argsort(-sizes, kind="stable")[:2][-1]]
+            gram = np.tensordot(weights, self._grams[life], 1)
+            self._betas[life] = solve_ridge(gram, self._sums[life].T * weights @ T, self.C)
+
+    def _leader(self) -> int:
+        return int(self._errors.sum(axis=1).argmin())
+
+    def _scores(self, X: Floats) -> Floats:
+        H = hidden_layer(self._dense.transform(X), self._layer)
+        return softmax(_SHARPNESS * output_layer(H, self._betas[self._leader()]))
+
+    def _state(self) -> State:
+        arrays = {name[1:]: getattr(self, name).copy() for name in ("_layer", *_BY_CLASS)}
+        return {"dense": self._dense.get_state(), **arrays}
+
+    def _restore(self, state: State) -> None:
+        if state["sums"].shape[::2] != (len(self.half_lives), self.n_hidden):
+            raise ValueError("the state is of another n_hidden or number of half_lives")
+        self._dense.set_state(state["dense"])
+        vars(self).update({name: state[name[1:]].copy() for name in ("_layer", *_BY_CLASS)})
+
+
+_BY_CLASS = ("_grams", "_sums", "_betas", "_sizes", "_errors")

@@ -1,0 +1,90 @@
+"""Notice, from scored rows, that a model has stopped ranking a class as well as it did.
+
+A row's misrank is the share of the chunk's other classes' rows that score higher for its class, so
+its mean is 1 − AUC. Neither a change in the class shares nor a shift of all scores moves it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imbframe.compiled import Floats, Ints, kernel
+
+_RISE = 0.2  # in mean misrank: the change that the test looks for
+_ALARM = 7.0  # in nats of evidence for that change
+_FLOOR = 0.02  # a model is never taken to be better than this, or a few bad rows would alarm
+_HALF_LIFE = 300  # of the usual misrank, in rows of the class
+_DOUBT = 3.0  # rows at chance that a class's usual misrank starts from
+_FEWEST_OTHERS = 10
+
+
+class Drift(NamedTuple):
+    onset: int  # the chunk's first row after the change
+    code: int  # the class that showed it
+    before: float  # its mean misrank until then
+    after: float
+
+
+class DriftDetector:
+    """Page's cumulative sum on the misranks of each class but the chunk's largest."""
+
+    def __init__(self) -> None:
+        self._tallies = np.zeros((0, 3))  # fading sum of misranks, fading rows, and evidence
+
+    def learn(self, scores: Floats, y: Ints) -> Drift | None:
+        """Take a chunk's out-of-sample scores. After a drift, the detector starts afresh."""
+        if new := scores.shape[1] - len(self._tallies):
+            self._tallies = np.pad(self._tallies, ((0, new), (0, 0)))
+        sizes = np.bincount(y)
+        for code in np.flatnonzero(sizes).tolist():
+            if code == sizes.argmax() or len(y) - sizes[code] < _FEWEST_OTHERS:
+                continue
+            values = misranks(scores[:, code], y == code)
+            first, before = _watch(self._tallies[code], values)
+            if first >= 0:
+                self._tallies[:] = 0
+                onset = int(np.flatnonzero(y == code)[first]) if first else 0
+                return Drift(onset, code, before, float(values[first:].mean()))
+        return None
+
+    def get_state(self) -> dict[str, Any]:
+        return {"tallies": self._tallies.copy()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._tallies = state["tallies"].copy()
+
+
+def misranks(scores: Floats, own: Any) -> Floats:
+    """For each row in the mask `own`, the share of the other rows above it. A tie counts half.
+
+    >>> misranks(np.array([0.9, 0.5, 0.5, 0.1]), np.array([True, True, False, False])).tolist()
+    [0.0, 0.25]
+    """
+    mine, others = scores[own], np.sort(scores[~own])
+    below = others.searchsorted(mine, "left") + others.searchsorted(mine, "right")
+    return np.asarray(1 - below / (2 * max(len(others), 1)))
+
+
+@kernel
+def _watch(tally: Floats, values: Floats) -> tuple[int, float]:
+    """The first of `values` after a change, or −1 if there is none; and the usual misrank.
+
+    A misrank varies less than a coin with the same mean, so the coin's likelihood is cautious.
+    """
+    usual = min(max((tally[0] + _DOUBT / 2) / (tally[1] + _DOUBT), _FLOOR), 0.5)
+    for_miss, for_hit = np.log(1 + _RISE / usual), np.log(1 - _RISE / (1 - usual))
+    start, alarmed = 0, False
+    for i in range(len(values)):
+        tally[2] = max(tally[2] + values[i] * for_miss + (1 - values[i]) * for_hit, 0.0)
+        alarmed |= tally[2] > _ALARM
+        start = i + 1 if tally[2] == 0 and not alarmed else start
+        tally[0] = tally[0] * 0.5 ** (1 / _HALF_LIFE) + values[i]
+        tally[1] = tally[1] * 0.5 ** (1 / _HALF_LIFE) + 1
+    if not alarmed:
+        return -1, usual
+    first, best, excess = start, -np.inf, 0.0
+    for i in range(len(values) - 1, start - 1, -1):  # the tail that stands out most
+        excess += values[i] - usual
+        if excess / np.sqrt(len(values) - i) > best:
+            first, best = i, excess / np.sqrt(len(values) - i)
+    return first, usual

@@ -1,0 +1,96 @@
+"""Logistic regression that follows a stream."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import Interval
+
+from imbframe.compiled import Floats, Ints
+from imbframe.methods.awelm.network import output_layer
+from imbframe.methods.decision import Policy
+from imbframe.methods.dense import Dense
+from imbframe.methods.inputs import Seed
+from imbframe.methods.softmax import fit_softmax, softmax
+from imbframe.methods.stream import State, StreamClassifier
+from imbframe.methods.window import WINDOW_CONSTRAINTS, Window
+
+_CLASS_ROWS = 30  # a half-life lasts for at least this many rows of a class
+_RATIO = 3.0
+_PASSES = 12  # each fit starts from the last, so these add up
+
+
+class WindowLogistic(StreamClassifier):
+    """Softmax regression, refitted each chunk on a fading sample of every class.
+
+    Parameters
+    ----------
+    C : the inverse of the ridge penalty.
+    window : the most rows kept of a class.
+    half_life : the rows of the stream after which a row counts half. A rare class fades slower.
+    chunk_size, policy, categorical, random_state : as for `Blend`.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).random((3000, 2))
+    >>> model = WindowLogistic(random_state=0).fit(X, X.sum(axis=1) > 1.7)
+    >>> model.predict([[0.9, 0.95], [0.9, 0.2]]).tolist()
+    [True, False]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **StreamClassifier._parameter_constraints,
+        **WINDOW_CONSTRAINTS,
+        "C": [Interval(Real, 0, None, closed="neither")],
+    }
+
+    def __init__(
+        self,
+        C: float = 0.5,
+        *,
+        window: int = 600,
+        half_life: float = 1500,
+        chunk_size: int = 1000,
+        policy: Policy | None = None,
+        categorical: Sequence[int | str] | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.C = C
+        self.window = window
+        self.half_life = half_life
+        self.chunk_size = chunk_size
+        self.policy = policy
+        self.categorical = categorical
+        self.random_state = random_state
+
+    def _start(self) -> None:
+        self._dense = Dense(self.categorical_)
+        self._window = Window(self.window, self.half_life, _CLASS_ROWS)
+        self._beta = np.zeros((0, self._dense.width + 1))  # the last column is the bias
+
+    def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
+        self._dense.learn(X)
+        self._window.add(X, y, classes, rng)
+        if new := classes - len(self._beta):
+            self._beta = np.pad(self._beta, ((0, new), (0, 0)))
+        Z = self._dense.transform(self._window.X).astype(np.float32)
+        weights, totals = self._window.weights(_RATIO)
+        beta = self._beta.reshape(-1)
+        fit_softmax(Z, self._window.y, weights, np.log(totals), 1 / self.C, beta, _PASSES)
+
+    def _scores(self, X: Floats) -> Floats:
+        logits = output_layer(self._dense.transform(X), self._beta[:, :-1].copy())
+        return softmax(logits + self._beta[:, -1])
+
+    def _state(self) -> State:
+        return {
+            "dense": self._dense.get_state(),
+            "window": self._window.get_state(),
+            "beta": self._beta.copy(),
+        }
+
+    def _restore(self, state: State) -> None:
+        self._dense.set_state(state["dense"])
+        self._window.set_state(state["window"])
+        self._beta = state["beta"].copy()

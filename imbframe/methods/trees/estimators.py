@@ -1,0 +1,253 @@
+"""The windowed forest and windowed boosting as stream classifiers."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import Interval
+
+from imbframe.compiled import Bools, Floats, Ints
+from imbframe.methods.categories import Categories
+from imbframe.methods.decision import Policy
+from imbframe.methods.inputs import Seed
+from imbframe.methods.softmax import softmax
+from imbframe.methods.stream import State, StreamClassifier
+from imbframe.methods.trees.kernels import (
+    BINS,
+    NODE,
+    Codes,
+    Rules,
+    Sample,
+    Trees,
+    bin_edges,
+    bin_rows,
+    leaf_sums,
+    renew,
+)
+from imbframe.methods.window import WINDOW_CONSTRAINTS, Window
+
+_MOST_NODES = 127
+_EDGE_ROWS = 128  # rows whose quantiles become the bins' edges
+_GAIN_RETENTION = 0.97  # of the features' gains, for each tree that is regrown
+_FAVOUR = 1.0
+
+
+class _WindowTrees(StreamClassifier):
+    """Trees whose leaves are all refitted each chunk, while their splits are renewed in turn."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **StreamClassifier._parameter_constraints,
+        **WINDOW_CONSTRAINTS,
+        "n_estimators": [Interval(Integral, 1, None, closed="left")],
+        "max_depth": [Interval(Integral, 1, None, closed="left")],
+        "lifetime": [Interval(Real, 0, None, closed="neither")],
+    }
+    n_estimators: int
+    max_depth: int
+    lifetime: float
+    window: int
+    half_life: float
+    _class_rows: ClassVar[float]  # a half-life lasts for at least this many rows of a class
+    _ratio: ClassVar[float]  # the most that the largest class outweighs the next
+
+    def _rules(self, features: int) -> Rules:
+        raise NotImplementedError
+
+    def _start(self) -> None:
+        self._categories = Categories(int(self.categorical_.sum()), BINS)
+        self._window = Window(self.window, self.half_life, self._class_rows)
+        shape = self.n_estimators, min(2 ** (self.max_depth + 1) - 1, _MOST_NODES)
+        self._trees = Trees(
+            nodes=np.zeros(shape, dtype=NODE),
+            shapes=np.zeros((self.n_estimators, 2), dtype=np.int64),
+            values=np.zeros((*shape, 0)),
+            gains=np.zeros(len(self.categorical_)),
+        )
+        self._priors, self._rows, self._grown = np.zeros(0), 0, 0
+
+    def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
+        if self.categorical_.any():
+            self._categories.learn(X[:, self.categorical_])
+        self._window.add(X, y, classes, rng)
+        regrow = self._due(len(y), classes > len(self._priors))
+        sample = self._sample(rng)
+        self._priors = sample.priors
+        self._trees = self._trees._replace(
+            values=np.zeros((*self._trees.nodes.shape, classes)),
+            gains=self._trees.gains * _GAIN_RETENTION ** regrow.sum(),
+        )
+        rules, seed = self._rules(X.shape[1]), int(rng.integers(2**62))
+        renew(self._trees, sample, rules, regrow, _urn(self._trees.gains), seed)
+
+    def _due(self, rows: int, new_class: bool) -> Bools:
+        """The trees to regrow: more of them while the stream is young, and all for a new class."""
+        self._rows += rows
+        share = 1.0 if new_class else min(rows / min(self.lifetime, self._rows), 1.0)
+        turns = self._grown + np.arange(np.ceil(share * self.n_estimators), dtype=np.int64)
+        self._grown += len(turns)
+        # In golden-ratio order, so that each chunk renews early and late stages of boosting alike.
+        order = np.argsort(np.arange(self.n_estimators) * 0.618034 % 1)
+        regrow = np.zeros(self.n_estimators, dtype=bool)
+        regrow[order[turns % self.n_estimators]] = True
+        return regrow
+
+    def _sample(self, rng: np.random.Generator) -> Sample:
+        X, y = self._window.X, self._window.y
+        weights, totals = self._window.weights(self._ratio)
+        marks = (np.arange(_EDGE_ROWS) + rng.random()) / _EDGE_ROWS
+        running = np.cumsum(weights / totals[y])
+        rows = np.searchsorted(running[:-1], marks * running[-1])
+        edges = bin_edges(np.sort(X[rows].T.copy(), axis=1), rng.random())
+        codes = self._codes(X)
+        bins = bin_rows(X, codes, self.categorical_, edges)
+        return Sample(X, codes, bins, edges, self.categorical_, y, weights, totals / totals.sum())
+
+    def _codes(self, X: Floats) -> Codes:
+        codes: Codes = (X == X).view(np.uint8)
+        if self.categorical_.any():
+            codes[:, self.categorical_] = self._categories.codes(X[:, self.categorical_])
+        return codes
+
+    def _state(self) -> State:
+        nodes, *arrays = self._trees
+        return {
+            "categories": self._categories.get_state(),
+            "window": self._window.get_state(),
+            "nodes": {field: nodes[field].copy() for field in NODE.names or ()},
+            "trees": [array.copy() for array in arrays],
+            "priors": self._priors.copy(),
+            "rows": self._rows,
+            "grown": self._grown,
+        }
+
+    def _restore(self, state: State) -> None:
+        nodes = self._trees.nodes
+        if state["nodes"]["child"].shape != nodes.shape:
+            raise ValueError("the state is of another n_estimators or max_depth")
+        for field, values in state["nodes"].items():
+            nodes[field] = values
+        self._trees = Trees(nodes, *(array.copy() for array in state["trees"]))
+        self._categories.set_state(state["categories"])
+        self._window.set_state(state["window"])
+        self._priors, self._rows, self._grown = (
+            state["priors"].copy(),
+            state["rows"],
+            state["grown"],
+        )
+
+
+class WindowForest(_WindowTrees):
+    """A random forest on a short, fading sample of every class.
+
+    Parameters
+    ----------
+    n_estimators, max_depth : the number of trees and their depth. A tree has at most 64 leaves.
+    lifetime : the rows of the stream after which a tree's splits are grown anew.
+    window : the most rows kept of a class.
+    half_life : the rows of the stream after which a row counts half. A rare class fades slower.
+    chunk_size, policy, categorical, random_state : as for `Blend`.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).random((3000, 2))
+    >>> model = WindowForest(random_state=0).fit(X, (abs(X - 0.5) < 0.1).all(axis=1))
+    >>> model.predict([[0.5, 0.5], [0.5, 0.9]]).tolist()
+    [True, False]
+    """
+
+    _class_rows, _ratio = 30, 2.0
+    _T = (1.0, 0.6, 0.5, 0.5)
+
+    def __init__(
+        self,
+        n_estimators: int = 24,
+        *,
+        max_depth: int = 9,
+        lifetime: float = 3000,
+        window: int = 500,
+        half_life: float = 700,
+        chunk_size: int = 1000,
+        policy: Policy | None = None,
+        categorical: Sequence[int | str] | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.max_depth = max_depth
+        self.lifetime = lifetime
+        self.window = window
+        self.half_life = half_life
+        self.chunk_size = chunk_size
+        self.policy = policy
+        self.categorical = categorical
+        self.random_state = random_state
+
+    def _rules(self, features: int) -> Rules:
+        tries = int(np.ceil(self._T[0] * np.sqrt(features)))
+        return Rules(0.0, self.max_depth, tries, *self._T[1:])
+
+    def _scores(self, X: Floats) -> Floats:
+        return softmax(np.log(leaf_sums(self._trees, X, self._codes(X)) / self._priors))
+
+
+class WindowBoosting(_WindowTrees):
+    """Gradient-boosted trees on a long, fading sample of every class.
+
+    Parameters
+    ----------
+    learning_rate : the share of each Newton step that is taken.
+
+    The others are those of `WindowForest`.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).random((3000, 2))
+    >>> model = WindowBoosting(random_state=0).fit(X, (abs(X - 0.5) < 0.1).all(axis=1))
+    >>> model.predict([[0.5, 0.5], [0.5, 0.9]]).tolist()
+    [True, False]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **_WindowTrees._parameter_constraints,
+        "learning_rate": [Interval(Real, 0, 1, closed="right")],
+    }
+    _class_rows, _ratio = 100, 2.0
+    _T = (2.0, 0.6, 1.0, 3.0)
+
+    def __init__(
+        self,
+        n_estimators: int = 32,
+        *,
+        learning_rate: float = 0.25,
+        max_depth: int = 5,
+        lifetime: float = 6000,
+        window: int = 1000,
+        half_life: float = 4000,
+        chunk_size: int = 1000,
+        policy: Policy | None = None,
+        categorical: Sequence[int | str] | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.max_depth = max_depth
+        self.lifetime = lifetime
+        self.window = window
+        self.half_life = half_life
+        self.chunk_size = chunk_size
+        self.policy = policy
+        self.categorical = categorical
+        self.random_state = random_state
+
+    def _rules(self, features: int) -> Rules:
+        tries = int(np.ceil(self._T[0] * np.sqrt(features)))
+        return Rules(float(self.learning_rate), self.max_depth, tries, *self._T[1:])
+
+    def _scores(self, X: Floats) -> Floats:
+        return softmax(leaf_sums(self._trees, X, self._codes(X)))
+
+
+def _urn(gains: Floats) -> Ints:
+    """Features to draw from: half of the entries are even, and half go by what each has gained."""
+    shares = 1 / len(gains) + _FAVOUR * gains / (gains.sum() + 1e-12)
+    return np.repeat(np.arange(len(gains)), np.rint(shares * 4 * len(gains)).astype(np.int64))
