@@ -104,7 +104,7 @@ def on_stream_windows():
         "pickle, kB",
         "AUC",
     )
-    for width in (10, 50, 500):
+    for width in (10, 500):
         X, y = make_classification(
             10_000, width, n_informative=6, weights=[0.95], flip_y=0.005, random_state=0
         )
