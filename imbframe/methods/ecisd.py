@@ -1,6 +1,7 @@
 """ECISD (Sun, Wang and Bai): a weighted ensemble of Hoeffding trees, one planted each chunk."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -189,6 +190,9 @@ class ECISD(StreamClassifier):
             raise ValueError(f"the state is of n_estimators={len(state['weights'])}")
         self._forest.set_state(state["forest"])
         self._weights = state["weights"].copy()
+
+
+paper_ecisd = partial(ECISD, **PAPER)
 
 
 def thin(y: Ints, sizes: Ints, most: int, rng: np.random.Generator) -> Ints:

@@ -1,7 +1,6 @@
 """Turn what a user passes to an estimator into float matrices, class codes and seeds."""
 
 import zlib
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,20 +24,19 @@ def draw_seed(random_state: Seed) -> int:
 def class_key(label: object) -> str:
     """The spelling that identifies a class.
 
-    >>> {class_key(label) for label in (1, 1.0, "1", " 1.0")}, class_key("Fraud ")
+    >>> {class_key(label) for label in (1, 1.0, "1", " 1.0", True)}, class_key("Fraud ")
     ({'1'}, 'fraud')
     """
     text = str(label).strip().casefold()
     whole, point, decimals = text.partition(".")
     if point and whole.removeprefix("-").isdigit() and not decimals.strip("0"):
         return whole
-    return text
+    return {"true": "1", "false": "0", "-0": "0"}.get(text, text)
 
 
-@lru_cache(maxsize=1 << 16, typed=True)
 def category_number(value: object) -> float:
     """A float that stands for a category, the same in every process; NaN for a missing one."""
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
         value = int(value)
     text = str(value).strip()
     if value is None or text in ("", "nan", "<NA>", "NaT"):

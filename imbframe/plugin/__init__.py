@@ -1,1 +1,6 @@
-"""The hooks, the registry and the conformance kit."""
+"""What a plugin imports: the hook marker, and the types that its hooks return."""
+
+from imbframe.plugin.component import Component
+from imbframe.plugin.hooks import Codec, CodecUnavailable, hookimpl
+
+__all__ = ["Codec", "CodecUnavailable", "Component", "hookimpl"]

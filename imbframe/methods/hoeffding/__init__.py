@@ -1,4 +1,4 @@
-"""Hoeffding trees (Domingos and Hulten), held in flat arrays and grown a block of rows at a time."""
+"""Hoeffding trees (Domingos and Hulten), in flat arrays, grown a block of rows at a time."""
 
 from imbframe.methods.hoeffding.estimator import HoeffdingTree
 

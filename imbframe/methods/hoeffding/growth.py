@@ -89,7 +89,7 @@ def _grow(trees: Trees, t: int, rules: Rules, X: Floats, y: Ints, by_class: Ints
     tallies = trees.tallies[t]
     node = -1
     while (node := node + 1) < 2 * trees.leaves[t] - 1:
-        start, stop, leaf = spans[node, 0], spans[node, 1], np.int64(trees.nodes[t, node, LEAF])
+        start, stop, leaf = spans[node, 0], spans[node, 1], trees.nodes[t, node, LEAF] + 0
         if trees.nodes[t, node, CHILD] or (start == stop and tallies[leaf, SEEN]):
             continue
         first = start

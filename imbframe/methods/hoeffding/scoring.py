@@ -73,7 +73,7 @@ def route(trees: Trees, t: int, X: Floats) -> tuple[Places, Places]:
     moving = np.empty(len(X), dtype=np.uint32)
     for i in range(len(X)):
         moving[i] = i
-    count = len(X) if nodes[0, CHILD] else 0
+    count = np.int64(len(X) if nodes[0, CHILD] else 0)
     while count:
         still = np.uint64(0)
         for m in range(count):

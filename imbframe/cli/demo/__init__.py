@@ -1,0 +1,14 @@
+"""`imbframe demo`."""
+
+from typing import Annotated
+
+from typer import Option
+
+
+def demo(
+    rows: Annotated[int, Option(metavar="N", min=3000, help="How many records.")] = 90_000,
+) -> None:
+    """Watch the daemon learn a drifting stream of payments, on a broker of its own."""
+    from imbframe.cli.demo.show import run_demo
+
+    run_demo(rows)

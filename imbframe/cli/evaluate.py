@@ -1,0 +1,58 @@
+"""`imbframe evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from imbframe.cli import options
+from imbframe.cli.options import text
+from imbframe.errors import UserError
+
+
+def evaluate(
+    file: options.File,
+    label: options.Label = None,
+    id: options.Id = None,
+    model: options.Models = None,
+    chunk: options.Chunk = None,
+    folds: Annotated[int | None, text("K", "Cross-validate instead, in K folds.", min=2)] = None,
+    delay: Annotated[int, text("N", "Give each label N rows after its row.", min=0)] = 0,
+    json: Annotated[bool, Option("--json", help="Print one line of JSON a model.")] = False,
+    predictions: Annotated[Path | None, text("OUT.csv", "Write the first model's answers.")] = None,
+    report: Annotated[Path | None, text("OUT.html", "Write a page of plots.")] = None,
+    config: options.Config = None,
+    format: options.Format = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
+    header: options.Header = None,
+    date_order: options.DateOrder = None,
+    encoding: options.Encoding = "utf-8",
+) -> None:
+    """Measure models on a file, as the daemon would run them: predict each row, then learn it."""
+    for flag, given in {
+        "chunk": chunk,
+        "delay": delay,
+        "predictions": predictions,
+        "report": report,
+    }.items():
+        if folds and given:
+            raise UserError(f"--{flag} is for a stream in order, and does not go with --folds.")
+    for output in filter(None, (predictions, report)):
+        if output.is_dir() or not output.parent.is_dir():
+            raise UserError(f"{output} cannot be written. Give a file in a directory that exists.")
+        if output.resolve() == file.resolve():
+            raise UserError(f"{output} is the input. Write to another file.")
+
+    from imbframe.cli.evaluation import Evaluation
+    from imbframe.daemon.settings import load_settings
+    from imbframe.io.tables import TableOptions, open_table
+
+    settings = load_settings(config, label=label, id=id, model=model, chunk=chunk)
+    layout = TableOptions(format, delimiter, decimal, header, date_order, encoding)  # type: ignore[arg-type]
+    with open_table(file, layout) as table:
+        evaluation = Evaluation(table, settings, as_json=json)
+        if folds:
+            evaluation.cross_validate(folds)
+        else:
+            evaluation.replay(delay, predictions, report, file.name)

@@ -1,0 +1,147 @@
+"""Carry out `imbframe evaluate` on an open file, and print what it finds."""
+
+import logging
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from imbframe.cli import terminal
+from imbframe.cli.source import find_column, label_column
+from imbframe.engine.batch import Columns
+from imbframe.engine.classes import label_text, sorted_codes
+from imbframe.engine.engine import PRELUDE
+from imbframe.engine.folds import Dataset, cross_validate
+from imbframe.engine.learner import warm_up
+from imbframe.engine.recipe import recipes
+from imbframe.engine.replay import Replay, Result
+from imbframe.engine.settings import EngineSettings, LateLabelSettings
+from imbframe.engine.values import Faults
+from imbframe.errors import UserError
+from imbframe.io.predictions import PredictionFile
+from imbframe.io.tables import Table
+from imbframe.plugin.registry import Registry
+
+log = logging.getLogger(__name__)
+
+_TITLES = {"gmean": "G-mean", "auc": "AUC", "aucarea": "AUCarea", "f1": "F1"}
+
+
+class Evaluation:
+    def __init__(self, table: Table, settings: EngineSettings, *, as_json: bool) -> None:
+        terminal.announce_compilation()
+        self._table, self._as_json = table, as_json
+        rest = map(Columns, table.batches(PRELUDE))
+        first = next(rest, None)
+        if first is None:
+            raise UserError("The file has no rows.")
+        self._batches = chain([first], rest)
+        is_default = "label" not in settings.model_fields_set
+        label = label_column(table, first, settings.label, is_default=is_default)
+        nominal = dict.fromkeys(sorted(table.categorical - {label}), "category")
+        features = settings.features.model_copy(update={"types": nominal | settings.features.types})
+        identifier = find_column(table, first, settings.id) or settings.id
+        self._settings = settings.model_copy(
+            update={"label": label, "id": identifier, "features": features}
+        )
+        self._rejected, self._example = 0, ""
+
+    def replay(self, delay: int, predictions: Path | None, report: Path | None, title: str) -> None:
+        default = self._settings.late_labels.default
+        # A file has no clock, so a row without a label has the default one at once.
+        room = LateLabelSettings(max_rows=max(delay + self._settings.chunk + PRELUDE, 100_000))
+        settings = self._settings.model_copy(update={"late_labels": room})
+        replay = Replay(recipes(settings, Registry()), delay, default)
+        written = PredictionFile(predictions) if predictions else None
+        with terminal.progress() as advance, threadpool_limits(1):
+            for batch, outcome in replay.run(self._batches):
+                self._note(outcome.rejected, replay.rows - len(batch))
+                if written:
+                    written.add(batch.values(settings.label), outcome)
+                advance(f"{replay.rows:,} rows", self._table.progress())
+        self._report_rejected()
+        labels, results = replay.engine.classes.labels, replay.results()
+        if not results[0].quality.rows.sum():
+            raise UserError(
+                f"No row was scored: the file has {replay.rows:,} rows, and the first "
+                f"{settings.chunk + delay:,} labelled ones only teach. "
+                "Use a smaller --chunk, or --folds."
+            )
+        if written:
+            written.finish(labels)
+        if report:
+            from imbframe.io.report import write_report
+
+            write_report(report, title, results, labels)
+        self._print([self._line(result, replay.rows, labels) for result in results])
+        self._fail_for([result.model for result in results if result.failures])
+
+    def cross_validate(self, folds: int) -> None:
+        models, lines = recipes(self._settings, Registry()), []
+        with terminal.progress() as advance, threadpool_limits(1):
+            data = Dataset(self._settings, self._batches)
+            self._note(data.rejected, 0)
+            for number, recipe in enumerate(models):
+                warm_up(recipe)
+                scores: list[dict[str, float]] = []
+                for fold in cross_validate(recipe, data, folds):
+                    scores.append(fold)
+                    advance(recipe.spec, (number + len(scores) / folds) / len(models))
+                means = {name: float(np.mean([s[name] for s in scores])) for name in scores[0]}
+                means["seconds"] *= folds
+                lines.append({"model": recipe.spec, "rows": len(data.y), **means})
+        self._report_rejected()
+        self._print(lines)
+
+    def _line(self, result: Result, rows: int, labels: list[Any]) -> dict[str, Any]:
+        quality = result.quality
+        return {
+            "model": result.model,
+            "rows": rows,
+            "scored": int(quality.rows.sum()),
+            "rejected": self._rejected,
+            "seconds": result.seconds,
+            "gmean": quality.gmean,
+            "auc": quality.auc,
+            "aucarea": quality.aucarea,
+            "recall": {
+                label_text(labels[c]): float(quality.recall[c]) for c in sorted_codes(labels)
+            },
+        }
+
+    def _print(self, lines: list[dict[str, Any]]) -> None:
+        if self._as_json:
+            for line in lines:
+                print(msgspec.json.encode(line).decode())
+            return
+        for line in lines:
+            line.pop("rejected", None)
+            if isinstance(recalls := line["recall"], dict):
+                del line["recall"]
+                if len(recalls) <= 3:
+                    line |= {f"recall {name}": recall for name, recall in recalls.items()}
+                else:
+                    line["worst recall"] = float(np.nanmin(list(recalls.values())))
+            line["seconds"] = line.pop("seconds")
+        titles = [_TITLES.get(name, name) for name in lines[0]]
+        terminal.show(terminal.table(titles, [list(line.values()) for line in lines]))
+
+    def _note(self, faults: Faults, first_row: int) -> None:
+        if faults and not self._rejected:
+            self._example = f"row {first_row + min(faults)}, counting from 0: {faults[min(faults)]}"
+        self._rejected += len(faults)
+
+    def _report_rejected(self) -> None:
+        if self._rejected:
+            log.warning(
+                "%d rows could not be used. The first is %s.", self._rejected, self._example
+            )
+
+    def _fail_for(self, models: list[str]) -> None:
+        if models:
+            raise UserError(
+                f"{', '.join(models)} failed on some chunks, and was scored without them."
+            )

@@ -1,0 +1,63 @@
+"""`imbframe feed`."""
+
+from itertools import chain
+from typing import Annotated
+
+from imbframe.cli import options
+from imbframe.cli.options import text
+from imbframe.errors import UserError
+
+
+def feed(
+    file: options.File,
+    topic: Annotated[str, text("TOPIC", "Where the records go.", "--topic")],
+    brokers: options.Brokers = None,
+    labels: Annotated[str | None, text("TOPIC", "Send the labels apart, to this topic.")] = None,
+    delay: Annotated[int, text("N", "Send each label N rows after its row.", min=0)] = 0,
+    rate: Annotated[float | None, text("N", "Rows a second. [default: no limit]", min=1e-3)] = None,
+    partition: Annotated[int | None, text("N", "Use one partition, to keep order.", min=0)] = None,
+    label: options.Label = None,
+    id: options.Id = None,
+    config: options.Config = None,
+    format: options.Format = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
+    header: options.Header = None,
+    date_order: options.DateOrder = None,
+    encoding: options.Encoding = "utf-8",
+) -> None:
+    """Send a file's rows to a Kafka topic, as one JSON object each."""
+    if delay and not labels:
+        raise UserError("--delay needs a topic for the labels. Give --labels.")
+
+    from imbframe.cli import terminal
+    from imbframe.cli.source import find_column, label_column
+    from imbframe.daemon import logs
+    from imbframe.daemon.settings import load_settings
+    from imbframe.engine.batch import Columns
+    from imbframe.io.kafka.cluster import Cluster
+    from imbframe.io.kafka.feed import Feeder
+    from imbframe.io.tables import TableOptions, open_table
+
+    settings = load_settings(config, brokers=brokers, label=label, id=id)
+    settings.require("brokers")
+    logs.configure("bare", settings.log_level, settings.secrets)
+    layout = TableOptions(format, delimiter, decimal, header, date_order, encoding)  # type: ignore[arg-type]
+    with open_table(file, layout) as table, terminal.progress() as advance:
+        rest = map(Columns, table.batches(1000))
+        first = next(rest, Columns({}))
+        # The label and the id go under the names that the daemon, with these settings, looks for.
+        names = {find_column(table, first, settings.id): settings.id}
+        is_default = "label" not in settings.model_fields_set
+        if labels or not is_default or table.label or find_column(table, first, settings.label):
+            names[label_column(table, first, settings.label, is_default=is_default)] = (
+                settings.label
+            )
+
+        cluster = Cluster(str(settings.brokers), settings.kafka)
+        cluster.connect(settings.connect_timeout, lambda: None)
+        feeder = Feeder(cluster, topic, settings.id, settings.label, labels, delay, rate, partition)
+        sent = 0
+        for sent in feeder.send(batch.records(names) for batch in chain([first], rest)):
+            advance(f"{sent:,} rows", table.progress())
+    print(f"Sent {sent:,} rows to {topic}.")

@@ -1,0 +1,39 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def text(metavar: str, meaning: str, *names: str, **more: Any) -> Any:
+    return Option(*names, metavar=metavar, help=meaning, show_default=False, **more)
+
+
+File = Annotated[
+    Path,
+    Argument(metavar="FILE", help="CSV, TSV, JSON Lines, Parquet, ARFF or KEEL; - for stdin."),
+]
+Config = Annotated[Path | None, text("CONFIG.toml", "A settings file.")]
+Brokers = Annotated[str | None, text("HOST:PORT", "Kafka's bootstrap servers.")]
+Id = Annotated[str | None, text("FIELD", "The record's identifier. [default: id]", "--id")]
+Label = Annotated[str | None, text("FIELD", "The record's class. [default: label]")]
+Models = Annotated[
+    list[str] | None,
+    text(
+        "SPEC",
+        "[sampler+][selector+]classifier. The first answers; more are challengers. "
+        "[default: blend]",
+    ),
+]
+Chunk = Annotated[int | None, text("N", "Labelled rows learned at a time. [default: 1000]")]
+State = Annotated[Path | None, text("DIR", "The state's directory. [default: imbframe-state]")]
+
+Format = Annotated[str | None, text("NAME", "The file's format, if its content is unclear.")]
+Delimiter = Annotated[str | None, text("CHAR", "The character between cells; or tab, or space.")]
+Decimal = Annotated[str | None, text("MARK", "The decimal mark: . or ,")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether a row names the columns.")
+]
+DateOrder = Annotated[str | None, text("ORDER", "How dates are written: dmy, mdy or ymd.")]
+Encoding = Annotated[str, Option(metavar="NAME", help="The file's text encoding.")]

@@ -1,0 +1,23 @@
+"""Match the settings' field names to the columns of a file."""
+
+from imbframe.engine.batch import Columns, flatten
+from imbframe.errors import UserError, suggest
+from imbframe.io.tables import Table
+
+
+def find_column(table: Table, first: Columns, name: str) -> str | None:
+    """The column or nested field `name`, in whatever letter case the file has it."""
+    nested = flatten(first.record(0)) if len(first) and "." in name else {}
+    names = list(dict.fromkeys([*table.columns, *nested]))
+    alike = [column for column in names if column.casefold() == name.casefold()]
+    return name if name in names else alike[0] if len(alike) == 1 else None
+
+
+def label_column(table: Table, first: Columns, name: str, *, is_default: bool) -> str:
+    if found := find_column(table, first, name) or (table.label if is_default else None):
+        return found
+    more = f" and {len(table.columns) - 40} more" if len(table.columns) > 40 else ""
+    raise UserError(
+        f"No column is named {name!r}.{suggest(name, table.columns)} Name the class with --label. "
+        f"The columns are {', '.join(table.columns[:40])}{more}."
+    )

@@ -1,0 +1,65 @@
+"""`imbframe state`."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import typer
+
+from imbframe.cli import options
+
+app = typer.Typer(
+    help="Look into a daemon's state, or go back to an earlier model.", no_args_is_help=True
+)
+
+
+@app.command()
+def show(
+    state: options.State = None,
+    config: options.Config = None,
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Describe the last checkpoint. The daemon may be running."""
+    import msgspec
+
+    from imbframe.cli.terminal import show, table
+    from imbframe.daemon.settings import load_settings
+    from imbframe.daemon.summary import summarise
+    from imbframe.io.state import StateFile
+
+    directory = load_settings(config, state=state).state
+    with StateFile(directory, create=False, read_only=True) as store:
+        summary = summarise(store)
+    if json:
+        print(msgspec.json.encode(summary).decode())
+        return
+    lists = {name: summary.pop(name) for name in ("models", "positions", "history")}
+    show(*(f"{name.replace('_', ' ')}: {_plain(name, value)}" for name, value in summary.items()))
+    for name, rows in lists.items():
+        if rows:
+            cells = [[_plain(*item) for item in row.items()] for row in rows]
+            show("", f"{name}:", table(list(rows[0]), cells))
+
+
+@app.command()
+def rollback(
+    version: Annotated[int, typer.Argument(help="A version from the history of `state show`.")],
+    state: options.State = None,
+    config: options.Config = None,
+) -> None:
+    """Go back to earlier models, after bad labels. The daemon must be stopped."""
+    from imbframe.daemon.settings import load_settings
+    from imbframe.engine.history import roll_back
+    from imbframe.io.state import StateFile
+
+    with StateFile(load_settings(config, state=state).state, create=False) as store:
+        entry = roll_back(store, version)
+        store.commit()
+    print(f"The models are back as of {_plain('time', entry['time'])}. Start the daemon again.")
+
+
+def _plain(name: str, value: Any) -> Any:
+    if name == "time" and value:
+        return f"{datetime.fromtimestamp(value, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    if isinstance(value, dict):
+        value = [f"{key} ({inner})" for key, inner in value.items()]
+    return ", ".join(map(str, value)) if isinstance(value, list) else value

@@ -1,0 +1,72 @@
+"""What commands show while they work: progress, tables, and word of the first compilation."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from numba.core import event
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from imbframe.daemon.logs import printable
+
+log = logging.getLogger(__name__)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
+    """Text is shown as it is, never as markup; numbers are set to the right."""
+    rows = list(rows)
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for i, name in enumerate(columns):
+        numeric = any(isinstance(row[i], int | float) for row in rows)
+        result.add_column(_text(name), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        result.add_row(*map(_text, row))
+    return result
+
+
+def show(*parts: Any) -> None:
+    console = Console(highlight=False)
+    console.width = console.width if console.is_terminal else 200
+    for part in parts:
+        console.print(_text(part) if isinstance(part, str) else part)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, float | None], None]]:
+    """Yields a function that takes a description and the fraction done, if that is known."""
+    console = Console(stderr=True)
+    columns = BarColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("starting", total=None)
+        yield lambda text, done: bar.update(
+            task, description=printable(text), completed=done, total=None if done is None else 1
+        )
+
+
+def announce_compilation() -> None:
+    event.register("numba:compile", _Announcer())
+
+
+class _Announcer(event.Listener):
+    said = False
+
+    def on_start(self, _: Any) -> None:
+        if not _Announcer.said:
+            _Announcer.said = True
+            log.info("Compiling the kernels. This can take a minute, and is done only once.")
+
+    def on_end(self, _: Any) -> None:
+        return
+
+
+def _text(value: Any) -> Text:
+    if isinstance(value, float):
+        return Text("-" if value != value else f"{value:.3f}")
+    return Text(f"{value:,}" if type(value) is int else printable(str(value)))

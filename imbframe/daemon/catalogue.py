@@ -1,0 +1,57 @@
+"""Every metric: its name after `imbframe_`, its labels, and what it means."""
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+METRICS: dict[str, tuple[str, str]] = {
+    # Is it good?
+    "gmean": ("model", "Geometric mean of the classes' recalls over the window."),
+    "auc": ("model", "Area under the ROC curve over the window, averaged over pairs of classes."),
+    "aucarea": ("model", "AUCarea over the window; with two classes, AUC squared."),
+    "recall": ("model class", "Share of the class's rows in the window that were answered so."),
+    "precision": ("model class", "Share of the class's answers in the window that were right."),
+    "average_precision": ("model class", "Area under the class's precision-recall curve."),
+    "window_rows": ("model class", "Scored rows of the class in the window."),
+    "confusion_total": ("model class predicted", "Scored rows, by their label and their answer."),
+    "member_weight": ("model member", "The weight of a member of a blend."),
+    # Is the world changing?
+    "class_share": ("class", "The class's share of the recent labels."),
+    "predictions_total": ("class", "Answers published, by predicted class."),
+    "drifts_total": ("model", "Drifts detected in the model's scored rows."),
+    "feature_shift": ("feature", "Kolmogorov-Smirnov distance of the 20 most shifted features."),
+    "score_shift": ("", "Kolmogorov-Smirnov distance between recent and earlier probabilities."),
+    # Is it keeping up?
+    "records_total": ("", "Messages read from the input topics."),
+    "answers_total": ("", "Answers published, null ones too."),
+    "dead_letters_total": ("", "Messages sent to the dead-letter topic."),
+    "learned_rows_total": ("", "Labelled rows learned."),
+    "stray_label_rows": ("", "Rows held because their label is too new or rare to be a class."),
+    "refused_label_rows_total": ("", "Rows not learned because there are too many classes."),
+    "lag_records": ("topic partition", "Messages of the partition that have not been read."),
+    "model_version": ("model", "The version in service; 0 until there is one."),
+    "fit_seconds": ("model", "How long the latest chunk or refit took to learn."),
+    "model_seconds_total": ("model", "Time spent predicting and learning, bar background fits."),
+    "fits_total": ("model outcome", "Chunks and refits that were done, skipped or failed."),
+    "skipped_rows_total": ("model", "Rows that a lagging challenger did not see."),
+    "waiting_rows": ("", "Rows that wait for their labels."),
+    "waiting_sample_ratio": ("", "The share of unlabelled rows that are kept to wait."),
+    "waiting_outcomes_total": ("outcome", "Rows whose wait has ended, or never began."),
+    "early_labels": ("", "Labels that wait for their records."),
+    "labels_total": ("outcome", "Messages of the labels topic, by what came of them."),
+    "label_delay_seconds": ("", "Median time from record to label, of the last 1,000 joined."),
+    "checkpoint_timestamp_seconds": ("", "When progress was last committed."),
+    "checkpoint_seconds_total": ("", "Time spent on checkpoints."),
+    "state_bytes": ("", "The size of the state file."),
+    "snapshot_timestamp_seconds": ("", "When the latest snapshot, or that in use, was published."),
+    "snapshots_refused_total": ("", "Snapshots, or parts, that were damaged or foreign."),
+    "rewinds_total": ("", "Times that a failure made the daemon go back to its last commit."),
+    "lost_positions_total": ("", "Times that a partition's position was lost and skipped past."),
+    "ready": ("", "1 while the daemon is connected and has its topics."),
+    "info": ("version role name model", "Always 1; the labels describe the daemon."),
+}
+LATENCY = "imbframe_latency_seconds", "Time from a record's timestamp until its answer is sent."
+
+
+def family(name: str) -> CounterMetricFamily | GaugeMetricFamily:
+    labels, meaning = METRICS[name]
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    return kind(f"imbframe_{name}", meaning, labels=labels.split())

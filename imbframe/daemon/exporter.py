@@ -1,0 +1,117 @@
+"""Work out the metrics when Prometheus asks for them, so that the loop pays nothing for them."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from prometheus_client.core import HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from imbframe.daemon.catalogue import LATENCY, METRICS, family
+from imbframe.daemon.learning import Learning
+from imbframe.daemon.scoring import Scoring
+from imbframe.daemon.session import Session
+from imbframe.daemon.settings import Settings
+from imbframe.daemon.vitals import LATENCY_BUCKETS, Vitals
+from imbframe.engine.classes import label_text
+from imbframe.engine.contender import Contender
+from imbframe.engine.engine import Engine
+from imbframe.engine.waiting import LABEL_OUTCOMES, ROW_OUTCOMES, Waiting
+
+Samples = Iterator[tuple[Any, ...]]  # a metric's name, its labels' values, and its value
+
+_COUNTS = ("records", "answers", "dead_letters", "rewinds", "lost_positions")
+_SHIFTED = 20
+
+
+class Exporter(Collector):
+    def __init__(self, settings: Settings, vitals: Vitals) -> None:
+        self._settings, self._vitals, self._version = settings, vitals, version("imbframe")
+        self.session: Session | None = None
+
+    def collect(self) -> Iterator[Metric]:
+        families = {name: family(name) for name in METRICS}
+        for name, *labels, value in self._samples():
+            families[name].add_metric([str(label) for label in labels], float(value))
+        yield from (metric for metric in families.values() if metric.samples)
+        edges = [*map(str, LATENCY_BUCKETS), "+Inf"]
+        buckets = list(zip(edges, np.cumsum(self._vitals.latencies).tolist(), strict=True))
+        yield HistogramMetricFamily(*LATENCY, buckets, self._vitals.latency_sum)
+
+    def _samples(self) -> Samples:
+        settings, vitals, session = self._settings, self._vitals, self.session
+        yield "info", self._version, settings.role, settings.group, settings.model[0], 1
+        yield "ready", not (vitals.stuck or vitals.not_ready())
+        yield from ((f"{name}_total", vitals.counts[name]) for name in _COUNTS)
+        yield "checkpoint_timestamp_seconds", vitals.moments.get("checkpoint", np.nan)
+        if settings.role != "all":
+            yield "snapshot_timestamp_seconds", vitals.moments.get("snapshot", np.nan)
+        if isinstance(session, Scoring):
+            labels = session.scorer.classes.labels
+            yield "model_version", session.first.name, session.first.version
+            yield "snapshots_refused_total", vitals.counts["snapshots_refused"]
+        elif isinstance(session, Learning):
+            labels = session.engine.classes.labels
+            yield "checkpoint_seconds_total", vitals.counts["checkpoint_seconds"]
+            yield "state_bytes", session.store.size()
+            yield from _of_engine(session.engine, labels)
+        else:
+            return
+        for name in map(label_text, labels if session.answers else ()):
+            yield "predictions_total", name, vitals.predictions[name]
+        positions = session.source.positions.copy()
+        for partition, end in session.survey.findings.ends.items():
+            if partition in positions:
+                yield "lag_records", *partition, max(end - max(positions[partition].offset, 0), 0)
+
+
+def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
+    for contender in engine.contenders:
+        yield from _of_model(contender, labels)
+    yield "learned_rows_total", engine.learned
+    yield "stray_label_rows", sum(len(rows["x"]) for rows in list(engine.chunks.on_trial.values()))
+    yield "refused_label_rows_total", engine.chunks.refused
+    if serving := engine.first.serving:
+        for label, share in zip(labels, serving.decision.calibration.shares, strict=False):
+            yield "class_share", label_text(label), share
+    shifts = list(zip(engine.feature_shift.distances(), engine.schema.columns, strict=False))
+    for shift, column in sorted(shifts, reverse=True)[:_SHIFTED]:
+        yield "feature_shift", column, shift
+    yield "score_shift", max(engine.score_shift.distances(), default=np.nan)
+    if engine.late:
+        yield from _of_waiting(engine.late.waiting)
+
+
+def _of_model(contender: Contender, labels: list[Any]) -> Samples:
+    model, work, names = contender.name, contender.work, list(map(label_text, labels))
+    quality, average_precisions = contender.board.quality(labels)
+    yield "gmean", model, quality.gmean
+    yield "auc", model, quality.auc
+    yield "aucarea", model, quality.aucarea
+    for code, name in enumerate(names):
+        yield "recall", model, name, quality.recall[code]
+        yield "precision", model, name, quality.precision[code]
+        yield "average_precision", model, name, average_precisions[code]
+        yield "window_rows", model, name, quality.rows[code]
+        for answer, predicted in enumerate(names):
+            yield "confusion_total", model, name, predicted, contender.board.confusion[code, answer]
+    for member, weight in contender.member_weights.items():
+        yield "member_weight", model, member, weight
+    yield "drifts_total", model, contender.drifts
+    yield "model_version", model, contender.version
+    yield "fit_seconds", model, work.fit_seconds
+    yield "model_seconds_total", model, work.seconds
+    yield "skipped_rows_total", model, work.events["skipped_rows"]
+    for outcome in ("done", "skipped", "failed"):
+        yield "fits_total", model, outcome, work.events[outcome]
+
+
+def _of_waiting(waiting: Waiting) -> Samples:
+    yield "waiting_rows", waiting.size
+    yield "waiting_sample_ratio", waiting.rate
+    yield "early_labels", waiting.early
+    yield "label_delay_seconds", np.median(waiting.delays) if len(waiting.delays) else np.nan
+    yield from (("labels_total", name, waiting.label_outcomes[name]) for name in LABEL_OUTCOMES)
+    for name in ROW_OUTCOMES:
+        yield "waiting_outcomes_total", name, waiting.row_outcomes[name]

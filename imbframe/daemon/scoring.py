@@ -1,0 +1,211 @@
+"""The role `scorer`: share the input as a consumer group, and answer with the latest snapshot."""
+
+import logging
+import secrets
+import threading
+from contextlib import ExitStack
+from time import time
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    TopicPartition,
+)
+
+from imbframe.daemon.desk import without
+from imbframe.daemon.session import POLL_SECONDS, TRANSACTION_SECONDS, Equipment, Session, Timer
+from imbframe.engine.contender import Contender
+from imbframe.engine.scorer import Scorer
+from imbframe.io.kafka.sink import DeliveryFailed
+from imbframe.io.kafka.snapshots import Refused, Snapshots
+from imbframe.io.kafka.source import Position, Source
+from imbframe.io.kafka.survey import Survey
+
+log = logging.getLogger(__name__)
+
+_COMMIT_SECONDS = 1.0
+
+
+class Follower:
+    """Reads snapshots and builds their models on a thread, so that a swap is one assignment."""
+
+    def __init__(self, equipment: Equipment) -> None:
+        settings, self._recipe = equipment.settings, equipment.recipes[0]
+        self._cluster, self._vitals = equipment.cluster, equipment.vitals
+        self._snapshots = Snapshots(settings.snapshot_topic, settings.group, settings.snapshot_key)
+        self._group = f"{settings.group}.snapshots"
+        self._fitter = None if self._recipe.is_stream else equipment.fitters()
+        self.scorer = Scorer(self._recipe)
+        self.caught_up, self.stop = threading.Event(), threading.Event()
+        threading.Thread(target=self._follow, name="snapshots", daemon=True).start()
+
+    def _follow(self) -> None:
+        topic = self._snapshots.topic
+        while not self._topic_exists():
+            if not self.caught_up.is_set():
+                log.warning(
+                    "There is no topic %s yet: answers are null until a learner runs.", topic
+                )
+            self.caught_up.set()
+            if self.stop.wait(0.5):
+                return
+        options = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 100}
+        with self._cluster.consumer(self._group, options) as consumer:
+            consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+            bodies: list[tuple[bytes, float]] = []
+            while not self.stop.is_set():
+                message = consumer.poll(POLL_SECONDS)
+                if message is None:
+                    continue
+                if not (error := message.error()):
+                    try:
+                        if body := self._snapshots.assemble(message):
+                            bodies = [*bodies[-1:], (body, message.timestamp()[1] / 1000)]
+                    except Refused as cause:
+                        self._refuse(cause)
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    while bodies and not self._adopt(*bodies.pop()):
+                        pass
+                    bodies = []
+                    self.caught_up.set()
+                else:
+                    log.warning("Reading %s: %s.", topic, error.str())
+
+    def _topic_exists(self) -> bool:
+        while not self.stop.is_set():
+            try:
+                return self._snapshots.topic in self._cluster.topics(3)
+            except KafkaException:
+                continue
+        return False
+
+    def _adopt(self, body: bytes, published: float) -> bool:
+        try:
+            self.scorer = Scorer(self._recipe, Snapshots.open(body), self._fitter)
+        except Exception as cause:  # whatever is wrong with it, the model in service stays
+            self._refuse(cause)
+            return False
+        if "snapshot" not in self._vitals.moments:
+            log.info("Answering with version %d.", self.scorer.first.version)
+        self._vitals.moments["snapshot"] = published
+        return True
+
+    def _refuse(self, cause: Exception) -> None:
+        self._vitals.counts["snapshots_refused"] += 1
+        if self._vitals.counts["snapshots_refused"].bit_count() == 1:
+            log.error("A snapshot is refused: %s", cause)
+
+
+class Scoring(Session):
+    """Its only state is the group's offsets."""
+
+    def __init__(self, equipment: Equipment, stack: ExitStack, follower: Follower) -> None:
+        settings, cluster = equipment.settings, equipment.cluster
+        super().__init__(equipment, stack, f"{settings.group}.scorer.{secrets.token_hex(8)}")
+        self._follower = follower
+        consumer = cluster.consumer(f"{settings.group}.scorers", member=True)
+        self.source = Source(consumer, skip_lost=settings.on_lost_offsets == "skip")
+        self._committed: list[TopicPartition] = []
+        self._failure: Exception | None = None
+        self._abandoned = False
+        stack.callback(self._leave)
+        self.survey = Survey(cluster, dict.fromkeys(settings.input))
+        stack.callback(self.survey.stop)
+        self.survey.look()
+        self.report_missing_topics()
+        self.survey.start()
+        self.sink.start()
+
+    @property
+    def first(self) -> Contender:
+        return self._follower.scorer.first
+
+    @property
+    def scorer(self) -> Scorer:
+        return self._follower.scorer
+
+    def run(self) -> None:
+        # Joining before the latest snapshot is in would answer real records with nulls.
+        while self.survey.missing or not self._follower.caught_up.is_set():
+            self._follower.stop.wait(0.05)
+            self.vitals.pulse()
+            if self.vitals.stop_asked:
+                return
+        self.source.consumer.subscribe(
+            self.settings.input, self._on_assign, self._on_revoke, self._on_lost
+        )
+        commits = Timer(TRANSACTION_SECONDS if self.sink.transactional else _COMMIT_SECONDS)
+        while not self.vitals.stop_asked:
+            self.vitals.pulse()
+            self._step()
+            if commits.due():
+                self._commit()
+                commits.done()
+        self._commit()
+
+    def _step(self) -> None:
+        messages = self.source.fetch(POLL_SECONDS / (4 if self.sink.in_transaction else 1))
+        if self._failure:
+            raise self._failure
+        if messages:
+            self.vitals.counts["records"] += len(messages)
+            records, faults = self.desk.decode(self.equipment.codec, messages)
+            self.desk.reject(messages, faults)
+            self.desk.answer(without(messages, faults), self.scorer.process(records))
+            self.source.take(messages)
+        self.source.settle(self.source.ends)
+        self.vitals.counts["lost_positions"] += len(self.source.restarted)
+        self.source.restarted.clear()
+
+    def _commit(self) -> None:
+        positions = self.source.positions.items()
+        offsets = [TopicPartition(*p, at.offset) for p, at in positions if at.offset >= 0]
+        unchanged = [(p, p.offset) for p in offsets] == [(p, p.offset) for p in self._committed]
+        if unchanged and not self.sink.in_transaction:
+            return
+        if self.sink.transactional:
+            self.sink.commit_transaction(offsets, self.source.consumer.consumer_group_metadata())
+        else:
+            self.sink.flush()  # an offset is committed only once its answer has been acknowledged
+            try:
+                if offsets:
+                    self.source.consumer.commit(offsets=offsets, asynchronous=False)
+            except KafkaException as error:  # at worst, the next owner repeats some answers
+                log.info("Offsets were not committed: %s.", error.args[0].str())
+                return
+        self._committed = offsets
+        self.vitals.counts["commits"] += 1
+        self.vitals.moments["checkpoint"] = time()
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        first = OFFSET_END if self.settings.start == "latest" else OFFSET_BEGINNING
+        try:
+            found = consumer.committed(partitions, timeout=60) if partitions else []
+        except KafkaException as error:
+            self._failure = error
+            return
+        self.source.assign(
+            {(p.topic, p.partition): Position(p.offset if p.offset >= 0 else first) for p in found}
+        )
+        log.info("Answering %d partitions.", len(self.source.positions))
+
+    def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        try:
+            if not (self._abandoned or self._failure):
+                self._commit()
+        except Exception as error:  # raised through the client, it would cut the rebalance short
+            self._failure = error
+        self.source.release([(p.topic, p.partition) for p in partitions])
+
+    def _on_lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        """Another scorer may have these already, so nothing is committed for them."""
+        self.source.release([(p.topic, p.partition) for p in partitions])
+        if self.sink.in_transaction:
+            self._failure = DeliveryFailed("The group took this scorer's partitions away.")
+
+    def _leave(self) -> None:
+        self._abandoned = True
+        self.source.consumer.close()

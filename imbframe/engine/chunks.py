@@ -1,0 +1,128 @@
+"""Gather labelled rows into chunks of exactly one size."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from imbframe.compiled import Bools, Floats, Ints, kernel
+from imbframe.engine.classes import MAX_CLASSES, Classes
+from imbframe.engine.rows import Rows, concatenate, take
+
+log = logging.getLogger(__name__)
+
+SIGHTINGS = 3  # rows that make a third or later label a class
+_EXTREMES, _MARGIN = 3, 10.0  # see `tamed`
+
+
+class Chunks:
+    """The unfinished chunk, and the first rows of labels that may be slips of the hand."""
+
+    def __init__(self, size: int, classes: Classes) -> None:
+        self._size, self._classes = size, classes
+        self._parts: list[Rows] = []
+        self.filled = 0
+        self.on_trial: dict[int, Rows] = {}
+        self.refused = 0  # rows of classes past the limit
+
+    def span(self, labels: Ints) -> int:
+        """How many of these rows can be answered before the model might have to learn."""
+        labelled = np.flatnonzero(labels >= 0)
+        room = max(self._size - self.filled, 1)
+        stop = int(labelled[room - 1]) + 1 if len(labelled) >= room else len(labels)
+        new = labelled[self._classes.codes[labels[labelled]] < 0]
+        return min(stop, int(new[0]) + 1) if len(new) else stop
+
+    def add(self, rows: Rows) -> Rows:
+        """Take labelled rows; return those that count now, which is `rows` itself if all do."""
+        new = np.flatnonzero(self._classes.codes[rows["label"]] < 0).tolist()
+        if new:
+            parts = []
+            for start, row in zip([0] + [row + 1 for row in new], [*new, None], strict=True):
+                parts.append(take(rows, slice(start, row)))
+                parts += [] if row is None else self._try(take(rows, [row]))
+            rows = concatenate(parts)
+        self._parts += [rows] if len(rows["x"]) else []
+        self.filled += len(rows["x"])
+        return rows
+
+    def relabel(self, keys: Ints, labels: Ints) -> Bools:
+        """Correct the rows that have not been learned yet; return which keys were among them."""
+        found = np.zeros(len(keys), dtype=bool)
+        if rows := self.unfinished():
+            rows["label"] = rows["label"].copy()
+            for i in np.flatnonzero(
+                np.isin(keys, rows["key"]) & (self._classes.codes[labels] >= 0)
+            ):
+                rows["label"][rows["key"] == keys[i]], found[i] = labels[i], True
+        return found
+
+    def pop(self) -> Rows | None:
+        """The next full chunk, if there is one."""
+        if self.filled < self._size:
+            return None
+        rows = concatenate(self._parts)
+        self.filled -= self._size
+        self._parts = [take(rows, slice(self._size, None))] if self.filled else []
+        return take(rows, slice(self._size))
+
+    def unfinished(self) -> Rows | None:
+        self._parts = [concatenate(self._parts)] if self.filled else []
+        return self._parts[0] if self._parts else None
+
+    def get_state(self) -> dict[str, Any]:
+        return {"rows": self.unfinished(), "on_trial": list(self.on_trial.items())}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._parts = [state["rows"]] if state["rows"] else []
+        self.filled = sum(len(part["x"]) for part in self._parts)
+        self.on_trial = dict(state["on_trial"])
+
+    def _try(self, row: Rows) -> list[Rows]:
+        """Hold a row of a label that is no class yet, or release all of them."""
+        label, classes = int(row["label"][0]), self._classes
+        if classes.codes[label] >= 0:
+            return [row]
+        if len(classes.ids) == MAX_CLASSES:
+            if not self.refused:
+                log.warning("Labels beyond the first %d classes are not learned.", MAX_CLASSES)
+            self.refused += 1
+            return []
+        held = concatenate([self.on_trial.pop(label), row]) if label in self.on_trial else row
+        if len(classes.ids) >= 2 and len(held["x"]) < SIGHTINGS:
+            self.on_trial[label] = held
+            return []
+        classes.admit(label)
+        log.info("Class %r is new.", classes.spellings[label])
+        return [held]
+
+
+@kernel
+def tamed(X: Floats, categorical: Bools) -> Floats:
+    """`X` with each feature's one or two wildest values, if they lie more than ten times the
+    range of the others beyond it, drawn in to there. They stay the extremes, but cannot swamp
+    a variance that is kept for many chunks."""
+    width = X.shape[1]
+    ends = np.full((2, _EXTREMES, width), -np.inf)  # the largest of x and of −x, descending
+    for i in range(len(X)):
+        for side in range(2):
+            first, second, third = ends[side, 0], ends[side, 1], ends[side, 2]
+            for j in range(width):
+                value = X[i, j] * (1 - 2 * side) if X[i, j] == X[i, j] else -np.inf
+                lower = min(value, first[j])
+                first[j] = max(value, first[j])
+                third[j] = max(third[j], min(lower, second[j]))
+                second[j] = max(second[j], lower)
+    low, high = np.full(width, -np.inf), np.full(width, np.inf)
+    for j in range(width):
+        top, bottom = ends[0, 2, j], -ends[1, 2, j]
+        if top >= bottom and not categorical[j]:
+            # A sparse feature has no range to go by.
+            reach = _MARGIN * (top - bottom) if top > bottom else 1e6 * (1 + abs(top))
+            low[j], high[j] = bottom - reach, top + reach
+    result = np.empty(X.shape)
+    for i in range(len(X)):
+        for j in range(width):
+            value = X[i, j]
+            result[i, j] = high[j] if value > high[j] else low[j] if value < low[j] else value
+    return result

@@ -1,0 +1,95 @@
+"""A model and its decision stage, over a fixed set of features."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from imbframe.compiled import Bools, Floats, Ints
+from imbframe.engine.chunks import tamed
+from imbframe.engine.models import Fitter, Model, RefitModel, StreamModel, Work
+from imbframe.engine.recipe import Recipe
+from imbframe.methods.decision import Decision
+
+
+class Learner:
+    """Rows may have more columns than it was made for: it reads the first of them."""
+
+    def __init__(
+        self, recipe: Recipe, categorical: Bools, work: Work, fitter: Fitter | None = None
+    ) -> None:
+        self.categorical = categorical
+        self.model: Model = (
+            StreamModel(recipe, categorical, work)
+            if recipe.is_stream
+            else RefitModel(recipe, categorical, work, fitter)
+        )
+        self.decision = Decision(recipe.policy)
+        self.keys: list[str] = []  # the classes as of the last chunk
+        self.chunks = 0
+        self._last_chunk: tuple[Floats, Ints] | None = None
+
+    @property
+    def ready(self) -> bool:
+        return bool(self.decision.labels)
+
+    def scores(self, X: Floats) -> Floats:
+        return self.model.scores(self._own(X), self.keys)
+
+    def learn(self, X: Floats, y: Ints, keys: Sequence[str], scores: Floats | None = None) -> None:
+        """Calibrate on the chunk, then learn it. `scores` spares scoring it a second time."""
+        X = self._own(X)
+        if self.ready:
+            self.decision.learn(self.scores(X) if scores is None else scores, y, keys)
+        else:
+            self._last_chunk = X, y
+        self.keys = list(keys)
+        self.chunks += 1
+        self.model.learn(tamed(X, self.categorical), y, self.keys)
+        self.poll()
+
+    def poll(self) -> None:
+        self.model.poll()
+        if self.model.updates and self._last_chunk:
+            (X, y), self._last_chunk = self._last_chunk, None
+            self.decision.learn(self.scores(X), y, self.keys, in_sample=True)
+
+    def get_state(self, *, serving_only: bool = False) -> dict[str, Any]:
+        return {
+            "categorical": self.categorical,
+            "keys": list(self.keys),
+            "chunks": self.chunks,
+            "model": self.model.get_state(serving_only=serving_only),
+            "decision": self.decision.get_state(),
+        }
+
+    @classmethod
+    def restored(
+        cls, state: dict[str, Any], recipe: Recipe, work: Work, fitter: Fitter | None = None
+    ) -> "Learner":
+        learner = cls(recipe, state["categorical"], work, fitter)
+        learner.keys, learner.chunks = list(state["keys"]), state["chunks"]
+        learner.model.set_state(state["model"], learner.keys)
+        learner.decision.set_state(state["decision"])
+        return learner
+
+    def _own(self, X: Floats) -> Floats:
+        return np.ascontiguousarray(X[:, : len(self.categorical)])
+
+
+def warm_up(recipe: Recipe) -> None:
+    """Run a throwaway learner, so that its kernels are compiled before any record comes."""
+    rng = np.random.default_rng(0)
+    size = min(recipe.settings.chunk, 200)
+    small = Recipe(recipe.spec, recipe.settings.model_copy(update={"chunk": size}), recipe.registry)
+    learner = Learner(small, np.array([False, False, False, True]), Work())
+    with (
+        suppress(Exception),
+        warnings.catch_warnings(action="ignore"),
+    ):  # these rows may not suit it
+        for _ in range(3 if recipe.is_stream else 1):
+            X, y = rng.random((size, 4)).round(1), (np.arange(size) % 4 == 0).astype(np.int64)
+            learner.learn(X, y, ["0", "1"])
+            learner.decision.decide(learner.scores(X))

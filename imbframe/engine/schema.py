@@ -1,0 +1,179 @@
+"""Which fields are features and of what kind; and records as rows of floats.
+
+A row keeps each value as it came: a number as itself, a category as a number that stands for its
+text, NaN for what is missing. So it stays valid however the models' own encodings move.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from imbframe.compiled import Bools, Floats, kernel
+from imbframe.engine.batch import MAX_FIELDS, Batch, flatten
+from imbframe.engine.settings import EngineSettings, Kind
+from imbframe.engine.values import (
+    Faults,
+    infer_kind,
+    read_categories,
+    read_numbers,
+    read_timestamps,
+)
+from imbframe.errors import UserError, suggest
+
+log = logging.getLogger(__name__)
+
+_WATCH_EVERY = 50  # one record in so many is searched for new fields
+_SIGHTINGS = 20  # values of a new field, within `_WATCH_SPAN` searched records, to adopt it
+_WATCH_SPAN = 2000
+_LONGEST_NAME = 256
+_LARGEST = 1e30  # so that a square, or a cast to single precision, stays finite
+
+
+class Schema:
+    """The features in column order. It only grows, so a model of fewer columns reads the first."""
+
+    def __init__(self, settings: EngineSettings) -> None:
+        self._settings = settings
+        self.fields: dict[str, Kind] = {}
+        self._sightings: dict[str, list[Any]] = {}
+        self._seen = 0
+
+    @property
+    def columns(self) -> list[str]:
+        return [
+            name + part
+            for name, kind in self.fields.items()
+            for part in ((":hour", ":weekday") if kind == "timestamp" else ("",))
+        ]
+
+    @property
+    def categorical(self) -> Bools:
+        return np.array([self.fields.get(column) == "category" for column in self.columns])
+
+    def infer(self, records: list[dict[str, Any]]) -> None:
+        """Take the features from the stream's first records, which are flat."""
+        samples = defaultdict(list)
+        for record in records:
+            for name, value in record.items():
+                samples[name].append(value)
+        rules = self._settings.features
+        for pattern in (*rules.include, *rules.exclude, *rules.types):
+            if not any(_matches(name, [pattern]) for name in samples):
+                hint = suggest(pattern, samples)
+                log.warning("[features] names %r, which the first records lack.%s", pattern, hint)
+        common = {
+            name: values
+            for name, values in samples.items()
+            if len(values) > len(records) / 500 and self._wants(name)
+        }
+        if len(common) > MAX_FIELDS:
+            raise UserError(
+                f"The records have more than {MAX_FIELDS:,} fields. "
+                "Choose among them with include or exclude in [features]."
+            )
+        declared = [name for name in rules.types if self._wants(name) and "*" not in name]
+        self._adopt({name: [] for name in declared} | common, "Features")
+
+    def watch(self, batch: Batch) -> None:
+        """Look in a sample of these records for fields that are not features yet."""
+        for row in range(-self._seen % _WATCH_EVERY, len(batch), _WATCH_EVERY):
+            if (self._seen + row) % (_WATCH_EVERY * _WATCH_SPAN) == 0:
+                self._sightings.clear()  # names that came once must not fill it for good
+            record = flatten(batch.record(row))
+            for name in sorted(record.keys() - self.fields.keys()):
+                value, room = record[name], len(self._sightings) < MAX_FIELDS
+                if (room or name in self._sightings) and self._wants(name) and infer_kind([value]):
+                    values = self._sightings.setdefault(name, [])
+                    if len(values) < _SIGHTINGS:
+                        values.append(str(value)[:64])
+        self._seen += len(batch)
+
+    def grow(self) -> None:
+        """Adopt the new fields that have been seen often enough."""
+        ripe = [name for name, values in self._sightings.items() if len(values) >= _SIGHTINGS]
+        if ripe := ripe[: MAX_FIELDS - len(self.fields)]:
+            self._adopt({name: self._sightings.pop(name) for name in ripe}, "New features")
+
+    def encode(self, batch: Batch) -> tuple[Floats, Faults]:
+        """The rows, and the reason for each that cannot be used."""
+        columns: list[Floats] = []
+        faults: Faults = {}
+        for name, kind in self.fields.items():
+            if kind == "number":
+                values, bad = read_numbers(partial(batch.values, name), len(batch))
+            else:
+                read = read_categories if kind == "category" else read_timestamps
+                values, bad = read(batch.values(name))
+            columns.extend(values.T if kind == "timestamp" else [values])
+            for row, reason in bad.items():
+                faults.setdefault(row, f"{name}: {reason}")
+        X, empty = _transpose(np.array(columns, dtype=np.float64))
+        for row in np.flatnonzero(empty).tolist():
+            faults.setdefault(row, "it has no value for any feature")
+        return X, faults
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "fields": list(self.fields.items()),
+            "sightings": {name: list(values) for name, values in self._sightings.items()},
+            "seen": self._seen,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.fields, self._seen = dict(state["fields"]), state["seen"]
+        self._sightings = {name: list(values) for name, values in state["sightings"].items()}
+        for name, kind in self.fields.items():
+            if not self._wants(name) or self._declared(name) not in (None, kind):
+                raise UserError(
+                    f"The saved models use {name!r} as a {kind}, which the settings now rule out. "
+                    "Restore those settings, or start afresh with another --name and --state."
+                )
+
+    def _adopt(self, samples: dict[str, list[Any]], title: str) -> None:
+        kinds = {name: self._declared(name) or infer_kind(samples[name]) for name in samples}
+        # Sorted, so that the order of a file's columns or of a message's keys does not matter.
+        found = {name: kind for name in sorted(kinds) if (kind := kinds[name])}
+        self.fields = self.fields | found
+        for kind in sorted(set(found.values())):
+            names = [name for name in found if found[name] == kind]
+            more = f" and {len(names) - 40} more" if len(names) > 40 else ""
+            log.info("%s of type %s: %s%s", title, kind, ", ".join(names[:40]), more)
+
+    def _wants(self, name: str) -> bool:
+        rules = self._settings.features
+        return (
+            name not in (self._settings.id, self._settings.label)
+            and len(name) <= _LONGEST_NAME
+            and (not rules.include or _matches(name, rules.include))
+            and not _matches(name, rules.exclude)
+        )
+
+    def _declared(self, name: str) -> Kind | None:
+        types = self._settings.features.types
+        return types.get(name) or next((types[p] for p in types if _matches(name, [p])), None)
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a pattern, in which only `*` is special, names the field or an object around it."""
+    return any(
+        fnmatchcase(f"{name}.", f"{pattern.replace('[', '[[]').replace('?', '[?]')}.*")
+        for pattern in patterns
+    )
+
+
+@kernel
+def _transpose(columns: Floats) -> tuple[Floats, Bools]:
+    """Rows from columns, with infinities as missing; and which rows are wholly missing."""
+    width, size = columns.shape
+    X, empty = np.empty((size, width)), np.ones(size, dtype=np.bool_)
+    for i in range(size):
+        for j in range(width):
+            value = columns[j, i]
+            X[i, j] = min(max(value, -_LARGEST), _LARGEST) if np.isfinite(value) else np.nan
+            empty[i] &= not np.isfinite(value)
+    return X, empty

@@ -1,0 +1,97 @@
+"""The settings that decide what the engine answers, the same for a file and for a topic."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_settings import NoDecode
+
+from imbframe.methods.decision import Budget, Cost, Policy, Threshold
+
+_UNITS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (match := re.fullmatch(r"\s*([\d.]+)\s*(ms|s|m|h|d|w)?\s*", value)):
+        raise ValueError('give seconds, or a number and one of ms, s, m, h, d, w, as in "36h"')
+    return float(match[1]) * _UNITS[match[2] or "s"]
+
+
+def split_commas(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+Names = Annotated[list[str], NoDecode, BeforeValidator(split_commas)]
+Kind = Literal["number", "category", "timestamp"]
+Label = bool | int | float | str
+
+
+class Table(BaseModel):
+    """A table of the TOML file."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class FeatureSettings(Table):
+    include: Names = []
+    exclude: Names = []
+    types: dict[str, Kind] = {}
+
+
+class DecisionSettings(Table):
+    policy: Literal["gmean", "cost", "budget", "threshold", "raw"] | None = None
+    cost: dict[str, dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]]] | None = None
+    budget: float | None = Field(default=None, gt=0, lt=1)
+    threshold: float | None = Field(default=None, ge=0, le=1)
+    normal: Label | None = None
+
+    @model_validator(mode="after")
+    def _is_decided(self) -> Self:
+        given = self._given()
+        if self.policy is None and len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} are both set: say which is the policy")
+        if self.policy in ("cost", "budget", "threshold") and self.policy not in given:
+            raise ValueError(f'policy = "{self.policy}" needs the key {self.policy} beside it')
+        return self
+
+    def chosen(self) -> Policy | None:
+        """The policy that is named or, failing that, implied."""
+        name = self.policy or "".join(self._given())
+        if name == "cost" and self.cost is not None:
+            return Cost(self.cost)
+        if name == "budget" and self.budget is not None:
+            return Budget(self.budget, self.normal)
+        if name == "threshold" and self.threshold is not None:
+            return Threshold(self.threshold, self.normal)
+        return "raw" if name == "raw" else "gmean" if name else None
+
+    def _given(self) -> list[str]:
+        return [key for key in ("cost", "budget", "threshold") if getattr(self, key) is not None]
+
+
+class LateLabelSettings(Table):
+    max_age: Duration = 30 * 86_400
+    max_rows: int = Field(default=1_000_000, ge=100, le=1_000_000_000)
+    default: Label | None = None
+
+
+class EngineSettings(Table):
+    id: str = "id"
+    label: str = "label"
+    model: Names = Field(default=["blend"], min_length=1, max_length=16)
+    chunk: int = Field(default=1000, ge=2, le=1_000_000)
+    window: int = Field(default=5000, ge=2, le=10_000_000)
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    parameters: dict[str, dict[str, Any]] = {}
+    features: FeatureSettings = FeatureSettings()
+    decision: DecisionSettings = DecisionSettings()
+    late_labels: LateLabelSettings = LateLabelSettings()
+
+    @model_validator(mode="after")
+    def _names_each_model_once(self) -> Self:
+        if len(set(self.model)) < len(self.model):
+            raise ValueError(f"a model is named twice in {self.model}")
+        return self

@@ -1,0 +1,38 @@
+"""How far the recent rows and scores lie from earlier ones. It needs no labels."""
+
+import numpy as np
+
+from imbframe.compiled import Floats
+
+_SAMPLE = 1000  # rows in each of the two samples
+_RECENT_STEP, _REFERENCE_STEP = 5, 100  # one row in so many: the last 5,000 and the last 100,000
+
+
+class Shift:
+    """Two rotating samples of a stream of rows. Any thread may call `distances`."""
+
+    def __init__(self) -> None:
+        self._samples = np.empty((2, _SAMPLE, 0), np.float32)
+        self._seen = 0
+
+    def add(self, X: Floats) -> None:
+        if X.shape[1] != self._samples.shape[2]:
+            self._seen, self._samples = 0, np.empty((2, _SAMPLE, X.shape[1]), np.float32)
+        for sample, step in zip(self._samples, (_RECENT_STEP, _REFERENCE_STEP), strict=True):
+            if len(rows := X[-self._seen % step :: step]):
+                sample[(-(-self._seen // step) + np.arange(len(rows))) % _SAMPLE] = rows
+        self._seen += len(X)
+
+    def distances(self) -> Floats:
+        """Each column's Kolmogorov–Smirnov distance, 0 to 1; missing counts as highest."""
+        samples, seen = self._samples, self._seen
+        if seen < 4 * _SAMPLE * _RECENT_STEP:
+            return np.full(samples.shape[2], np.nan)
+        sizes = _SAMPLE, min(seen // _REFERENCE_STEP, _SAMPLE)
+        recent, reference = (np.sort(s[:n].T) for s, n in zip(samples, sizes, strict=True))
+        gaps = []
+        for new, old in zip(recent, reference, strict=True):
+            both = np.concatenate([new, old])
+            shares = [np.searchsorted(side, both, "right") / len(side) for side in (new, old)]
+            gaps.append(np.abs(shares[0] - shares[1]).max())
+        return np.array(gaps)

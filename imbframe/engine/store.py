@@ -1,0 +1,47 @@
+"""Where the engine keeps its state, and large arrays that save only the pages that changed."""
+
+from collections.abc import MutableMapping
+from typing import Any
+
+import numpy as np
+
+from imbframe.compiled import Ints
+
+# Named sections, each of plain values and arrays, nested at will. The daemon's is a file, whose
+# changes all take effect at its next commit; a dict does for a single run.
+Store = MutableMapping[str, Any]
+
+PAGE = 1024
+
+
+class PagedTable:
+    """Named arrays with the same number of rows. Whoever writes to them calls `touch`."""
+
+    def __init__(self, section: str, **arrays: Any) -> None:
+        self._section, self.arrays = section, arrays
+        self._dirty = np.zeros(-(-len(next(iter(arrays.values()))) // PAGE), dtype=bool)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arrays[name]
+
+    def touch(self, rows: Ints) -> None:
+        self._dirty[rows // PAGE] = True
+
+    def widen(self, name: str, width: int) -> None:
+        if (old := self.arrays[name]).shape[1] < width:
+            self.arrays[name] = np.zeros((len(old), width), old.dtype)
+            self.arrays[name][:, : old.shape[1]] = old
+
+    def save(self, store: Store) -> None:
+        for page in np.flatnonzero(self._dirty).tolist():
+            rows = slice(page * PAGE, (page + 1) * PAGE)
+            store[f"{self._section}/{page}"] = {n: a[rows].copy() for n, a in self.arrays.items()}
+        self._dirty[:] = False
+
+    def load(self, store: Store) -> None:
+        for page in range(len(self._dirty)):
+            for name, saved in store.get(f"{self._section}/{page}", {}).items():
+                if saved.ndim == 2:
+                    self.widen(name, saved.shape[1])
+                place = self.arrays[name][page * PAGE :]
+                place[tuple(slice(size) for size in saved.shape)] = saved

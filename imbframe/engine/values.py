@@ -1,0 +1,103 @@
+"""Read one field's values as numbers, categories or timestamps, and tell which they are."""
+
+import re
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+
+from imbframe.compiled import Floats
+from imbframe.engine.batch import listed
+from imbframe.engine.settings import Kind
+from imbframe.methods.inputs import category_number
+
+Faults = dict[int, str]  # the reason why each of some rows cannot be used
+
+_MISSING = frozenset(["", "?", "-", "na", "n/a", "nan", "none", "null", "unknown"])
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_PADDED_CODE = re.compile(r"\s*0\d+\s*")
+_UNREADABLE = (TypeError, ValueError, OverflowError, OSError)
+
+
+def read_numbers(values: Callable[[], Iterable[Any]], size: int) -> tuple[Floats, Faults]:
+    """`values` yields the column anew at each call, so a clean one is never copied to a list."""
+    column = values()
+    if isinstance(column, np.ndarray):
+        return column, {}
+    try:
+        return np.fromiter(column, np.float64, size), {}
+    except _UNREADABLE:
+        return _read_each(listed(values()), _number, np.nan, "a number")
+
+
+def read_categories(values: Iterable[Any]) -> tuple[Floats, Faults]:
+    column = listed(values)
+    try:
+        numbers = {value: category_number(value) for value in set(column)}
+    except TypeError:
+        return _read_each(column, _category, np.nan, "a single value")
+    return np.fromiter(map(numbers.__getitem__, column), np.float64, len(column)), {}
+
+
+def read_timestamps(values: Iterable[Any]) -> tuple[Floats, Faults]:
+    """The hour of the day and the day of the week. The date itself would never recur."""
+    return _read_each(listed(values), _clock, (np.nan, np.nan), "a timestamp")
+
+
+def infer_kind(values: Iterable[Any]) -> Kind | None:
+    """What a sample of a field holds, allowing for some junk; None if it is empty."""
+    present = [value for value in values if not is_missing(value)]
+    if not present:
+        return None
+    texts = [value for value in present if isinstance(value, str)]
+    if any(_PADDED_CODE.fullmatch(text) for text in texts):
+        return "category"
+    junk = len(_read_each(texts, _number, np.nan, "")[1]) / len(present)
+    # So many distinct values would be useless as categories, whatever else is among them.
+    if junk <= 0.02 or (junk <= 0.2 and len(set(present)) > len(present) / 2):
+        return "number"
+    undated = len(read_timestamps(texts)[1]) + len(present) - len(texts)
+    return "timestamp" if undated <= 0.2 * len(present) else "category"
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.strip().casefold() in _MISSING
+    return value is None or value != value
+
+
+def _read_each(
+    column: list[Any], read: Callable[[Any], Any], missing: Any, what: str
+) -> tuple[Floats, Faults]:
+    result, faults = [], {}
+    for row, value in enumerate(column):
+        try:
+            result.append(read(value))
+        except _UNREADABLE:
+            result.append(missing)
+            if not is_missing(value):
+                faults[row] = f"{brief(value)} is not {what}"
+    return np.array(result, dtype=np.float64), faults
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except ValueError:
+        return float(_TRUTHS.get(value.strip().casefold(), value))
+
+
+def _category(value: Any) -> float:
+    hash(value)  # refuses an object or a list
+    return category_number(value)
+
+
+def _clock(value: Any) -> tuple[float, float]:
+    if isinstance(value, str) and not value.replace(".", "", 1).isdecimal():
+        moment = datetime.fromisoformat(value.strip())
+    else:  # since 1970, in seconds, or in milliseconds if that would be after the year 5000
+        seconds = float(value)
+        moment = datetime.fromtimestamp(seconds / 1000 if seconds > 1e11 else seconds, UTC)
+    return moment.hour + moment.minute / 60, moment.weekday()

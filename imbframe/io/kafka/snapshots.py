@@ -1,0 +1,82 @@
+"""A model's snapshots on a compacted topic: signed, in parts, and put together again."""
+
+import hmac
+import logging
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from confluent_kafka import Message
+
+from imbframe.io.kafka.sink import Sink
+from imbframe.io.packing import FORMAT, pack, unpack
+
+log = logging.getLogger(__name__)
+
+PART_BYTES, MOST_PARTS = 500_000, 2000
+_LARGEST = 2 << 30  # bytes, unpacked
+_ASSEMBLIES = 4  # snapshots whose parts are awaited at a time
+
+
+class Refused(ValueError):
+    """A snapshot that must not be used."""
+
+
+class _Part(msgspec.Struct):
+    format: int
+    digest: bytes  # of the whole snapshot
+    index: int
+    count: int
+    data: bytes
+
+
+class Snapshots:
+    """The digest is an HMAC under `key` and the daemon's name; without a key, a checksum."""
+
+    def __init__(self, topic: str, name: str, key: str) -> None:
+        self.topic, self._key = topic, f"{name}\0{key}".encode()
+        self._published = 0
+        self._parts: dict[bytes, dict[int, bytes]] = {}
+
+    def publish(self, sink: Sink, snapshot: dict[str, Any]) -> None:
+        """Two sets of keys take turns, so compaction leaves a whole snapshot even after a crash."""
+        self._published += 1
+        parts = list(self.split(snapshot))
+        keys = [f"{self._published % 2}/{index}" for index in range(len(parts))]
+        sink.send(self.topic, parts, keys, partition=0)
+
+    def split(self, snapshot: dict[str, Any]) -> Iterator[bytes]:
+        body = zlib.compress(pack(snapshot), 1)
+        digest, starts = self._digest(body), range(0, len(body), PART_BYTES)
+        for index, start in enumerate(starts):
+            part = _Part(FORMAT, digest, index, len(starts), body[start : start + PART_BYTES])
+            yield msgspec.msgpack.encode(part)
+
+    def assemble(self, message: Message) -> bytes | None:
+        """Take a part. Returns the body of the snapshot that it completes, if it does."""
+        try:
+            part = msgspec.msgpack.decode(message.value() or b"", type=_Part)
+        except ValueError as error:
+            raise Refused(f"it is not part of a snapshot ({error})") from None
+        if part.format > FORMAT:
+            raise Refused(f"it has format {part.format}: upgrade the scorers before the learner")
+        if not 0 <= part.index < part.count <= MOST_PARTS:
+            raise Refused(f"it claims to be part {part.index} of {part.count}")
+        parts = self._parts[part.digest] = self._parts.pop(part.digest, {})
+        parts[part.index] = part.data
+        if len(self._parts) > _ASSEMBLIES:
+            del self._parts[next(iter(self._parts))]
+        if len(parts) < part.count:
+            return None
+        body = b"".join(data for _, data in sorted(self._parts.pop(part.digest).items()))
+        if not hmac.compare_digest(self._digest(body), part.digest):
+            raise Refused("it is damaged, or of a learner with another name or snapshot_key")
+        return body
+
+    @staticmethod
+    def open(body: bytes) -> dict[str, Any]:
+        return unpack(zlib.decompressobj().decompress(body, _LARGEST))
+
+    def _digest(self, body: bytes) -> bytes:
+        return hmac.digest(self._key, body, "sha256")

@@ -1,0 +1,149 @@
+"""Read every partition of some topics from saved positions, and never skip a message quietly."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, TopicPartition
+
+from imbframe.errors import UserError
+from imbframe.io.kafka.cluster import Partition
+
+log = logging.getLogger(__name__)
+
+BATCH = 1000
+_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
+_UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
+
+
+@dataclass
+class Position:
+    """The offset to read next, and the last message read, by which a topic is known again."""
+
+    offset: int = OFFSET_BEGINNING
+    last_offset: int = -1
+    last_time: int = -1
+
+
+def partition_of(message: Message) -> Partition:
+    return message.topic(), message.partition()  # type: ignore[return-value]
+
+
+class Source:
+    """Positions move as `take` is told of messages, not as they are fetched.
+
+    Attributes:
+        ends: For each partition, the offset at which the consumer last met its end.
+        restarted: Partitions whose positions were lost and skipped past; the caller empties it.
+    """
+
+    def __init__(self, consumer: Consumer, *, skip_lost: bool) -> None:
+        self.consumer, self._skip_lost = consumer, skip_lost
+        self.positions: dict[Partition, Position] = {}
+        self.ends: dict[Partition, int] = {}
+        self.restarted: list[Partition] = []
+        self._unverified: set[Partition] = set()
+        self._released: set[Partition] = set()
+
+    def assign(self, positions: dict[Partition, Position]) -> None:
+        """Start reading these partitions too, from the last message read if it is still there."""
+        starts = []
+        for partition, position in positions.items():
+            self.positions[partition] = position
+            start = position.offset
+            if position.last_offset >= 0:
+                start = position.last_offset
+                self._unverified.add(partition)
+            starts.append(TopicPartition(*partition, start))
+        self.consumer.incremental_assign(starts)
+
+    def release(self, partitions: list[Partition]) -> None:
+        """Forget partitions that a group has taken away."""
+        for partition in partitions:
+            self.positions.pop(partition, None)
+            self.ends.pop(partition, None)
+        self._released.update(partitions)
+
+    def fetch(self, timeout: float) -> list[Message]:
+        """What has arrived, waiting only if nothing has."""
+        self._released.clear()
+        messages = self.consumer.consume(BATCH, 0)
+        if not messages and (first := self.consumer.poll(timeout)) is not None:
+            messages = [first, *self.consumer.consume(BATCH - 1, 0)]
+        if self._unverified or self._released or any(map(Message.error, messages)):
+            rewound = set(self._released)  # taken away during this very fetch
+            messages = [message for message in messages if self._is_new(message, rewound)]
+        return messages
+
+    def take(self, messages: list[Message]) -> None:
+        """Count these messages as read."""
+        partitions = zip(
+            map(Message.topic, messages), map(Message.partition, messages), strict=True
+        )
+        for last in dict(zip(partitions, messages, strict=True)).values():
+            offset: int = last.offset()  # type: ignore[assignment]
+            self.positions[partition_of(last)] = Position(offset + 1, offset, last.timestamp()[1])
+
+    def settle(self, partitions: Iterable[Partition]) -> None:
+        """Move these, whose fetched messages have all been taken, past any transaction markers."""
+        for partition in partitions:
+            if position := self.positions.get(partition):
+                position.offset = max(position.offset, self.ends.get(partition, OFFSET_BEGINNING))
+
+    def _is_new(self, message: Message, rewound: set[Partition]) -> bool:
+        partition, offset = partition_of(message), message.offset() or 0
+        if partition in rewound:
+            return False
+        if error := message.error():
+            if self._handle(error, partition, offset):
+                rewound.add(partition)
+            return False
+        if partition not in self._unverified:
+            return True
+        position = self.positions[partition]
+        replaced = offset == position.last_offset and message.timestamp()[1] != position.last_time
+        if replaced:
+            self._lose(partition, "holds other messages than before: the topic was recreated")
+            rewound.add(partition)
+        elif offset >= position.offset - 1:
+            self._unverified.discard(partition)
+        return not replaced and offset >= position.offset
+
+    def _handle(self, error: KafkaError, partition: Partition, offset: int) -> bool:
+        """Deal with an event, and say whether the partition is now read from elsewhere."""
+        if error.code() == KafkaError._PARTITION_EOF:
+            self.ends[partition] = offset
+            if partition not in self._unverified or offset >= self.positions[partition].offset:
+                self._unverified.discard(partition)
+                return False
+        elif error.code() != KafkaError._AUTO_OFFSET_RESET:
+            if error.fatal() or error.code() in (*_DENIED, *_UNREADABLE):
+                raise UserError(f"Reading {partition[0] or 'from Kafka'} failed: {error.str()}.")
+            log.warning("Kafka: %s.", error.str())
+            return False
+
+        low, high = self.consumer.get_watermark_offsets(TopicPartition(*partition), timeout=30)
+        wanted = self.positions.get(partition, Position(offset)).offset
+        if partition in self._unverified and low <= wanted <= high:
+            self._seek(partition, wanted)  # only the message before it has gone
+        elif wanted < low:
+            self._lose(partition, f"now starts at offset {low}, but {wanted} is due: retention "
+                       f"has deleted {low - wanted:,} unread messages")  # fmt: skip
+        else:
+            self._lose(partition, f"ends at offset {high}, but {wanted} is due: the topic was "
+                       "recreated or truncated")  # fmt: skip
+        return True
+
+    def _lose(self, partition: Partition, cause: str) -> None:
+        where = f"Partition {partition[1]} of {partition[0]} {cause}."
+        if not self._skip_lost:
+            raise UserError(f'{where} To go on from its start, set on_lost_offsets = "skip".')
+        log.error("%s Going on from its start.", where)
+        self.positions[partition] = Position()
+        self.restarted.append(partition)
+        self._seek(partition, OFFSET_BEGINNING)
+
+    def _seek(self, partition: Partition, offset: int) -> None:
+        self._unverified.discard(partition)
+        self.ends.pop(partition, None)
+        self.consumer.seek(TopicPartition(*partition, offset))

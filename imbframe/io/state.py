@@ -1,0 +1,147 @@
+"""The state file: named sections in SQLite, which all change together at a commit."""
+
+import fcntl
+import sqlite3
+import zlib
+from collections.abc import Iterator, MutableMapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from imbframe.errors import UserError
+from imbframe.io.packing import FORMAT, pack, unpack
+
+FILE_NAME = "state.sqlite"
+_APPLICATION_ID = 0x696D6266
+_CHECKED_WHOLE = 256 << 20  # bytes; a larger file is checked section by section, as it is read
+
+
+class StateFile(MutableMapping[str, Any]):
+    """Whoever opens it for writing holds the directory's lock until it is closed or they die."""
+
+    def __init__(self, directory: Path, *, create: bool = True, read_only: bool = False) -> None:
+        self.path = directory / FILE_NAME
+        with ExitStack() as stack, self._explained():
+            if not (create or self.path.exists()):
+                raise UserError(
+                    f"{directory} holds no {FILE_NAME}. Name its directory with --state."
+                )
+            if not read_only:
+                directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._lock(stack.enter_context((directory / "lock").open("a")).fileno())
+                if not self.path.exists():
+                    self._create()
+            self._db = stack.enter_context(closing(sqlite3.connect(self.path)))
+            self._verify()
+            self._db.execute("PRAGMA journal_size_limit = 16777216")
+            if read_only:
+                self._db.execute("BEGIN")  # see one checkpoint, while the daemon writes the next
+            self._cleanup = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def __getitem__(self, name: str) -> Any:
+        for checksum, body in self._run("SELECT checksum, body FROM sections WHERE name = ?", name):
+            if not isinstance(body, bytes) or _checksum(name, body) != checksum:
+                raise self._damaged(f"its section {name!r} fails its checksum")
+            return unpack(body)
+        raise KeyError(name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        try:
+            body = pack(value)
+        except (TypeError, OverflowError) as error:
+            raise UserError(f"{name} cannot be saved: {error}.") from error
+        self._run(
+            "INSERT INTO sections VALUES (?, ?, ?) ON CONFLICT (name) "
+            "DO UPDATE SET checksum = excluded.checksum, body = excluded.body",
+            *(name, _checksum(name, body), body),
+        )
+
+    def __delitem__(self, name: str) -> None:
+        self._run("DELETE FROM sections WHERE name = ?", name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for (name,) in self._run("SELECT name FROM sections ORDER BY name"))
+
+    def __len__(self) -> int:
+        return self._run("SELECT count(*) FROM sections")[0][0]
+
+    def commit(self) -> None:
+        with self._explained():
+            self._db.commit()
+
+    def rollback(self) -> None:
+        self._db.rollback()
+
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    def _lock(self, descriptor: int) -> None:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"Another imbframe process is using {self.path.parent}. "
+                "Stop it, or give this one its own --state."
+            ) from None
+
+    def _create(self) -> None:
+        """Under another name first, so that an empty file can only mean damage."""
+        draft = self.path.with_suffix(".new")
+        draft.unlink(missing_ok=True)
+        with closing(sqlite3.connect(draft)) as db:
+            db.executescript(f"""
+                PRAGMA page_size = 16384;
+                PRAGMA application_id = {_APPLICATION_ID};
+                PRAGMA user_version = {FORMAT};
+                CREATE TABLE sections (name TEXT PRIMARY KEY, checksum INTEGER, body BLOB);
+                PRAGMA journal_mode = WAL;
+            """)
+        for suffix in ("-wal", "-shm"):  # those of a file that has been deleted
+            Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+        draft.rename(self.path)
+
+    def _verify(self) -> None:
+        if self._run("PRAGMA application_id") != [(_APPLICATION_ID,)]:
+            raise self._damaged("it is empty, or not imbframe's")
+        self.format = self._run("PRAGMA user_version")[0][0]
+        if self.format > FORMAT:
+            raise UserError(
+                f"{self.path} has format {self.format}, and this release reads up to {FORMAT}. "
+                "Upgrade imbframe."
+            )
+        if self.size() <= _CHECKED_WHOLE and self._run("PRAGMA integrity_check") != [("ok",)]:
+            raise self._damaged("it fails SQLite's integrity check")
+
+    def _run(self, statement: str, *values: Any) -> list[Any]:
+        with self._explained():
+            return self._db.execute(statement, values).fetchall()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError) as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:
+                raise self._damaged(str(error)) from error
+            raise UserError(
+                f"{self.path} cannot be used: {error}. Check the disk's free space and the "
+                "directory's permissions, then start again: the last checkpoint is whole."
+            ) from error
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            raise self._damaged(str(error)) from error
+
+    def _damaged(self, cause: str) -> UserError:
+        return UserError(
+            f"{self.path} is damaged: {cause}. Restore a copy, or move the directory away and "
+            'start with on_lost_state = "relearn".'
+        )
+
+
+def _checksum(name: str, body: bytes) -> int:
+    return zlib.crc32(body, zlib.crc32(name.encode()))

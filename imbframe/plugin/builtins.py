@@ -1,0 +1,84 @@
+"""The built-in components, registered through the same hooks as any plugin's."""
+
+from typing import Any
+
+from imbframe.plugin.component import Component
+from imbframe.plugin.hooks import Components, hookimpl
+
+# Names that the project's own plugins provide, to point users to them.
+ELSEWHERE: dict[str, str] = {}
+
+
+def _ours(path: str, summary: str, **options: Any) -> Component:
+    return Component(f"imbframe.methods.{path}", summary, **options)
+
+
+def _theirs(path: str, summary: str, **defaults: Any) -> Component:
+    return Component(f"sklearn.{path}", summary, defaults)
+
+
+@hookimpl
+def imbframe_samplers() -> Components:
+    return {
+        "smote-tomek": _ours("smote:SMOTETomek", "SMOTE, then the removal of Tomek links"),
+        "adwebdo": _ours("adwebdo:ADWEBDO", "Oversampling by weighted fuzzy clusters"),
+        "adwebdo-paper": _ours(
+            "adwebdo:ADWEBDO",
+            "ADWEBDO, drawing between each cluster's bounds as its paper does",
+            defaults={"synthesis": "bounds", "max_noise": 1.0},
+        ),
+        "two-stage": _ours("idesf:TwoStageSampler", "IDESF's bootstrap, SMOTE and cleaning"),
+    }
+
+
+@hookimpl
+def imbframe_selectors() -> Components:
+    return {
+        "fsldl": _ours("fsldl:FSLDL", "Feature selection by label distribution learning"),
+        "spso": _ours("idesf:SPSO", "IDESF's particle swarm search for features"),
+        "pca": _theirs("decomposition:PCA", "Principal components", n_components=0.95),
+        "svm-rfe": _ours("companions:svm_rfe", "Recursive elimination by a linear SVM's weights"),
+        "anova": _theirs(
+            "feature_selection:SelectPercentile", "The better half by ANOVA F", percentile=51
+        ),
+    }
+
+
+@hookimpl
+def imbframe_classifiers() -> Components:
+    return {
+        "blend": _ours(
+            "blend:Blend",
+            "Stream learners weighted by their recent scores",
+            samples=True,
+            parts=("members",),
+        ),
+        "ecisd": _ours("ecisd:ECISD", "Hoeffding trees on sampled chunks", samples=True),
+        "ecisd-paper": _ours(
+            "ecisd:paper_ecisd", "ECISD with its paper's literal settings", samples=True
+        ),
+        "hoeffding-tree": _ours("hoeffding:HoeffdingTree", "One incremental decision tree"),
+        "idesf": _ours(
+            "idesf:IDESF", "Bagging with sampling and a feature search", parts=("estimator",)
+        ),
+        "awelm": _ours("awelm:AWELM", "An adaptively weighted extreme learning machine"),
+        "tree": _theirs("tree:DecisionTreeClassifier", "A decision tree"),
+        "knn": _theirs("neighbors:KNeighborsClassifier", "k nearest neighbours"),
+        "logreg": _theirs("linear_model:LogisticRegression", "Logistic regression", max_iter=500),
+        "random-forest": _theirs("ensemble:RandomForestClassifier", "A random forest"),
+        "svm": _ours("companions:SVM", "A support vector machine"),
+        "gradient-boosting": _theirs("ensemble:HistGradientBoostingClassifier", "Boosted trees"),
+        "mlp": _theirs("neural_network:MLPClassifier", "A multi-layer perceptron"),
+    }
+
+
+@hookimpl
+def imbframe_codecs() -> Components:
+    registry = "imbframe.io.schema_registry"
+    return {
+        "json": Component("imbframe.io.json_codec:JsonCodec", "One JSON object a message"),
+        "avro": Component(f"{registry}:avro_codec", "Avro, with Confluent's Schema Registry"),
+        "json-schema": Component(
+            f"{registry}:json_schema_codec", "JSON Schema, with Confluent's Schema Registry"
+        ),
+    }

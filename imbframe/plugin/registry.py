@@ -1,0 +1,111 @@
+"""Find the plugins, and their components by name. A broken plugin spoils only itself."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+
+import pluggy
+
+from imbframe.errors import UserError, suggest
+from imbframe.plugin import builtins
+from imbframe.plugin.component import Component
+from imbframe.plugin.hooks import Hooks
+
+KINDS = ("sampler", "selector", "classifier", "codec")
+BUILT_IN = "imbframe"
+_HOOKS = {f"imbframe_{kind}s": kind for kind in KINDS}
+_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]*")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    kind: str
+    source: str  # the distribution that provides it
+    component: Component
+
+
+class Registry:
+    """The built-in components and those of the `imbframe` entry points.
+
+    Attributes:
+        problems: One line for each plugin or name that could not be registered.
+    """
+
+    def __init__(self, *, installed: bool = True) -> None:
+        self.problems: list[str] = []
+        self._entries: dict[str, Entry] = {}
+        self._contested: dict[str, str] = {}
+        self.register(builtins, BUILT_IN)
+        for point in sorted(entry_points(group="imbframe") if installed else (), key=str):
+            source = point.dist.name if point.dist else point.name
+            try:
+                plugin = point.load()
+            except (Exception, SystemExit) as error:
+                self.problems.append(f"Plugin {source} cannot be imported: {error!r}.")
+            else:
+                self.register(plugin, source)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(sorted(self._entries.values(), key=lambda e: (KINDS.index(e.kind), e.name)))
+
+    def register(self, plugin: object, source: str) -> None:
+        """Add the components of a module or object that implements hooks."""
+        try:
+            entries = list(_call_hooks(plugin, source))
+        except Exception as error:
+            cause = error if isinstance(error, UserError) else repr(error)
+            self.problems.append(f"Plugin {source} is not loaded: {cause}")
+            return
+        for entry in entries:
+            holder = self._entries.setdefault(entry.name, entry)
+            if holder is not entry:
+                clash = f"Plugin {source} reuses the name {entry.name!r} of {holder.source}."
+                self.problems.append(clash)
+                if holder.source != BUILT_IN:  # which of two plugins was meant cannot be known
+                    self._contested[entry.name] = clash
+
+    def find(self, name: str, *kinds: str) -> Entry:
+        """The component `name`, which must be of one of `kinds`, if any are given."""
+        kinds = kinds or KINDS
+        wanted = " or ".join(kinds)
+        if name in self._contested:
+            raise UserError(f"{self._contested[name]} Uninstall one of the two.")
+        if entry := self._entries.get(name):
+            if entry.kind not in kinds:
+                raise UserError(f"{name} is a {entry.kind}, but stands where a {wanted} belongs.")
+            try:
+                entry.component.load()
+            except Exception as error:
+                raise UserError(f"{name} of {entry.source} cannot be imported: {error}") from error
+            return entry
+        hint = suggest(name, (entry.name for entry in self if entry.kind in kinds))
+        if name in builtins.ELSEWHERE:
+            hint = f" It comes with the plugin {builtins.ELSEWHERE[name]}: install that."
+        message = f"No {wanted} is named {name!r}.{hint or ' See `imbframe plugins list`.'}"
+        raise UserError(" ".join([message, *self.problems]))
+
+
+def _call_hooks(plugin: object, source: str) -> Iterator[Entry]:
+    # A manager for each plugin, because one manager would let a fault stop all the others.
+    manager = pluggy.PluginManager("imbframe")
+    manager.add_hookspecs(Hooks)
+    manager.register(plugin, source)
+    marked = {caller.name for caller in manager.get_hookcallers(plugin) or ()}
+    for name in sorted(marked - _HOOKS.keys()):
+        raise UserError(f"there is no hook {name!r}.{suggest(name, _HOOKS)}")
+    for name in sorted(_HOOKS.keys() - marked):
+        if hasattr(plugin, name):
+            raise UserError(f"{name} lacks the decorator @imbframe.plugin.hookimpl.")
+    if not marked:
+        raise UserError(f"it implements none of the hooks {', '.join(_HOOKS)}.")
+    for hook, kind in _HOOKS.items():
+        for components in getattr(manager.hook, hook)():
+            if not isinstance(components, Mapping):
+                raise UserError(f"{hook} must return a dict of names and classes.")
+            for name, made in components.items():
+                if not _NAME.fullmatch(name):
+                    raise UserError(f"the name {name!r} must match {_NAME.pattern}.")
+                component = made if isinstance(made, Component) else Component(made)
+                yield Entry(name, kind, source, component)
