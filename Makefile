@@ -17,8 +17,12 @@ lint: $(UV)
 	$(RUN) mypy
 	$(RUN) lint-imports
 
-bench: $(UV)
+bench: $(UV) .bench/capymoa
 	$(RUN) --group bench python -m tests.benchmarks --data "$(DATA)" $(ONLY)
+
+# Only for the MOA jar inside it, so without its dependencies.
+.bench/capymoa: | $(UV)
+	$(UV) pip install --quiet --python $(PYTHON) --no-deps --target .bench capymoa==0.15.1
 
 $(UV):
 	$(PYTHON) -m venv .uv
