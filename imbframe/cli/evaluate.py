@@ -1,5 +1,6 @@
 """`imbframe evaluate`."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -43,6 +44,11 @@ def evaluate(
             raise UserError(f"{output} cannot be written. Give a file in a directory that exists.")
         if output.resolve() == file.resolve():
             raise UserError(f"{output} is the input. Write to another file.")
+    if report and not find_spec("matplotlib"):
+        raise UserError(
+            "--report needs matplotlib. Install the extra 'report': in imbframe's folder, "
+            'pip install ".[report]".'
+        )
 
     from imbframe.cli.evaluation import Evaluation
     from imbframe.daemon.settings import load_settings

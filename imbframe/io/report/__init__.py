@@ -1,0 +1,5 @@
+"""The page of `evaluate --report`. It needs matplotlib, of the extra `report`."""
+
+from imbframe.io.report.page import write_report
+
+__all__ = ["write_report"]
