@@ -50,7 +50,7 @@ class WindowLogistic(StreamClassifier):
         C: float = 0.5,
         *,
         window: int = 600,
-        half_life: float = 1500,
+        half_life: float = 1000,
         chunk_size: int = 1000,
         policy: Policy | None = None,
         categorical: Sequence[int | str] | None = None,

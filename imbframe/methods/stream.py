@@ -182,7 +182,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
         scores = self._scores(read_mixed(self, X, reset=False))
         if self._is_raw():
             return scores, scores.argmax(axis=1)
-        return self._decision.decide(scores, credit=1.0)[:2]
+        return self._decision.decide(scores, credit=None)[:2]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

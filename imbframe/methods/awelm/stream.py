@@ -22,7 +22,7 @@ from imbframe.methods.window import fade, sample_classes
 _CLASS_SHARE = 0.02  # a class rarer than this fades as if it were this common
 _ERROR_HALF_LIFE, _ERROR_ROWS = 3000.0, 30.0
 _SHARPNESS = 2.0  # logits for each unit of the network's output
-_GAIN = 1.0
+_GAIN = 0.6
 
 
 class StreamingAWELM(StreamClassifier):
@@ -64,10 +64,10 @@ class StreamingAWELM(StreamClassifier):
         self,
         n_hidden: int = 128,
         *,
-        C: float = 1.0,
-        half_lives: Sequence[float] = (500, 2500, 12500),
+        C: float = 3.0,
+        half_lives: Sequence[float] = (700, 7000),
         weighting: Weighting = "adaptive",
-        max_class_rows: int | None = 300,
+        max_class_rows: int | None = 250,
         chunk_size: int = 1000,
         policy: Policy | None = None,
         categorical: Sequence[int | str] | None = None,

@@ -18,12 +18,12 @@ from imbframe.methods.decision.stage import widened
 from imbframe.methods.ecisd import ECISD
 from imbframe.methods.inputs import Seed
 from imbframe.methods.linear import WindowLogistic
+from imbframe.methods.stack import judged_rows
 from imbframe.methods.stream import State, StreamClassifier
-from imbframe.methods.trees import WindowBoosting, WindowForest
-from imbframe.methods.window import retention, sample_classes
+from imbframe.methods.trees import WindowBoosting
+from imbframe.methods.window import retention
 
 _VERBS = ("partial_fit", "predict_proba", "get_state", "set_state")
-_JUDGED_SHARE, _JUDGED_ROWS = 0.25, 50  # of a chunk: the most rows of a class that judge members
 _RACE_HALF_LIFE, _RACE_CLASS_ROWS = 1000, 20  # of the lead in a race
 _RACE_OVER = 0.02  # a race ends when its start has faded to this
 
@@ -31,10 +31,9 @@ _RACE_OVER = 0.02  # a race ends when its start has faded to this
 def default_members() -> dict[str, Any]:
     """Learners that fail in different ways, and forget at different speeds."""
     return {
-        "ecisd": ECISD(),
-        "awelm": StreamingAWELM(),
+        "ecisd": ECISD(n_estimators=10),
+        "awelm": StreamingAWELM(weighting="w1"),
         "boosting": WindowBoosting(),
-        "forest": WindowForest(),
         "logistic": WindowLogistic(),
     }
 
@@ -66,7 +65,7 @@ class Blend(StreamClassifier):
     >>> model.predict([[0.99, 0.5], [0.5, 0.5]]).tolist()
     ['fraud', 'ok']
     >>> list(model.member_weights_)
-    ['ecisd', 'awelm', 'boosting', 'forest', 'logistic']
+    ['ecisd', 'awelm', 'boosting', 'logistic']
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -112,7 +111,7 @@ class Blend(StreamClassifier):
         return self._teams[0].scores(X)
 
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
-        rows = sample_classes(y, max(int(_JUDGED_SHARE * len(y)), _JUDGED_ROWS), rng)
+        rows = judged_rows(y, rng)
         rows = rows[y[rows] < self._classes]  # nobody could have known a new class
         self._classes, challenger = classes, None
         if len(rows):
@@ -123,7 +122,7 @@ class Blend(StreamClassifier):
                 challenger, leads = self._challenge(drift, X[after], y[after])
                 challenger.learn(X[onset:], y[onset:], self._labels, rng)
             for team, own in zip(self._teams, said, strict=False):
-                team.stack.learn(own, y[rows], len(y) / len(rows), rng)
+                team.stack.learn(own, y[rows], len(y), rng)
             if len(self._teams) > 1:
                 self._judge_race(scores, y[rows], len(y))
         for team in self._teams:
@@ -134,16 +133,16 @@ class Blend(StreamClassifier):
     def _challenge(self, drift: Drift, X: Floats, y: Ints) -> tuple[Team, bool]:
         """Start a race, given rows from after a drift: the challenger, and whether it leads."""
         teams = [self._new_team().set_state(state) for state in self._retired]
-        errors = [
+        current, *errors = [
             misranks(widened(team.scores(X), self._classes)[:, drift.code], y == drift.code).mean()
-            for team in teams
+            for team in [self._teams[0], *teams]
         ]
-        if errors and min(errors) < (drift.before + min(drift.after, 0.5)) / 2:
+        if errors and min(errors) < (drift.before + min(current, 0.5)) / 2:
             best = int(np.argmin(errors))
             challenger, leads = teams[best], True
             del self._retired[best]
         else:  # a fresh team is a poor one, and leads only if over half of the skill is gone
-            challenger, leads = self._new_team(), drift.after > (drift.before + 0.5) / 2
+            challenger, leads = self._new_team(), bool(current > (drift.before + 0.5) / 2)
         if self.n_concepts:
             self._retired = [*self._retired, self._teams[0].get_state()][-self.n_concepts :]
         self._teams, self._lead, self._race = self._teams[:1], 0.0, 1.0

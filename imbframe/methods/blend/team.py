@@ -8,9 +8,12 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from imbframe.compiled import Bools, Floats, Ints
-from imbframe.methods.blend.stack import Stack, opinions
 from imbframe.methods.dense import Dense
+from imbframe.methods.stack import Memory, Stack
 from imbframe.methods.stream import Embedded, State, StreamClassifier
+
+_MEMORY = Memory(rows=400, half_life=4000, class_rows=100, weight_prior=3.0, bias_prior=50.0)
+_FLOOR = 1e-3  # added to a probability, so that no member has a veto
 
 
 class Guest:
@@ -71,11 +74,11 @@ class Team:
             else Guest(model, categorical, chunk_size, seed)
             for model in models
         ]
-        self.stack = Stack(len(models))
+        self.stack = Stack(len(models), _MEMORY)
 
     def opinions(self, X: Floats) -> Floats:
-        """(rows, members, classes): what the stack pools."""
-        return opinions(np.stack([member.scores(X) for member in self._members], axis=1))
+        """(rows, members, classes): the log probabilities that the stack pools."""
+        return np.log(np.stack([member.scores(X) for member in self._members], axis=1) + _FLOOR)
 
     def scores(self, X: Floats) -> Floats:
         return self.stack.pool(self.opinions(X))

@@ -1,141 +1,106 @@
 """Turn scores that sampling has inflated into probabilities at the stream's real class shares.
 
-For each class, Platt's sigmoid is fitted as if the class were as common as all the others, which
-gives a likelihood ratio. The shares are tracked apart, since they often move faster.
+The scores are first corrected as if all classes were equally common, which leaves likelihood
+ratios. The shares are tracked apart, since they often move faster.
 """
 
 from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints, inlined, kernel
+from imbframe.compiled import Floats, Ints, kernel
+from imbframe.methods.decision.shares import Shares
+from imbframe.methods.stack import Memory, Stack, judged_rows, pool
+from imbframe.methods.window import retention
 
-BINS, REACH = 256, 16.0  # histograms of the log odds, from −REACH to REACH
-_SCORE_HALF_LIFE, _SCORE_ROWS = 5000, 100  # in rows of the stream, and at least of the class
-_SHARE_HALF_LIFE, _SHARE_ROWS = 2000, 30
-_SLOPE_PRIOR, _OFFSET_PRIOR = 2.0, 0.1  # how firmly a score is taken at face value
-_FLATTEST = 0.01  # a positive slope keeps the model's order
+_MEMORY = Memory(rows=600, half_life=10_000, class_rows=200, weight_prior=10.0, bias_prior=3.0)
+_FLOOR = 1e-6  # added to a score before its logarithm is taken
+_FLATTEST = 0.02  # a positive slope keeps the model's order
+_TRUST_HALF_LIFE, _TRUST_ROWS = 20_000.0, 200.0  # in rows of the stream, and of the smaller classes
+_DOUBT = 3.0  # in nats: the advantage at which the correction is half trusted
 
 
 class Calibration:
-    """Fading histograms of a model's out-of-sample scores, and the sigmoids fitted to them."""
+    """A slope and a bias for each class on the logarithms of the scores: with two classes, Platt's.
+
+    To correct a model that does not need it would only add noise. So the correction applies as far
+    as it has beaten the plain scores, on rows that it was not fitted on.
+    """
 
     def __init__(self) -> None:
-        self.histograms = np.zeros((0, 2, BINS))  # [class, whether it was the truth, bin]
-        self.sigmoids = np.zeros((0, 2))  # slope and offset
-        self.exposure = np.zeros((0, 2))  # rows of the class, and rows of the stream
+        self._stack, self._chunks, self._advantage = Stack(1, _MEMORY), 0, 0.0
+        self._shares = Shares()
 
     @property
     def shares(self) -> Floats:
-        rates = (self.exposure[:, 0] + 0.1) / (self.exposure[:, 1] + 1)
-        return np.asarray(rates / rates.sum())
+        """Each class's recent share of the rows."""
+        return self._shares.recent
+
+    def balanced(self, scores: Floats) -> Floats:
+        """(rows, classes) probabilities, each in proportion to the likelihood of its class."""
+        trust = (1 + np.tanh(self._advantage / _DOUBT - 1)) / 2
+        slope = np.maximum(1 + trust * (self._stack.weights - 1), _FLATTEST)
+        return pool(_logs(scores), slope, trust * self._stack.biases)
+
+    def probabilities(self, balanced: Floats) -> Floats:
+        """`balanced` probabilities at the stream's class shares."""
+        return _at_shares(balanced, self._shares.levelled)
+
+    def count(self, sizes: Ints, balanced: Floats) -> bool:
+        """Take a chunk's class sizes, before `learn`, and say whether a share jumped.
+
+        `balanced` is what was said of the chunk beforehand, and is empty if nothing was.
+        """
+        foretold = _at_shares(balanced, self.shares).sum(axis=0) if len(balanced) else np.empty(0)
+        self._stack.widen(len(sizes))
+        return self._shares.learn(sizes, foretold)
 
     def learn(self, scores: Floats, y: Ints, *, in_sample: bool = False) -> None:
-        """Add a chunk. In-sample scores flatter, so they set only the offsets, and are not kept."""
-        self._widen(scores.shape[1])
-        histograms = self.histograms.copy() if in_sample else self.histograms
-        _count(histograms, self.exposure, scores, y)
-        _fit(histograms, self.sigmoids, 1e9 if in_sample else _SLOPE_PRIOR)
-
-    def probabilities(self, scores: Floats) -> Floats:
-        return _apply(self.sigmoids, self.shares, scores)
-
-    def quantile_bin(self, code: int, share: float) -> int:
-        """The bin in which the lowest `share` of the recent scores for a class ends."""
-        own = self.shares[code]
-        sizes = np.maximum(self.histograms[code].sum(axis=1), 1e-300)
-        mixture = np.array([1 - own, own]) / sizes @ self.histograms[code]
-        return int(np.searchsorted(np.cumsum(mixture), share))
+        """Add a chunk. In-sample scores flatter, so they set only the biases, and are not kept."""
+        rng, self._chunks = np.random.default_rng(self._chunks), self._chunks + 1
+        rows = judged_rows(y, rng)
+        said = _logs(scores[rows])
+        if in_sample:
+            self._stack.prime(said, y[rows])
+        self._judge(said, y[rows], len(y))
+        if not in_sample:
+            self._stack.learn(said, y[rows], len(y), rng)
 
     def get_state(self) -> dict[str, Any]:
-        return {name: array.copy() for name, array in vars(self).items()}
+        return {
+            "stack": self._stack.get_state(),
+            "shares": self._shares.get_state(),
+            "chunks": self._chunks,
+            "advantage": self._advantage,
+        }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: state[name].copy() for name in vars(self)})
+        self._stack.set_state(state["stack"])
+        self._shares.set_state(state["shares"])
+        self._chunks, self._advantage = state["chunks"], state["advantage"]
 
-    def _widen(self, classes: int) -> None:
-        if new := classes - len(self.sigmoids):
-            rows = self.exposure[:, 1].max(initial=0)
-            self.histograms = np.concatenate([self.histograms, np.zeros((new, 2, BINS))])
-            self.sigmoids = np.concatenate([self.sigmoids, [[1.0, 0.0]] * new])
-            self.exposure = np.concatenate([self.exposure, [[0.0, rows]] * new])
+    def _judge(self, said: Floats, y: Ints, elapsed: int) -> None:
+        """Add the log likelihood that the correction gains, with the classes weighing the same."""
+        sizes, truth = np.bincount(y), (np.arange(len(y)), y)
+        plain = pool(said, np.ones(1), np.zeros(said.shape[2]))
+        gains = np.log((self._stack.pool(said)[truth] + 1e-3) / (plain[truth] + 1e-3))
+        evidence = float(len(y) - sizes.max())
+        self._advantage *= retention(float(elapsed), evidence, _TRUST_HALF_LIFE, _TRUST_ROWS)
+        self._advantage += evidence * float(np.sum(gains / sizes[y]))
 
 
-@inlined
-def _log_odds(score: float) -> float:
-    return float(np.log((score + 2e-7) / (abs(1 - score) + 2e-7)))
-
-
-@inlined
-def score_bin(score: float) -> int:
-    return min(max(int((_log_odds(score) + REACH) * (BINS / (2 * REACH))), 0), BINS - 1)
+def _logs(scores: Floats) -> Floats:
+    return np.log(scores + _FLOOR).reshape(len(scores), 1, scores.shape[1])
 
 
 @kernel
-def _count(histograms: Floats, exposure: Floats, scores: Floats, y: Ints) -> None:
-    rows = len(y)
-    for c in range(len(histograms)):
-        own = 0
-        for i in range(rows):
-            own += y[i] == c
-        for side in range(2):
-            age = min(rows / _SCORE_HALF_LIFE, (own if side else rows - own) / _SCORE_ROWS)
-            retention = 0.5**age
-            for b in range(BINS):
-                histograms[c, side, b] *= retention
-        for i in range(rows):
-            histograms[c, int(y[i] == c), score_bin(scores[i, c])] += 1
-        # Rows that were due and did not come are evidence too, or a vanished class would stay.
-        due = rows * exposure[c, 0] / max(exposure[c, 1], 1.0)
-        retention = 0.5 ** min(rows / _SHARE_HALF_LIFE, max(own, due) / _SHARE_ROWS)
-        exposure[c, 0] = retention * exposure[c, 0] + own
-        exposure[c, 1] = retention * exposure[c, 1] + rows
-
-
-@kernel
-def _fit(histograms: Floats, sigmoids: Floats, slope_prior: float) -> None:
-    """Logistic regression by Newton's method, with both sides weighing as much as the smaller."""
-    for c in range(len(histograms)):
-        negatives = positives = 0.0
-        for b in range(BINS):
-            negatives += histograms[c, 0, b]
-            positives += histograms[c, 1, b]
-        evidence = min(negatives, positives)
-        if evidence == 0:
-            continue
-        slope = offset = 0.0  # from here the steps approach the optimum without overshooting
-        for _ in range(30):
-            g_slope, g_offset = slope_prior * (slope - 1), _OFFSET_PRIOR * offset
-            h_slope, h_both, h_offset = slope_prior, 0.0, _OFFSET_PRIOR
-            for b in range(BINS):
-                positive = histograms[c, 1, b] * (evidence / positives)
-                weight = positive + histograms[c, 0, b] * (evidence / negatives)
-                if weight > 1e-6:
-                    z = (b + 0.5) * (2 * REACH / BINS) - REACH
-                    p = 1 / (1 + np.exp(-slope * z - offset))
-                    residual, curvature = weight * p - positive, weight * p * (1 - p)
-                    g_slope, g_offset = g_slope + residual * z, g_offset + residual
-                    h_slope, h_both = h_slope + curvature * z * z, h_both + curvature * z
-                    h_offset += curvature
-            step = (h_offset * g_slope - h_both * g_offset) / (h_slope * h_offset - h_both**2)
-            step = min(step, slope - _FLATTEST)
-            shift = min(max((g_offset - h_both * step) / h_offset, -2.0), 2.0)
-            slope, offset = slope - step, offset - shift
-            if abs(step) + abs(shift) < 1e-3:
-                break
-        sigmoids[c, 0], sigmoids[c, 1] = slope, offset
-
-
-@kernel
-def _apply(sigmoids: Floats, shares: Floats, scores: Floats) -> Floats:
-    result = np.empty(scores.shape)
-    for i in range(len(scores)):
+def _at_shares(balanced: Floats, shares: Floats) -> Floats:
+    """Bayes's rule: from equally common classes to classes in proportion to `shares`."""
+    proba = np.empty(balanced.shape)
+    for i in range(len(balanced)):
         total = 0.0
         for c in range(len(shares)):
-            log_ratio = sigmoids[c, 0] * _log_odds(scores[i, c]) + sigmoids[c, 1]
-            against = (1 - shares[c]) * np.exp(min(-log_ratio, 300.0))
-            result[i, c] = shares[c] / (shares[c] + against)
-            total += result[i, c]
+            total += balanced[i, c] * shares[c]
         for c in range(len(shares)):
-            result[i, c] /= total
-    return result
+            proba[i, c] = balanced[i, c] * shares[c] / total
+    return proba

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints, kernel
+from imbframe.compiled import Bools, Floats, Ints, kernel
 
 _RISE = 0.2  # in mean misrank: the change that the test looks for
 _ALARM = 7.0  # in nats of evidence for that change
@@ -16,6 +16,7 @@ _FLOOR = 0.02  # a model is never taken to be better than this, or a few bad row
 _HALF_LIFE = 300  # of the usual misrank, in rows of the class
 _DOUBT = 3.0  # rows at chance that a class's usual misrank starts from
 _FEWEST_OTHERS = 10
+_ROWS, _SUM, _SQUARES, _JUMPS, _EVIDENCE = range(5)  # a class's tally; all but the last fade
 
 
 class Drift(NamedTuple):
@@ -29,7 +30,7 @@ class DriftDetector:
     """Page's cumulative sum on the misranks of each class but the chunk's largest."""
 
     def __init__(self) -> None:
-        self._tallies = np.zeros((0, 3))  # fading sum of misranks, fading rows, and evidence
+        self._tallies = np.zeros((0, _EVIDENCE + 1))
 
     def learn(self, scores: Floats, y: Ints) -> Drift | None:
         """Take a chunk's out-of-sample scores. After a drift, the detector starts afresh."""
@@ -54,7 +55,7 @@ class DriftDetector:
         self._tallies = state["tallies"].copy()
 
 
-def misranks(scores: Floats, own: Any) -> Floats:
+def misranks(scores: Floats, own: Bools) -> Floats:
     """For each row in the mask `own`, the share of the other rows above it. A tie counts half.
 
     >>> misranks(np.array([0.9, 0.5, 0.5, 0.1]), np.array([True, True, False, False])).tolist()
@@ -67,20 +68,28 @@ def misranks(scores: Floats, own: Any) -> Floats:
 
 @kernel
 def _watch(tally: Floats, values: Floats) -> tuple[int, float]:
-    """The first of `values` after a change, or −1 if there is none; and the usual misrank.
-
-    A misrank varies less than a coin with the same mean, so the coin's likelihood is cautious.
-    """
-    usual = min(max((tally[0] + _DOUBT / 2) / (tally[1] + _DOUBT), _FLOOR), 0.5)
-    for_miss, for_hit = np.log(1 + _RISE / usual), np.log(1 - _RISE / (1 - usual))
-    start, alarmed = 0, False
+    """The first of `values` after a change, or −1 if there is none; and the usual misrank."""
+    rows = tally[_ROWS]
+    usual = min(max((tally[_SUM] + _DOUBT / 2) / (rows + _DOUBT), _FLOOR), 0.5)
+    # Real streams err in runs, and rows in a run say less: (1 − ρ) / (1 + ρ) as much, where ρ is
+    # the correlation of one misrank with the next.
+    spread = tally[_SQUARES] - tally[_SUM] ** 2 / max(rows, 1.0)
+    correlation = min(max((spread - tally[_JUMPS] / 2) / (spread + 0.5), 0.0), 0.9)
+    worth = (1 - correlation) / (1 + correlation)
+    # A misrank varies less than a coin with the same mean, so the coin's likelihood is cautious.
+    miss, hit = worth * np.log(1 + _RISE / usual), worth * np.log(1 - _RISE / (1 - usual))
+    start, evidence = 0, tally[_EVIDENCE]
     for i in range(len(values)):
-        tally[2] = max(tally[2] + values[i] * for_miss + (1 - values[i]) * for_hit, 0.0)
-        alarmed |= tally[2] > _ALARM
-        start = i + 1 if tally[2] == 0 and not alarmed else start
-        tally[0] = tally[0] * 0.5 ** (1 / _HALF_LIFE) + values[i]
-        tally[1] = tally[1] * 0.5 ** (1 / _HALF_LIFE) + 1
-    if not alarmed:
+        evidence = max(evidence + values[i] * miss + (1 - values[i]) * hit, 0.0)
+        start = i + 1 if evidence == 0 else start
+        for k in range(_EVIDENCE):
+            tally[k] *= 0.5 ** (1 / _HALF_LIFE)
+        tally[_ROWS] += 1
+        tally[_SUM] += values[i]
+        tally[_SQUARES] += values[i] ** 2
+        tally[_JUMPS] += (values[i] - values[i - 1]) ** 2 if i else 2 * (values[i] - usual) ** 2
+    tally[_EVIDENCE] = evidence
+    if evidence < _ALARM:  # a bad patch that is over by the end of the chunk is no drift
         return -1, usual
     first, best, excess = start, -np.inf, 0.0
     for i in range(len(values) - 1, start - 1, -1):  # the tail that stands out most

@@ -30,7 +30,7 @@ from imbframe.methods.window import WINDOW_CONSTRAINTS, Window
 _MOST_NODES = 127
 _EDGE_ROWS = 128  # rows whose quantiles become the bins' edges
 _GAIN_RETENTION = 0.97  # of the features' gains, for each tree that is regrown
-_FAVOUR = 1.0
+_FAVOUR = 2.0
 
 
 class _WindowTrees(StreamClassifier):
@@ -211,8 +211,8 @@ class WindowBoosting(_WindowTrees):
         **_WindowTrees._parameter_constraints,
         "learning_rate": [Interval(Real, 0, 1, closed="right")],
     }
-    _class_rows, _ratio = 100, 2.0
-    _T = (2.0, 0.6, 1.0, 3.0)
+    _class_rows, _ratio = 100, 4.0
+    _T = (1.5, 0.7, 0.5, 3.0)
 
     def __init__(
         self,
@@ -222,7 +222,7 @@ class WindowBoosting(_WindowTrees):
         max_depth: int = 5,
         lifetime: float = 6000,
         window: int = 1000,
-        half_life: float = 4000,
+        half_life: float = 3000,
         chunk_size: int = 1000,
         policy: Policy | None = None,
         categorical: Sequence[int | str] | None = None,

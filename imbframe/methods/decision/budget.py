@@ -1,0 +1,64 @@
+"""Spend a budget of alerts on the most suspect rows."""
+
+from typing import Any
+
+import numpy as np
+
+from imbframe.compiled import Bools, Floats, Ints, kernel
+from imbframe.methods.window import retention
+
+_BINS, _REACH = 1024, 16.0  # histograms of the log odds, from −16 to 16
+_HALF_LIFE, _ALERTS = 3000.0, 30.0  # in rows of the stream, and at least in the budget's alerts
+_BURST_ROWS, _BURST_ALERTS = 2000, 10  # a budget saves up that many rows' worth, or alerts
+
+
+class Quantiles:
+    """Fading histograms of each class's scores, which tell where a budget's share of rows ends."""
+
+    def __init__(self) -> None:
+        self._histograms = np.zeros((0, _BINS))
+
+    def learn(self, scores: Floats, share: float, weight: float) -> None:
+        if new := scores.shape[1] - len(self._histograms):
+            self._histograms = np.pad(self._histograms, ((0, new), (0, 0)))
+        self._histograms *= retention(float(len(scores)), share * len(scores), _HALF_LIFE, _ALERTS)
+        for histogram, places in zip(self._histograms, _places(scores).T, strict=True):
+            histogram += weight * np.bincount(places, minlength=_BINS)
+
+    def flag(
+        self, scores: Floats, normal: int, share: float, credit: float | None
+    ) -> tuple[Bools, float]:
+        """Which rows are flagged, and the credit left. With None, the batch has its own budget."""
+        running = np.cumsum(self._histograms[normal])
+        beyond = np.searchsorted(running, share * running[-1]) - _places(scores[:, normal])
+        if credit is not None:
+            return _ration(beyond, share, float(credit))
+        allowed = int(share * len(scores))
+        flagged = np.zeros(len(scores), dtype=bool)
+        flagged[np.argsort(scores[:, normal], kind="stable")[: max(allowed, 1)]] = True
+        return flagged & (beyond >= (0 if allowed else 1)), 0.0
+
+    def get_state(self) -> dict[str, Any]:
+        return {"histograms": self._histograms.copy()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._histograms = state["histograms"].copy()
+
+
+def _places(scores: Floats) -> Ints:
+    odds = (scores + 2e-7) / (np.abs(1 - scores) + 2e-7)
+    return np.asarray((np.log(odds) + _REACH) * (_BINS / (2 * _REACH)), dtype=np.int64)
+
+
+@kernel
+def _ration(beyond: Ints, share: float, credit: float) -> tuple[Bools, float]:
+    """Flag rows beyond the budget's quantile while credit lasts; rows at it, which may all tie,
+    only out of credit that the others have left unused."""
+    ceiling = max(_BURST_ROWS * share, _BURST_ALERTS)
+    flagged = np.zeros(len(beyond), dtype=np.bool_)
+    for i in range(len(beyond)):
+        credit = min(credit + share, ceiling)
+        if beyond[i] >= 0 and credit >= (1 if beyond[i] else ceiling / 2):
+            flagged[i] = True
+            credit -= 1
+    return flagged, credit
