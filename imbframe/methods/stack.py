@@ -14,6 +14,8 @@ from imbframe.methods.window import Window, sample_classes
 _JUDGED_SHARE, _JUDGED_ROWS = 0.25, 50
 _RATIO = 3.0  # the most that the largest class outweighs the next
 _ANCHOR_HALF_LIFE = 5000  # of the long-run values, in rows of the stream
+_YOUTH = 0.25  # young models change fast, so a half-life is at most this share of their age
+_CROWD = 0.02  # a share of the stream's rows outside its largest class
 _LONGEST_STEP = 0.5
 
 
@@ -44,7 +46,7 @@ class Stack:
         self._members, self._memory = members, memory
         self._fitted = np.full(members, 1 / members)  # the weights, then the biases
         self._anchor = self._fitted.copy()
-        self._window = Window(*memory[:3])
+        self._window, self._age = Window(*memory[:3]), 0
 
     @property
     def weights(self) -> Floats:
@@ -67,19 +69,26 @@ class Stack:
     def learn(self, said: Floats, y: Ints, elapsed: int, rng: np.random.Generator) -> None:
         """Refit with rows that the members have not learned, a sample of `elapsed` rows."""
         window, memory = self._window, self._memory
-        window.half_life = memory.half_life * len(y) / elapsed
+        self._age += elapsed
+        window.half_life = min(memory.half_life, _YOUTH * self._age) * len(y) / elapsed
         window.add(said.reshape(len(said), -1), y, len(self.biases), rng)
         kept = window.X.reshape(-1, *said.shape[1:])
-        self._fit(kept, window.y, *window.weights(_RATIO), memory.weight_prior)
+        # A chunk's rows share its quirks, so many of them prove less about a bias than they seem to.
+        crowding = (len(y) - np.bincount(y).max()) / elapsed / _CROWD
+        priors = memory.weight_prior, memory.bias_prior * (1 + crowding)
+        self._fit(kept, window.y, *window.weights(_RATIO), priors)
         self._anchor += (1 - 0.5 ** (elapsed / _ANCHOR_HALF_LIFE)) * (self._fitted - self._anchor)
 
     def prime(self, said: Floats, y: Ints) -> None:
         """Fit the biases alone, on rows that are not kept."""
-        self._fit(said, y, np.ones(len(y)), np.bincount(y, minlength=len(self.biases)) + 1e-12, 1e9)
+        totals = np.bincount(y, minlength=len(self.biases)) + 1e-12
+        self._fit(said, y, np.ones(len(y)), totals, (1e9, self._memory.bias_prior))
         self._anchor = self._fitted.copy()
 
-    def _fit(self, said: Floats, y: Ints, weights: Floats, totals: Floats, hold: float) -> None:
-        firmness = np.repeat([hold, self._memory.bias_prior], said.shape[1:])
+    def _fit(
+        self, said: Floats, y: Ints, weights: Floats, totals: Floats, priors: tuple[float, float]
+    ) -> None:
+        firmness = np.repeat(priors, said.shape[1:])
         for _ in range(12):
             proba = pool(said, self.weights, self.biases + np.log(totals))
             slope, curvature = _derivatives(said, proba, y, weights)
@@ -93,6 +102,7 @@ class Stack:
     def get_state(self) -> dict[str, Any]:
         return {
             "fitted": self._fitted.copy(),
+            "age": self._age,
             "anchor": self._anchor.copy(),
             "window": self._window.get_state(),
         }
@@ -100,6 +110,7 @@ class Stack:
     def set_state(self, state: dict[str, Any]) -> None:
         self._fitted, self._anchor = state["fitted"].copy(), state["anchor"].copy()
         self._window.set_state(state["window"])
+        self._age = state["age"]
 
 
 @kernel

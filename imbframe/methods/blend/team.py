@@ -12,7 +12,7 @@ from imbframe.methods.dense import Dense
 from imbframe.methods.stack import Memory, Stack
 from imbframe.methods.stream import Embedded, State, StreamClassifier
 
-_MEMORY = Memory(rows=400, half_life=4000, class_rows=100, weight_prior=3.0, bias_prior=50.0)
+_MEMORY = Memory(rows=400, half_life=4000, class_rows=100, weight_prior=3.0, bias_prior=20.0)
 _FLOOR = 1e-3  # added to a probability, so that no member has a veto
 
 

@@ -17,6 +17,7 @@ _MEMORY = Memory(rows=600, half_life=10_000, class_rows=200, weight_prior=10.0, 
 _FLOOR = 1e-6  # added to a score before its logarithm is taken
 _FLATTEST = 0.02  # a positive slope keeps the model's order
 _TRUST_HALF_LIFE, _TRUST_ROWS = 20_000.0, 200.0  # in rows of the stream, and of the smaller classes
+_HINDSIGHT = 10  # rows of the rarest class at which a chunk's own shares count half
 _DOUBT = 3.0  # in nats: the advantage at which the correction is half trusted
 
 
@@ -51,7 +52,10 @@ class Calibration:
 
         `balanced` is what was said of the chunk beforehand, and is empty if nothing was.
         """
-        foretold = _at_shares(balanced, self.shares).sum(axis=0) if len(balanced) else np.empty(0)
+        known = balanced.shape[1]
+        # At the chunk's own shares, where it tells them, the calibration alone is to blame.
+        hindsight = sizes[:known] + self.shares[:known] * (_HINDSIGHT / self.shares.min(initial=1))
+        foretold = _at_shares(balanced, hindsight).sum(axis=0)
         self._stack.widen(len(sizes))
         return self._shares.learn(sizes, foretold)
 

@@ -11,7 +11,7 @@ _HALF_LIFE, _CLASS_ROWS = 3000.0, 40.0  # in rows of the stream, and at least of
 _JUMP = 5.0  # the factor by which a class's odds must change
 _SURPRISE = 15.0  # and the evidence for that, in nats
 _HABIT = 0.3  # how much of a chunk's surprise enters the usual one
-_LEVEL_HALF_LIFE, _LEVEL_ROWS, _LEVEL_PRIOR = 20_000.0, 100.0, 10.0
+_LEVEL_ROWS, _LEVEL_PRIOR = 100.0, 10.0  # the audit's half-life and its prior, in rows of the class
 
 
 class Shares:
@@ -77,7 +77,9 @@ def _follow(exposure: Floats, audit: Floats, sizes: Ints, foretold: Floats) -> b
         exposure[c, 0] = past * exposure[c, 0] + sizes[c]
         exposure[c, 1] = past * exposure[c, 1] + rows
         if c < len(foretold) and not jumped:
-            past = retention(rows, max(sizes[c], foretold[c]), _LEVEL_HALF_LIFE, _LEVEL_ROWS)
-            audit[c, 0] = past * audit[c, 0] + sizes[c]
-            audit[c, 1] = past * audit[c, 1] + foretold[c]
+            most = max(sizes[c], foretold[c], 1.0)
+            weight = min(_LEVEL_PRIOR / most, 1.0)  # one odd chunk must not set the level
+            past = 0.5 ** (weight * max(sizes[c], foretold[c]) / _LEVEL_ROWS)
+            audit[c, 0] = past * audit[c, 0] + weight * sizes[c]
+            audit[c, 1] = past * audit[c, 1] + weight * foretold[c]
     return jumped

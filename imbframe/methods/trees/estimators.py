@@ -30,7 +30,6 @@ from imbframe.methods.window import WINDOW_CONSTRAINTS, Window
 _MOST_NODES = 127
 _EDGE_ROWS = 128  # rows whose quantiles become the bins' edges
 _GAIN_RETENTION = 0.97  # of the features' gains, for each tree that is regrown
-_FAVOUR = 2.0
 
 
 class _WindowTrees(StreamClassifier):
@@ -157,7 +156,6 @@ class WindowForest(_WindowTrees):
     """
 
     _class_rows, _ratio = 30, 2.0
-    _T = (1.0, 0.6, 0.5, 0.5)
 
     def __init__(
         self,
@@ -183,8 +181,8 @@ class WindowForest(_WindowTrees):
         self.random_state = random_state
 
     def _rules(self, features: int) -> Rules:
-        tries = int(np.ceil(self._T[0] * np.sqrt(features)))
-        return Rules(0.0, self.max_depth, tries, *self._T[1:])
+        tries = int(np.ceil(np.sqrt(features)))
+        return Rules(0.0, int(self.max_depth), tries, shrinkage=0.5)
 
     def _scores(self, X: Floats) -> Floats:
         return softmax(np.log(leaf_sums(self._trees, X, self._codes(X)) / self._priors))
@@ -212,7 +210,6 @@ class WindowBoosting(_WindowTrees):
         "learning_rate": [Interval(Real, 0, 1, closed="right")],
     }
     _class_rows, _ratio = 100, 4.0
-    _T = (1.5, 0.7, 0.5, 3.0)
 
     def __init__(
         self,
@@ -240,14 +237,14 @@ class WindowBoosting(_WindowTrees):
         self.random_state = random_state
 
     def _rules(self, features: int) -> Rules:
-        tries = int(np.ceil(self._T[0] * np.sqrt(features)))
-        return Rules(float(self.learning_rate), self.max_depth, tries, *self._T[1:])
+        tries = int(np.ceil(max(1.5 * np.sqrt(features), min(features / 5, 100))))
+        return Rules(float(self.learning_rate), int(self.max_depth), tries, shrinkage=3.0)
 
     def _scores(self, X: Floats) -> Floats:
         return softmax(leaf_sums(self._trees, X, self._codes(X)))
 
 
 def _urn(gains: Floats) -> Ints:
-    """Features to draw from: half of the entries are even, and half go by what each has gained."""
-    shares = 1 / len(gains) + _FAVOUR * gains / (gains.sum() + 1e-12)
+    """Features to draw from: a third of the entries are even, the rest go by each one's gains."""
+    shares = 1 / len(gains) + 2 * gains / (gains.sum() + 1e-12)
     return np.repeat(np.arange(len(gains)), np.rint(shares * 4 * len(gains)).astype(np.int64))

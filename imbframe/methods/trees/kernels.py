@@ -21,6 +21,8 @@ Codes = NDArray[np.uint8]
 Places = NDArray[np.uint32]
 
 _BLOCK = 256  # rows that pass through all trees together, and so stay in the cache
+_SUBSAMPLE = 0.7  # of the rows, for growing a tree
+_MIN_WEIGHT = 0.5  # of a child; for boosting, its curvature
 _CATEGORY_DOUBT = 3.0  # a category is ranked as if it had this much more, neutral, weight
 _LARGEST_STEP = 4.0  # of a boosted leaf, in log odds, before the learning rate
 
@@ -47,9 +49,7 @@ class Rules(NamedTuple):
     learning_rate: float  # 0 for a forest
     max_depth: int
     tries: int  # features drawn at each node
-    subsample: float
-    min_weight: float  # of a child; for boosting, its curvature
-    shrinkage: float
+    shrinkage: float  # the weight that draws a node towards its parent, or a step towards 0
 
 
 @kernel
@@ -119,7 +119,7 @@ def _uniform(random: Ints) -> float:
 
 @kernel
 def best_split(
-    histogram: Floats, categorical: bool, min_weight: float, shrinkage: float, order: Ints
+    histogram: Floats, categorical: bool, shrinkage: float, order: Ints
 ) -> tuple[float, int]:
     """The best gain for a (BINS, 2) histogram of residual and weight, and the second child's bins.
 
@@ -150,7 +150,7 @@ def best_split(
             bins |= 1 << order[k]
             a, b = part_weight + shrinkage, weight - part_weight + shrinkage
             score = (part * part * b + (residual - part) ** 2 * a) / (a * b)
-            better = (score > best) & (min(a, b) >= min_weight + shrinkage)
+            better = (score > best) & (min(a, b) >= _MIN_WEIGHT + shrinkage)
             best, best_bins = (score, bins) if better else (best, best_bins)
     return best - residual * mean, best_bins
 
@@ -174,7 +174,7 @@ def _grow(
     spans = np.zeros((len(nodes), 3), dtype=np.int64)  # start and end in `rows`, and depth
     for i in range(len(sample.y)):
         rows[spans[0, 1]] = i
-        spans[0, 1] += _uniform(random) < rules.subsample
+        spans[0, 1] += _uniform(random) < _SUBSAMPLE
     pairs, histogram = np.empty((len(sample.y), 2)), np.empty((BINS, 2))
     order, tried = np.empty(BINS + 1, dtype=np.int64), np.full(width, -1)
     size, at = 1, -1
@@ -192,7 +192,7 @@ def _grow(
                 weight += sample.weights[i]
                 squares += targets[c, i, 0] ** 2 / sample.weights[i]
             variance = squares - residual**2 / weight
-            if variance > 1e-3 and weight >= 2 * rules.min_weight:
+            if variance > 1e-3 and weight >= 2 * _MIN_WEIGHT:
                 unexplained += variance
                 target = c if _uniform(random) * unexplained <= variance else target
         if target < 0:
@@ -212,9 +212,7 @@ def _grow(
                 own = column[mine[k]]
                 histogram[own, 0] += pairs[k, 0]
                 histogram[own, 1] += pairs[k, 1]
-            gain, chosen = best_split(
-                histogram, sample.categorical[j], rules.min_weight, rules.shrinkage, order
-            )
+            gain, chosen = best_split(histogram, sample.categorical[j], rules.shrinkage, order)
             if gain > best:
                 best, feature, second = gain, j, chosen
         if feature < 0:
