@@ -17,7 +17,7 @@ from imbframe.methods.stream import State, StreamClassifier
 from imbframe.methods.window import WINDOW_CONSTRAINTS, Window
 
 _CLASS_ROWS = 30  # a half-life lasts for at least this many rows of a class
-_RATIO = 3.0
+_RATIO = 3.0  # the most that the largest class outweighs the next
 _PASSES = 12  # each fit starts from the last, so these add up
 
 
@@ -47,10 +47,10 @@ class WindowLogistic(StreamClassifier):
 
     def __init__(
         self,
-        C: float = 0.5,
+        C: float = 2.0,
         *,
         window: int = 600,
-        half_life: float = 1000,
+        half_life: float = 1200,
         chunk_size: int = 1000,
         policy: Policy | None = None,
         categorical: Sequence[int | str] | None = None,

@@ -30,7 +30,7 @@ class Memory(NamedTuple):
 
 
 def judged_rows(y: Ints, rng: np.random.Generator) -> Ints:
-    """Enough of a chunk's rows to judge scores by: all of a rare class, and some of a common one."""
+    """Enough rows to judge scores by: all of a rare class, and some of a common one."""
     return sample_classes(y, max(int(_JUDGED_SHARE * len(y)), _JUDGED_ROWS), rng)
 
 
@@ -40,7 +40,7 @@ def pool(said: Floats, weights: Floats, biases: Floats) -> Floats:
 
 
 class Stack:
-    """Softmax regression with a weight for each member, never negative, and a bias for each class."""
+    """Softmax regression with a weight a member, never negative, and a bias a class."""
 
     def __init__(self, members: int, memory: Memory) -> None:
         self._members, self._memory = members, memory
@@ -73,7 +73,7 @@ class Stack:
         window.half_life = min(memory.half_life, _YOUTH * self._age) * len(y) / elapsed
         window.add(said.reshape(len(said), -1), y, len(self.biases), rng)
         kept = window.X.reshape(-1, *said.shape[1:])
-        # A chunk's rows share its quirks, so many of them prove less about a bias than they seem to.
+        # A chunk's rows share its quirks, so a crowd proves less about a bias than it seems to.
         crowding = (len(y) - np.bincount(y).max()) / elapsed / _CROWD
         priors = memory.weight_prior, memory.bias_prior * (1 + crowding)
         self._fit(kept, window.y, *window.weights(_RATIO), priors)
@@ -81,7 +81,7 @@ class Stack:
 
     def prime(self, said: Floats, y: Ints) -> None:
         """Fit the biases alone, on rows that are not kept."""
-        totals = np.bincount(y, minlength=len(self.biases)) + 1e-12
+        totals = np.bincount(y, minlength=len(self.biases)).astype(np.float64) + 1e-12
         self._fit(said, y, np.ones(len(y)), totals, (1e9, self._memory.bias_prior))
         self._anchor = self._fitted.copy()
 

@@ -34,6 +34,9 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
     policy: Policy | None
     categorical: Sequence[int | str] | None
     random_state: Seed
+    classes_: Labels
+    _labels: list[Any]
+    _decision: Decision
 
     def _start(self) -> None:
         """Set up a model that has learned nothing."""
@@ -47,6 +50,10 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
         """(rows, classes) scores that sum to 1. A row's must not depend on the other rows."""
         raise NotImplementedError
 
+    def _rehearse(self, X: Floats) -> Floats:
+        """`_scores` of the chunk that `_learn` gets next, for a model that can reuse that work."""
+        return self._scores(X)
+
     def _state(self) -> State:
         raise NotImplementedError
 
@@ -59,7 +66,8 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Forget everything, then learn the rows in order, the last part of a chunk too."""
-        vars(self).pop("classes_", None)
+        if hasattr(self, "classes_"):
+            del self.classes_
         self.partial_fit(X, y)
         if self.n_chunks_ and self._held:
             self._learn_chunk(*self._release())
@@ -67,7 +75,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Take any number of further rows. `classes` may name classes that have not appeared yet."""
+        """Take any number of further rows. `classes` may name classes that are yet to appear."""
         first = not hasattr(self, "classes_")
         if first:
             self._validate_params()
@@ -141,7 +149,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _reset(self) -> None:
-        self._labels: list[Any] = []
+        self._labels = []
         self._decision = Decision(self.policy or self._default_policy())
         self._start()
 
@@ -165,7 +173,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
 
         calibrated = not self._is_raw()
         if calibrated and self.n_chunks_:
-            self._decision.learn(self._scores(X), y, self._labels)
+            self._decision.learn(self._rehearse(X), y, self._labels)
         self._learn(X, y, len(self._labels), np.random.default_rng([self._seed, self.n_chunks_]))
         if calibrated and not self.n_chunks_:
             self._decision.learn(self._scores(X), y, self._labels, in_sample=True)

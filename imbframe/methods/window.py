@@ -1,4 +1,4 @@
-"""A bounded memory of a stream, in which old rows fade and the rows of a rare class fade slowest."""
+"""A bounded memory of a stream, in which old rows fade, those of a rare class slowest."""
 
 from numbers import Integral, Real
 from typing import Any
@@ -12,6 +12,7 @@ WINDOW_CONSTRAINTS: dict[str, list[Any]] = {
     "window": [Interval(Integral, 1, None, closed="left")],
     "half_life": [Interval(Real, 0, None, closed="right")],
 }
+_ARRAYS = ("X", "y", "_weights", "_priorities", "_cuts")
 _NEGLIGIBLE = 0.01  # of a new row's weight
 
 
@@ -19,7 +20,7 @@ _NEGLIGIBLE = 0.01  # of a new row's weight
 def retention(rows: float, own: float, half_life: float, class_rows: float) -> float:
     """What remains of a class's past after `rows` rows of the stream, `own` of them of that class.
 
-    A half-life is over when `half_life` rows of the stream and `class_rows` of the class have passed.
+    A half-life takes both `half_life` rows of the stream and `class_rows` of the class.
     """
     return float(0.5 ** min(rows / half_life, own / class_rows))
 
@@ -99,9 +100,6 @@ class Window:
 
     def set_state(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name.lstrip("_")].copy() for name in _ARRAYS})
-
-
-_ARRAYS = ("X", "y", "_weights", "_priorities", "_cuts")
 
 
 @kernel

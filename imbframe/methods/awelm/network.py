@@ -5,7 +5,7 @@ No BLAS is used, so a row's outputs are the same to the bit in a batch of any si
 
 import numpy as np
 
-from imbframe.compiled import Floats, Singles, vector_kernel
+from imbframe.compiled import Floats, Singles, inlined, vector_kernel
 
 _GAIN = 2.0  # the standard deviation of a unit's input, whatever the number of features
 _FAR = 1e6  # in standard deviations: every unit has saturated, and single precision still holds
@@ -19,13 +19,44 @@ def draw_layer(n_features: int, n_hidden: int, rng: np.random.Generator) -> Sing
     return layer.astype(np.float32)
 
 
+@inlined
+def _sigmoid(x: np.float32) -> np.float32:
+    """Within 1e-6, in arithmetic that vectorises: exp(−x) is exp(−x/32), squared five times."""
+    one = np.float32(1)
+    y = min(max(x, np.float32(-20)), np.float32(20)) * np.float32(-1 / 32)
+    power = one + y * np.float32(1 / 5)
+    power = one + y * np.float32(1 / 4) * power
+    power = one + y * np.float32(1 / 3) * power
+    power = one + y * (one + y * np.float32(1 / 2) * power)
+    for _ in range(5):
+        power *= power
+    return one / (one + power)
+
+
+@vector_kernel
 def hidden_layer(Z: Floats, layer: Singles) -> Floats:
     """H = sigmoid(ZA + b), (rows, hidden units), for standardised rows `Z` without NaN."""
-    H = _half_inputs(Z, layer)
-    np.tanh(H, out=H)  # sigmoid(x) = (1 + tanh(x/2)) / 2, which cannot overflow
-    H += 1
-    H *= 0.5
-    return H.astype(np.float64)
+    (rows, width), units = Z.shape, layer.shape[1]
+    H, inputs = np.empty((rows, units)), np.empty(units, dtype=np.float32)
+    z, features = np.empty(width + 4, dtype=np.float32), np.zeros(width + 4, dtype=np.uint32)
+    for i in range(rows):
+        found = 0
+        for j in range(width):  # zeros, as most one-hot values are, cost nothing further
+            z[found], features[found] = min(max(Z[i, j], -_FAR), _FAR), j
+            found += Z[i, j] != 0
+        for k in range(found, found + 4):
+            z[k] = 0
+        for unit in range(units):
+            inputs[unit] = layer[width, unit]
+        for k in range(0, found, 4):  # four features at a time save three stores in four
+            z0, z1, z2, z3 = z[k], z[k + 1], z[k + 2], z[k + 3]
+            j0, j1, j2, j3 = features[k], features[k + 1], features[k + 2], features[k + 3]
+            for unit in range(units):
+                pair = z0 * layer[j0, unit] + z1 * layer[j1, unit]
+                inputs[unit] += pair + z2 * layer[j2, unit] + z3 * layer[j3, unit]
+        for unit in range(units):
+            H[i, unit] = _sigmoid(inputs[unit])
+    return H
 
 
 @vector_kernel
@@ -39,26 +70,3 @@ def output_layer(H: Floats, beta: Floats) -> Floats:
                 score += H[i, unit] * beta[c, unit]
             scores[i, c] = score
     return scores
-
-
-@vector_kernel
-def _half_inputs(Z: Floats, layer: Singles) -> Singles:
-    """(ZA + b) / 2. Features go four at a time, which saves three stores in four."""
-    rows, width = Z.shape
-    inputs = np.zeros((rows, layer.shape[1]), dtype=np.float32)
-    z = np.full(width + 1, 0.5, dtype=np.float32)
-    whole = len(z) - len(z) % 4
-    for i in range(rows):
-        out = inputs[i]
-        for j in range(width):
-            z[j] = 0.5 * min(max(Z[i, j], -_FAR), _FAR)
-        for j in range(0, whole, 4):
-            z0, z1, z2, z3 = z[j], z[j + 1], z[j + 2], z[j + 3]
-            a0, a1, a2, a3 = layer[j], layer[j + 1], layer[j + 2], layer[j + 3]
-            for unit in range(len(out)):
-                out[unit] += z0 * a0[unit] + z1 * a1[unit] + z2 * a2[unit] + z3 * a3[unit]
-        for j in range(whole, len(z)):
-            z0, a0 = z[j], layer[j]
-            for unit in range(len(out)):
-                out[unit] += z0 * a0[unit]
-    return inputs

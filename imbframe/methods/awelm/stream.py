@@ -20,9 +20,10 @@ from imbframe.methods.stream import State, StreamClassifier
 from imbframe.methods.window import fade, sample_classes
 
 _CLASS_SHARE = 0.02  # a class rarer than this fades as if it were this common
-_ERROR_HALF_LIFE, _ERROR_ROWS = 3000.0, 30.0
+_ERROR_HALF_LIFE, _ERROR_ROWS = 3000.0, 30.0  # in rows of the stream, and at least of the class
+_BY_CLASS = ("_grams", "_sums", "_betas", "_sizes", "_errors")
 _SHARPNESS = 2.0  # logits for each unit of the network's output
-_GAIN = 0.6
+_GAIN = 0.6  # of the batch machine's input weights: few rows a class call for smoother units
 
 
 class StreamingAWELM(StreamClassifier):
@@ -103,9 +104,8 @@ class StreamingAWELM(StreamClassifier):
         self._dense.learn(X)
         if not len(self._layer):
             self._layer = draw_layer(self._dense.width, self.n_hidden, rng)
-            self._layer[:-1] *= _GAIN * np.sqrt(
-                self._dense.width / X.shape[1]
-            )  # one-hot is mostly zeros
+            # Of a feature's one-hot columns, only one feeds a unit at a time.
+            self._layer[:-1] *= _GAIN * np.sqrt(self._dense.width / X.shape[1])
         self._widen(classes)
         rows = sample_classes(y, self.max_class_rows or len(y), rng)
         Z = self._dense.transform(X[rows])
@@ -131,7 +131,7 @@ class StreamingAWELM(StreamClassifier):
             errors += (1 - past) * (np.bincount(y, shortfall, classes) / sizes - errors)
 
     def _emphasis(self, Z: Floats, y: Ints) -> Floats:
-        """Each row's weight over that of its class, which is applied later, from the faded sizes."""
+        """A row's weight over that of its class, which `_solve` applies from the faded sizes."""
         if self.weighting not in ("adaptive", "minority"):
             return np.ones(len(y))
         _, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
@@ -176,7 +176,5 @@ class StreamingAWELM(StreamClassifier):
         if state["sums"].shape[::2] != (len(self.half_lives), self.n_hidden):
             raise ValueError("the state is of another n_hidden or number of half_lives")
         self._dense.set_state(state["dense"])
-        vars(self).update({name: state[name[1:]].copy() for name in ("_layer", *_BY_CLASS)})
-
-
-_BY_CLASS = ("_grams", "_sums", "_betas", "_sizes", "_errors")
+        for name in ("_layer", *_BY_CLASS):
+            setattr(self, name, state[name[1:]].copy())

@@ -103,6 +103,7 @@ class Blend(StreamClassifier):
         self._detector = DriftDetector()
         self._lead, self._race = 0.0, 0.0  # the rival's excess error, and what is left of the race
         self._classes = 0
+        self._said: Floats | None = None  # the leader's opinions of the chunk being learned
 
     def _new_team(self) -> Team:
         return Team(list(self._models.values()), self.categorical_, self.chunk_size, self._seed)
@@ -110,43 +111,59 @@ class Blend(StreamClassifier):
     def _scores(self, X: Floats) -> Floats:
         return self._teams[0].scores(X)
 
+    def _rehearse(self, X: Floats) -> Floats:
+        self._said = self._teams[0].opinions(X)
+        return self._teams[0].stack.pool(self._said)
+
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
         rows = judged_rows(y, rng)
         rows = rows[y[rows] < self._classes]  # nobody could have known a new class
-        self._classes, challenger = classes, None
-        if len(rows):
-            said = [team.opinions(X[rows]) for team in self._teams]
-            scores = [team.stack.pool(own) for team, own in zip(self._teams, said, strict=True)]
-            if drift := self._detector.learn(scores[0], y[rows]):
-                after, onset = rows[drift.onset :], rows[drift.onset] if drift.onset else 0
-                challenger, leads = self._challenge(drift, X[after], y[after])
-                challenger.learn(X[onset:], y[onset:], self._labels, rng)
-            for team, own in zip(self._teams, said, strict=False):
-                team.stack.learn(own, y[rows], len(y), rng)
-            if len(self._teams) > 1:
-                self._judge_race(scores, y[rows], len(y))
-        for team in self._teams:
-            team.learn(X, y, self._labels, rng)
-        if challenger:
-            self._teams.insert(0 if leads else 1, challenger)
+        self._classes = classes
+        drift = self._judge(X, y, rows, rng) if len(rows) else None
+        self._said = None
+        if drift is None:
+            for team in self._teams:
+                team.learn(X, y, self._labels, rng)
+            return
+        incumbent, after = self._teams[0], rows[drift.onset :]
+        challenger = self._start_race(drift, X[after], y[after])
+        onset = after[0] if drift.onset else 0
+        incumbent.learn(X, y, self._labels, rng)
+        challenger.learn(X[onset:], y[onset:], self._labels, rng)
 
-    def _challenge(self, drift: Drift, X: Floats, y: Ints) -> tuple[Team, bool]:
-        """Start a race, given rows from after a drift: the challenger, and whether it leads."""
+    def _judge(self, X: Floats, y: Ints, rows: Ints, rng: np.random.Generator) -> Drift | None:
+        """Score `rows` of a chunk before it is learned: weigh the members, and look for a drift."""
+        said, scores = [], []
+        for team in self._teams:
+            rehearsed = self._said if team is self._teams[0] else None
+            said.append(team.opinions(X[rows]) if rehearsed is None else rehearsed[rows])
+            scores.append(team.stack.pool(said[-1]))
+        if drift := self._detector.learn(scores[0], y[rows]):
+            return drift  # the team is put aside as it was before
+        for team, own in zip(self._teams, said, strict=True):
+            team.stack.learn(own, y[rows], len(y), rng)
+        if len(self._teams) > 1:
+            self._judge_race(scores, y[rows], len(y))
+        return None
+
+    def _start_race(self, drift: Drift, X: Floats, y: Ints) -> Team:
+        """Pick a challenger by rows from after a drift, and decide who answers for now."""
         teams = [self._new_team().set_state(state) for state in self._retired]
         current, *errors = [
             misranks(widened(team.scores(X), self._classes)[:, drift.code], y == drift.code).mean()
             for team in [self._teams[0], *teams]
         ]
-        if errors and min(errors) < (drift.before + min(current, 0.5)) / 2:
+        if errors and min(errors) < (drift.usual + min(current, 0.5)) / 2:
             best = int(np.argmin(errors))
             challenger, leads = teams[best], True
             del self._retired[best]
         else:  # a fresh team is a poor one, and leads only if over half of the skill is gone
-            challenger, leads = self._new_team(), bool(current > (drift.before + 0.5) / 2)
+            challenger, leads = self._new_team(), bool(current > (drift.usual + 0.5) / 2)
         if self.n_concepts:
             self._retired = [*self._retired, self._teams[0].get_state()][-self.n_concepts :]
-        self._teams, self._lead, self._race = self._teams[:1], 0.0, 1.0
-        return challenger, leads
+        self._teams = [challenger, self._teams[0]] if leads else [self._teams[0], challenger]
+        self._lead, self._race = 0.0, 1.0
+        return challenger
 
     def _judge_race(self, scores: list[Floats], y: Ints, elapsed: int) -> None:
         """Put first the team with the lower recent error, and drop the other when the race ends."""

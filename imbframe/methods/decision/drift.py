@@ -22,8 +22,7 @@ _ROWS, _SUM, _SQUARES, _JUMPS, _EVIDENCE = range(5)  # a class's tally; all but 
 class Drift(NamedTuple):
     onset: int  # the chunk's first row after the change
     code: int  # the class that showed it
-    before: float  # its mean misrank until then
-    after: float
+    usual: float  # its mean misrank until then
 
 
 class DriftDetector:
@@ -41,11 +40,12 @@ class DriftDetector:
             if code == sizes.argmax() or len(y) - sizes[code] < _FEWEST_OTHERS:
                 continue
             values = misranks(scores[:, code], y == code)
-            first, before = _watch(self._tallies[code], values)
+            first, usual = _watch(self._tallies[code], values)
             if first >= 0:
                 self._tallies[:] = 0
                 onset = int(np.flatnonzero(y == code)[first]) if first else 0
-                return Drift(onset, code, before, float(values[first:].mean()))
+                enough = np.count_nonzero(y[onset:] != code) >= _FEWEST_OTHERS
+                return Drift(onset if enough else 0, code, usual)
         return None
 
     def get_state(self) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def _watch(tally: Floats, values: Floats) -> tuple[int, float]:
     """The first of `values` after a change, or −1 if there is none; and the usual misrank."""
     rows = tally[_ROWS]
     usual = min(max((tally[_SUM] + _DOUBT / 2) / (rows + _DOUBT), _FLOOR), 0.5)
-    # Real streams err in runs, and rows in a run say less: (1 − ρ) / (1 + ρ) as much, where ρ is
+    # Real streams err in runs, and rows in a run say less: (1 − r) / (1 + r) as much, where r is
     # the correlation of one misrank with the next.
     spread = tally[_SQUARES] - tally[_SUM] ** 2 / max(rows, 1.0)
     correlation = min(max((spread - tally[_JUMPS] / 2) / (spread + 0.5), 0.0), 0.9)
