@@ -58,6 +58,7 @@ class SMOTETomek(Sampler):
         sizes = np.bincount(y)
         extra = shortfall(sizes, self.ratio)
         X, y, kept = smote_tomek(X, y, extra, self.k_neighbors, self.categorical_, rng)
+        kept |= np.bincount(y, kept)[y] == 0  # a class is never dropped whole
         self.n_copied_ = int(extra[sizes == 1].sum())
         self.n_synthetic_ = int(extra.sum()) - self.n_copied_
         self.n_removed_ = int((~kept).sum())
