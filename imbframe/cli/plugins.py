@@ -2,6 +2,8 @@
 
 import inspect
 import logging
+from pathlib import Path
+from shlex import quote
 from typing import Annotated
 
 import typer
@@ -31,3 +33,49 @@ def list_components(
         show("", table(["parameter", "default"], defaults))
     for problem in registry.problems:
         log.warning("%s", problem)
+
+
+@app.command()
+def check(
+    name: Annotated[
+        str | None, typer.Argument(help="A component or a plugin. By default, everything.")
+    ] = None,
+) -> None:
+    """Run the conformance kit, and say what to fix. Exits with 1 if anything fails."""
+    from imbframe.cli.terminal import announce_compilation, show
+    from imbframe.plugin.conformance.case import Uncheckable, cases_of, failures
+    from imbframe.plugin.registry import Registry
+
+    announce_compilation()
+    registry = Registry()
+    problems = registry.problems_of(name) if name else registry.problems
+    for problem in problems:
+        show(f"FAIL  {problem}")
+    failed = bool(problems)
+    if name and failed:
+        raise typer.Exit(1)
+    for entry in registry.select(name) if name else registry:
+        try:
+            cases = cases_of(entry, {})
+        except Uncheckable as reason:
+            show(f"skip  {reason}")
+            continue
+        faults = [f"FAIL  {message}" for message in failures(cases)]
+        show(*faults or [f"ok    {entry.name} passes {len(cases)} of {len(cases)} checks"])
+        failed |= bool(faults)
+    raise typer.Exit(int(failed))
+
+
+@app.command()
+def new(
+    name: Annotated[Path, typer.Argument(help="The folder to write, named as the classifier.")],
+) -> None:
+    """Write an installable plugin, with a small stream learner and its tests."""
+    from imbframe.plugin.registry import Registry
+    from imbframe.plugin.template import write_plugin
+
+    model = write_plugin(name, Registry())
+    print(f"Wrote {name}. Next:\n")
+    print(f"    pip install -e {quote(str(name.resolve()))}")
+    print(f"    imbframe plugins check {model}")
+    print(f"    imbframe evaluate FILE.csv --model {model}")

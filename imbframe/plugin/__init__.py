@@ -1,6 +1,6 @@
 """What a plugin imports: the hook marker, and the types that its hooks return."""
 
 from imbframe.plugin.component import Component
-from imbframe.plugin.hooks import Codec, CodecUnavailable, hookimpl
+from imbframe.plugin.hooks import Codec, CodecUnavailable, Components, hookimpl
 
-__all__ = ["Codec", "CodecUnavailable", "Component", "hookimpl"]
+__all__ = ["Codec", "CodecUnavailable", "Component", "Components", "hookimpl"]

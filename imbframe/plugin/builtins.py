@@ -6,7 +6,13 @@ from imbframe.plugin.component import Component
 from imbframe.plugin.hooks import Components, hookimpl
 
 # Names that the project's own plugins provide, to point users to them.
-ELSEWHERE: dict[str, str] = {}
+_PLUGINS = {
+    "imbframe-imblearn": "smote adasyn borderline-smote-1 borderline-smote-2 smoteenn random-over "
+    "random-under nearmiss cluster-centroids cluster-centroids-nn balanced-random-forest",
+    "imbframe-lightgbm": "lightgbm",
+    "imbframe-rivals": "cbso vfdt aue2 learn-nie",
+}
+ELSEWHERE = {name: plugin for plugin, names in _PLUGINS.items() for name in names.split()}
 
 
 def _ours(path: str, summary: str, **options: Any) -> Component:
@@ -15,6 +21,10 @@ def _ours(path: str, summary: str, **options: Any) -> Component:
 
 def _theirs(path: str, summary: str, **defaults: Any) -> Component:
     return Component(f"sklearn.{path}", summary, defaults)
+
+
+def _tolerant(name: str, summary: str, **defaults: Any) -> Component:
+    return Component(f"imbframe.plugin.tolerant:{name}", summary, defaults)
 
 
 @hookimpl
@@ -37,10 +47,8 @@ def imbframe_selectors() -> Components:
         "fsldl": _ours("fsldl:FSLDL", "Feature selection by label distribution learning"),
         "spso": _ours("idesf:SPSO", "IDESF's particle swarm search for features"),
         "pca": _theirs("decomposition:PCA", "Principal components", n_components=0.95),
-        "svm-rfe": _ours("companions:svm_rfe", "Recursive elimination by a linear SVM's weights"),
-        "anova": _theirs(
-            "feature_selection:SelectPercentile", "The better half by ANOVA F", percentile=51
-        ),
+        "svm-rfe": _tolerant("svm_rfe", "Recursive elimination by a linear SVM's weights"),
+        "anova": _tolerant("ANOVA", "The better half by ANOVA F", percentile=51),
     }
 
 
@@ -58,12 +66,16 @@ def imbframe_classifiers() -> Components:
             "ecisd:paper_ecisd", "ECISD with its paper's literal settings", samples=True
         ),
         "hoeffding-tree": _ours("hoeffding:HoeffdingTree", "One incremental decision tree"),
+        "streaming-awelm": _ours("awelm.stream:StreamingAWELM", "AWELM on fading sums"),
+        "window-boosting": _ours("trees:WindowBoosting", "Boosted trees on a fading sample"),
+        "window-forest": _ours("trees:WindowForest", "A random forest on a fading sample"),
+        "window-logistic": _ours("linear:WindowLogistic", "Softmax regression on a fading sample"),
         "idesf": _ours(
             "idesf:IDESF", "Bagging with sampling and a feature search", parts=("estimator",)
         ),
         "awelm": _ours("awelm:AWELM", "An adaptively weighted extreme learning machine"),
         "tree": _theirs("tree:DecisionTreeClassifier", "A decision tree"),
-        "knn": _theirs("neighbors:KNeighborsClassifier", "k nearest neighbours"),
+        "knn": _tolerant("KNN", "k nearest neighbours"),
         "logreg": _theirs("linear_model:LogisticRegression", "Logistic regression", max_iter=500),
         "random-forest": _theirs("ensemble:RandomForestClassifier", "A random forest"),
         "svm": _ours("companions:SVM", "A support vector machine"),

@@ -35,7 +35,10 @@ class Component:
     def describe(self) -> str:
         if self.summary:
             return self.summary
-        factory = self.load()
+        try:
+            factory = self.load()
+        except Exception as error:  # a list of all components must not end at a broken one
+            return f"Cannot be imported: {error}"
         return (inspect.getdoc(getattr(factory, "func", factory)) or "").partition("\n")[0]
 
     def parameters(self) -> dict[str, Any]:

@@ -29,47 +29,58 @@ class Entry:
 class Registry:
     """The built-in components and those of the `imbframe` entry points.
 
-    Attributes:
-        problems: One line for each plugin or name that could not be registered.
+    Sources are distributions' names, as pip normalises them.
     """
 
     def __init__(self, *, installed: bool = True) -> None:
-        self.problems: list[str] = []
+        self._problems: list[tuple[str, str]] = []  # with their sources
         self._entries: dict[str, Entry] = {}
         self._contested: dict[str, str] = {}
         self.register(builtins, BUILT_IN)
         for point in sorted(entry_points(group="imbframe") if installed else (), key=str):
-            source = point.dist.name if point.dist else point.name
+            source = _normalised(point.dist.name if point.dist else point.name)
             try:
                 plugin = point.load()
             except (Exception, SystemExit) as error:
-                self.problems.append(f"Plugin {source} cannot be imported: {error!r}.")
+                self._problems.append((source, f"Plugin {source} cannot be imported: {error!r}."))
             else:
                 self.register(plugin, source)
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(sorted(self._entries.values(), key=lambda e: (KINDS.index(e.kind), e.name)))
 
+    @property
+    def problems(self) -> list[str]:
+        """One line for each plugin or name that could not be registered."""
+        return [line for _, line in self._problems]
+
+    def problems_of(self, source: str) -> list[str]:
+        return [line for culprit, line in self._problems if culprit == _normalised(source)]
+
+    def select(self, name: str) -> list[Entry]:
+        """The components of the plugin `name`, or else the one component of that name."""
+        return [entry for entry in self if entry.source == _normalised(name)] or [self.find(name)]
+
     def register(self, plugin: object, source: str) -> None:
         """Add the components of a module or object that implements hooks."""
         try:
             entries = list(_call_hooks(plugin, source))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             cause = error if isinstance(error, UserError) else repr(error)
-            self.problems.append(f"Plugin {source} is not loaded: {cause}")
+            self._problems.append((source, f"Plugin {source} is not loaded: {cause}"))
             return
         for entry in entries:
             holder = self._entries.setdefault(entry.name, entry)
             if holder is not entry:
                 clash = f"Plugin {source} reuses the name {entry.name!r} of {holder.source}."
-                self.problems.append(clash)
+                self._problems.append((source, clash))
                 if holder.source != BUILT_IN:  # which of two plugins was meant cannot be known
                     self._contested[entry.name] = clash
 
     def find(self, name: str, *kinds: str) -> Entry:
         """The component `name`, which must be of one of `kinds`, if any are given."""
+        wanted = " or ".join(kinds) or "component"
         kinds = kinds or KINDS
-        wanted = " or ".join(kinds)
         if name in self._contested:
             raise UserError(f"{self._contested[name]} Uninstall one of the two.")
         if entry := self._entries.get(name):
@@ -77,7 +88,7 @@ class Registry:
                 raise UserError(f"{name} is a {entry.kind}, but stands where a {wanted} belongs.")
             try:
                 entry.component.load()
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise UserError(f"{name} of {entry.source} cannot be imported: {error}") from error
             return entry
         hint = suggest(name, (entry.name for entry in self if entry.kind in kinds))
@@ -85,6 +96,10 @@ class Registry:
             hint = f" It comes with the plugin {builtins.ELSEWHERE[name]}: install that."
         message = f"No {wanted} is named {name!r}.{hint or ' See `imbframe plugins list`.'}"
         raise UserError(" ".join([message, *self.problems]))
+
+
+def _normalised(distribution: str) -> str:
+    return re.sub(r"[-_.]+", "-", distribution).lower()
 
 
 def _call_hooks(plugin: object, source: str) -> Iterator[Entry]:

@@ -1,0 +1,218 @@
+"""The checks. Each one's docstring is the remedy that is shown when it fails."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from inspect import getdoc
+
+import numpy as np
+
+from imbframe.plugin.conformance.stored import stored
+from imbframe.plugin.conformance.subject import (
+    CHUNK,
+    Subject,
+    chunks,
+    learn,
+    require,
+    require_scores,
+    rows,
+    same,
+)
+from imbframe.plugin.hooks import CodecUnavailable
+from imbframe.plugin.traits import STREAM_METHODS
+
+Test = Callable[[Subject], None]
+
+_CLASSIFIERS = ("classifier", "stream")
+_FITTED = ("selector", *_CLASSIFIERS)
+_ESTIMATORS = ("sampler", *_FITTED)
+_SIZES = 100, 20  # two chunks
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    roles: tuple[str, ...]  # kinds of component, "stream", or "mixed" for those that declare it
+    test: Test
+    remedy: str
+
+
+CHECKS: list[Check] = []
+
+
+def _check(*roles: str) -> Callable[[Test], Test]:
+    def add(test: Test) -> Test:
+        remedy = " ".join((getdoc(test) or "").split())
+        CHECKS.append(Check(test.__name__.replace("_", "-"), roles, test, remedy))
+        return test
+
+    return add
+
+
+@contextmanager
+def _given(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"given {what}")
+        raise
+
+
+@_check(*_ESTIMATORS)
+def shapes(subject: Subject) -> None:
+    """For two classes or more, fit_resample must return rows and their labels; transform a row
+    for each row; and predict_proba a probability for each row and each of classes_."""
+    for sizes in (_SIZES, (80, 25, 15)):
+        with _given(f"{len(sizes)} classes"):
+            subject.outcome(*rows(*sizes))
+
+
+@_check(*_ESTIMATORS)
+def seeding(subject: Subject) -> None:
+    """Take a parameter named random_state, and draw every random number from it."""
+    first, second = (subject.outcome(*rows(*_SIZES)) for _ in range(2))
+    require(same(first, second), "two runs with the same seed differ")
+
+
+@_check(*_ESTIMATORS)
+def input_unchanged(subject: Subject) -> None:
+    """Copy X and y before changing them: other models are given the same arrays."""
+    X, y = rows(*_SIZES)
+    made = subject.make()
+    subject.outcome(X, y, made)
+    require(same((X, y), rows(*_SIZES)), "learning changed X or y")
+    if subject.entry.kind != "sampler":
+        subject.apply(made, X)
+        require(same((X, y), rows(*_SIZES)), "answering changed X")
+
+
+@_check(*_FITTED)
+def pure_prediction(subject: Subject) -> None:
+    """Change nothing in predict_proba or transform, not even a random generator: a restarted
+    daemon does not repeat the calls of the one before."""
+    (X, y), (others, _) = rows(*_SIZES), rows(30, 30)
+    model = subject.train(subject.make(), X, y)
+    before = subject.apply(model, X)
+    subject.apply(model, others)
+    require(np.array_equal(before, subject.apply(model, X)), "the same rows got another answer")
+    if subject.role(model) == "stream":
+        twin = subject.train(subject.make(), X, y)
+        later = [subject.apply(subject.train(each, X, y), X) for each in (model, twin)]
+        require(np.array_equal(*later), "it learns differently after it has predicted")
+
+
+@_check(*_FITTED)
+def batching(subject: Subject) -> None:
+    """Answer each row from what was learned, never from statistics of the rows beside it: the
+    daemon's batches end wherever a poll does."""
+    X, y = rows(*_SIZES)
+    model = subject.train(subject.make(), X, y)
+    apart = np.vstack([subject.apply(model, part) for part in np.split(X, [1, 2, 9])])
+    together = subject.apply(model, X)
+    require(np.allclose(apart, together, atol=1e-6), "a row's answer depends on its batch")
+
+
+@_check(*_ESTIMATORS)
+def tiny_chunks(subject: Subject) -> None:
+    """Make do with the rows there are, and keep every class: use fewer neighbours, folds or
+    clusters, or return the rows as they came."""
+    for sizes, width in (((1, 1), 4), ((20, 1), 4), ((20, 3), 4), ((20, 10), 1)):
+        with _given(f"classes of {sizes[0]} and {sizes[1]} rows in {width} columns"):
+            subject.outcome(*rows(*sizes, width=width))
+
+
+@_check("sampler", "stream")
+def one_class_chunks(subject: Subject) -> None:
+    """Expect chunks without a rare class, and classes that first appear late. partial_fit is not
+    told the classes: classes_ must hold all that it has met so far."""
+    made = subject.make()
+    if subject.entry.kind == "sampler":
+        subject.outcome(*rows(20), made)
+        return
+    seen = []
+    for sizes in ((0, CHUNK), (CHUNK - 9, 9), (CHUNK,), (CHUNK - 9, 0, 9), (CHUNK,)):
+        X, y = rows(*sizes)
+        seen.append(y)
+        with _given(f"the classes {np.unique(y).tolist()} in chunk {len(seen)}"):
+            made.partial_fit(X, y)
+            require_scores(made, subject.apply(made, X), len(X), np.concatenate(seen))
+
+
+@_check(*_ESTIMATORS)
+def string_labels(subject: Subject) -> None:
+    """The engine's labels are always strings. Encode them with np.unique(y, return_inverse=True),
+    give them back as they came, and order predict_proba's columns as classes_."""
+    X, codes = rows(*_SIZES)
+    y, made = np.array(["usual", "rare"])[codes], subject.make()  # not in sorted order
+    subject.outcome(X, y, made)
+    if subject.entry.kind == "classifier":
+        rare = subject.apply(made, X)[:, list(made.classes_).index("rare")]
+        lead = rare[y == "rare"].mean() - rare[y == "usual"].mean()
+        require(lead > -0.1, "the column of a class is higher for the rows of the other class")
+
+
+@_check("mixed")
+def mixed_input(subject: Subject) -> None:
+    """Its tags say that it takes missing values and categories. Handle NaN in any column, and any
+    number, seen or not, in those named by `categorical`, inventing none; or drop the tags."""
+    X, y = rows(*_SIZES)
+    X[:, 0] = np.array([0.0, 7.0, 4e9])[np.arange(len(X)) % 3]
+    X[np.random.default_rng(0).random(X.shape) < 0.1] = np.nan
+    result = subject.outcome(X, y, subject.make(categorical=[0]))
+    if subject.entry.kind == "sampler":
+        require(np.isin(result[0][:, 0], X[:, 0]).all(), "fit_resample made up a category")
+
+
+@_check("sampler", "selector", "classifier")
+def pickling(subject: Subject) -> None:
+    """It is fitted in another process, so it must pickle, before and after. Keep no lambda, local
+    class, lock or open file in it."""
+    X, y = rows(*_SIZES)
+    made = pickle.loads(pickle.dumps(subject.make()))
+    subject.outcome(X, y, made)
+    copy = pickle.loads(pickle.dumps(made))
+    if subject.entry.kind != "sampler":
+        alike = np.array_equal(subject.apply(made, X), subject.apply(copy, X))
+        require(alike, "its pickled copy answers differently")
+
+
+@_check("classifier")
+def stream_methods(subject: Subject) -> None:
+    """A stream learner needs partial_fit, get_state and set_state. With fewer it is refitted from
+    nothing each chunk: add the rest, or remove get_state and set_state."""
+    made = subject.make()
+    missing = [name for name in STREAM_METHODS if not hasattr(made, name)]
+    require({"get_state", "set_state"} <= set(missing), f"it lacks {' and '.join(missing)}")
+
+
+@_check("stream")
+def plain_state(subject: Subject) -> None:
+    """State is saved without pickle. Return only dicts, lists, strings, numbers, None and arrays
+    of numbers or text. In place of a random generator, keep a seed and a count of chunks."""
+    stored(subject.train(subject.make(), *rows(*_SIZES)).get_state())
+
+
+@_check("stream")
+def restoring(subject: Subject) -> None:
+    """get_state must return all that later answers depend on, counters and seeds too, and
+    set_state must put it all back into a new object."""
+    X, y = rows(5 * CHUNK, CHUNK)
+    parts = chunks(X, y)
+    model, restored = learn(subject.make(), parts[:3]), subject.make()
+    restored.set_state(stored(model.get_state()))
+    for count in range(4):
+        answers = [(subject.apply(each, X), each.classes_) for each in (model, restored)]
+        require(same(*answers), f"a restored copy answers differently after {count} more chunks")
+        for each in (model, restored):
+            learn(each, parts[3 + count :][:1])
+
+
+@_check("codec")
+def bad_payloads(subject: Subject) -> None:
+    """decode must return a dict, or raise ValueError, which makes the message a dead letter."""
+    codec = subject.make()
+    for payload in (b"", b"\xff\xfe\xfd" * 7, b"[1, 2]", b"7", b'{"a": ', b"a,b\n"):
+        with _given(repr(payload)), suppress(ValueError, CodecUnavailable):
+            record = codec.decode(payload)
+            require(isinstance(record, dict), f"decode returned {record!r}")
