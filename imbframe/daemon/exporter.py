@@ -73,7 +73,7 @@ def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
     yield "stray_label_rows", sum(len(rows["x"]) for rows in list(engine.chunks.on_trial.values()))
     yield "refused_label_rows_total", engine.chunks.refused
     if serving := engine.first.serving:
-        for label, share in zip(labels, serving.decision.shares.recent, strict=False):
+        for label, share in zip(labels, serving.decision.calibration.shares, strict=False):
             yield "class_share", label_text(label), share
     shifts = list(zip(engine.feature_shift.distances(), engine.schema.columns, strict=False))
     for shift, column in sorted(shifts, reverse=True)[:_SHIFTED]:
