@@ -73,8 +73,8 @@ class _Report:
         return _figure(
             "Over time",
             plots.over_time(self._curves, [result.drifts for result in self._results]),
-            f"Each point covers the {self._window:,} rows before it. A triangle marks a drift that "
-            "the model of its colour detected; dotted lines carry the first model's upwards.",
+            f"Each point covers the {self._window:,} rows before it; G-mean is 0 where all of a "
+            "class was missed. Triangles mark the drifts that each model detected.",
             tag("div", *self._models, class_="legend"),
         )
 

@@ -82,9 +82,13 @@ def polar(models: list[Curves], spokes: dict[tuple[int, int], tuple[str, str]]) 
         if number == 0:
             axes.fill(angles, np.nan_to_num(radii), color=pen(0)["color"], alpha=0.08, linewidth=0)
     named = list(spokes.values()) if 1 < len(spokes) <= NAMED_PAIRS else []
-    names = [f"{shortened(a, 12)} /\n{shortened(b, 12)}" for a, b in named]
+    names = [f"{shortened(a, 10)} /\n{shortened(b, 10)}" for a, b in named]
     axes.set_xticks(angles[: len(names)], names, fontsize=8)
-    axes.tick_params(axis="x", pad=12)
+    axes.tick_params(axis="x", pad=0)
+    for label, angle in zip(axes.get_xticklabels(), angles, strict=False):  # grow outwards
+        across = int(np.sign(np.sin(angle).round(2)))
+        label.set(horizontalalignment=("center", "left", "right")[across])
+        label.set(verticalalignment="center" if across else "top" if angle else "bottom")
     axes.set(ylim=(0, 1), yticks=[0.25, 0.5, 0.75, 1], yticklabels=["", "0.5", "", "1"])
     return _svg(figure)
 

@@ -7,7 +7,7 @@ from imbframe.io.report.curves import Curves
 from imbframe.io.report.markup import Html, tag
 from imbframe.io.report.plots import pen
 
-ROOMY = 6  # a matrix of more classes has numbered columns, and percentages for counts
+ROOMY = 6  # a matrix of more classes has narrow columns, of percentages
 _SCORES = ("G-mean", "AUC", "AUCarea", "Average precision", "Worst recall")
 
 
@@ -42,6 +42,7 @@ def comparison(results: list[Result], curves: list[Curves]) -> Html:
 def confusion(result: Result, names: dict[int, str]) -> Html:
     """A row for each true class, shaded by where its rows went. `names` is by class code."""
     quality, roomy = result.quality, len(names) <= ROOMY
+    named = roomy or max(map(len, names.values())) <= 3  # short names head their own columns
     rows = []
     for place, (code, name) in enumerate(names.items(), 1):
         cells = []
@@ -54,11 +55,11 @@ def confusion(result: Result, names: dict[int, str]) -> Html:
             # The root lets a few per cent of errors show.
             cells.append(tag("td", text, class_=kind, style=f"--s:{share**0.5:.2f}", title=meaning))
         totals = _score(quality.recall[code]), _score(quality.precision[code])
-        heading = tag("th", "" if roomy else tag("b", str(place)), name, scope="row", title=name)
+        heading = tag("th", "" if named else tag("b", str(place)), name, scope="row", title=name)
         rest = (tag("td", text) for text in (f"{quality.rows[code]:,}", *totals))
         rows.append(tag("tr", heading, *cells, *rest))
     columns = [
-        tag("th", name if roomy else str(place), class_="cell", title=name)
+        tag("th", name if named else str(place), class_="cell", title=name)
         for place, name in enumerate(names.values(), 1)
     ]
     titles = [tag("th", title) for title in ("Rows", "Recall", "Precision")]
