@@ -1,0 +1,237 @@
+# promtool test rules rules.test.yml
+# In each case the instance "bad" must fire, and the others, which come close, must not.
+rule_files: [rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a fall in the publishing model's G-mean fires, even after a spell of NaN
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_info{instance="bad",model="a"}', values: 1x200 }
+      - { series: 'imbframe_gmean{instance="bad",model="a"}', values: NaN 0.9x159 0.45x39 }
+      - { series: 'imbframe_gmean{instance="bad",model="challenger"}', values: 0.9x160 0.1x39 }
+      - { series: 'imbframe_info{instance="dip",model="a"}', values: 1x200 }
+      - { series: 'imbframe_gmean{instance="dip",model="a"}', values: 0.9x160 0.8x39 }
+      - { series: 'imbframe_info{instance="hard",model="a"}', values: 1x200 }
+      - { series: 'imbframe_gmean{instance="hard",model="a"}', values: 0.4x200 }
+    alert_rule_test:
+      - { alertname: ImbframeGmeanFell, eval_time: 170m }
+      - alertname: ImbframeGmeanFell
+        eval_time: 200m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, model: a }
+            exp_annotations: # 0.45 / ((160 × 0.9 + 40 × 0.45) / 200)
+              summary: a on bad is at 55.56% of its last day's G-mean.
+              action: See which class lost recall, and which features shifted. If a challenger does better, list it first.
+
+  - name: a missed class fires once it has rows enough to tell
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_info{instance="bad",model="a"}', values: 1x20 }
+      - { series: 'imbframe_recall{instance="bad",model="a",class="fraud"}', values: 0.05x20 }
+      - { series: 'imbframe_window_rows{instance="bad",model="a",class="fraud"}', values: 100x20 }
+      - { series: 'imbframe_recall{instance="bad",model="a",class="new"}', values: 0x20 }
+      - { series: 'imbframe_window_rows{instance="bad",model="a",class="new"}', values: 5x20 }
+      - { series: 'imbframe_recall{instance="bad",model="b",class="fraud"}', values: 0x20 }
+      - { series: 'imbframe_window_rows{instance="bad",model="b",class="fraud"}', values: 100x20 }
+    alert_rule_test:
+      - alertname: ImbframeClassMissed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, model: a, class: fraud }
+            exp_annotations:
+              summary: a on bad finds 5% of the class fraud.
+              action: Check the class's labels, and whether a cost, budget or threshold in [decision] rules it out.
+
+  - name: having no model fires only while records are answered
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_info{instance="bad",model="a"}', values: 1x40 }
+      - { series: 'imbframe_model_version{instance="bad",model="a"}', values: 0x40 }
+      - { series: 'imbframe_model_version{instance="bad",model="challenger"}', values: 0x40 }
+      - { series: 'imbframe_answers_total{instance="bad"}', values: 0+10x40 }
+      - { series: 'imbframe_info{instance="idle",model="a"}', values: 1x40 }
+      - { series: 'imbframe_model_version{instance="idle",model="a"}', values: 0x40 }
+      - { series: 'imbframe_answers_total{instance="idle"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: ImbframeNoModel
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, model: a }
+            exp_annotations:
+              summary: bad answers null, because it has no model.
+              action: Check that labels arrive under the field that --label names; for a scorer, that its learner runs.
+
+  - name: a failed fit fires for a quarter of an hour
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_fits_total{instance="bad",model="a",outcome="failed"}', values: 0x5 1x30 }
+      - { series: 'imbframe_fits_total{instance="busy",model="a",outcome="skipped"}', values: 0+1x35 }
+    alert_rule_test:
+      - { alertname: ImbframeFitsFailing, eval_time: 30m }
+      - alertname: ImbframeFitsFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, model: a, outcome: failed }
+            exp_annotations:
+              summary: a on bad has raised errors.
+              action: Read the model's error in the log, then correct its parameters or remove it.
+
+  - name: a brief shift fires for half an hour, and NaN never does
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_feature_shift{instance="bad",feature="amount"}', values: NaN 0.05 0.5 0.05x40 }
+      - { series: 'imbframe_feature_shift{instance="bad",feature="hour"}', values: 0.2x40 }
+      - { series: 'imbframe_score_shift{instance="bad"}', values: 0.5x20 }
+      - { series: 'imbframe_score_shift{instance="young"}', values: NaN+0x20 }
+    alert_rule_test:
+      - { alertname: ImbframeFeatureShifted, eval_time: 40m }
+      - alertname: ImbframeFeatureShifted
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: info, instance: bad, feature: amount }
+            exp_annotations:
+              summary: The feature amount has shifted on bad.
+              action: Ask its producer about a new unit, code or gap. Exclude a feature that only grows, such as a counter.
+      - alertname: ImbframeScoresShifted
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: info, instance: bad }
+            exp_annotations:
+              summary: The probabilities on bad have shifted.
+              action: Look at feature shift and at the answers' shares. Late labels will show only later whether quality fell.
+
+  - name: labels that stop fire, unless the records stopped too or labels have yet to begin
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_learned_rows_total{instance="bad"}', values: 0+100x10 1000x440 }
+      - { series: 'imbframe_records_total{instance="bad"}', values: 0+100x450 }
+      - { series: 'imbframe_learned_rows_total{instance="idle"}', values: 1000x450 }
+      - { series: 'imbframe_records_total{instance="idle"}', values: 1000x450 }
+      - { series: 'imbframe_learned_rows_total{instance="young"}', values: 0x450 }
+      - { series: 'imbframe_records_total{instance="young"}', values: 0+100x450 }
+    alert_rule_test:
+      - { alertname: ImbframeLabelsStopped, eval_time: 6h }
+      - alertname: ImbframeLabelsStopped
+        eval_time: 450m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad }
+            exp_annotations:
+              summary: bad reads records, but has learned nothing for six hours.
+              action: Check the labels' producer and their ids. Until labels come, the quality metrics are out of date.
+
+  - name: being down or unready fires, but a restart does not
+    interval: 1m
+    input_series:
+      - { series: 'up{job="imbframe",instance="bad"}', values: 0x10 }
+      - { series: 'up{job="imbframe",instance="restarting"}', values: 1x8 0 0 }
+      - { series: 'up{job="node",instance="other"}', values: 0x10 }
+      - { series: 'imbframe_ready{instance="bad"}', values: 0x10 }
+      - { series: 'imbframe_ready{instance="restarting"}', values: 1x8 0 0 }
+    alert_rule_test:
+      - alertname: ImbframeDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: imbframe, instance: bad }
+            exp_annotations:
+              summary: bad cannot be scraped.
+              action: Read the last line of its log, which names the cause. If it runs, check metrics_host.
+      - alertname: ImbframeNotReady
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: bad }
+            exp_annotations:
+              summary: bad runs, but is not ready.
+              action: GET /readyz gives the reason. Restore Kafka or the topic; restart the daemon only if its loop is stuck.
+
+  - name: lag is summed over partitions, and does not fire while it shrinks
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_lag_records{instance="bad",topic="t",partition="0"}', values: 6000+100x20 }
+      - { series: 'imbframe_lag_records{instance="bad",topic="t",partition="1"}', values: 6000x20 }
+      - { series: 'imbframe_lag_records{instance="mending",topic="t",partition="0"}', values: 900000-1000x20 }
+    alert_rule_test:
+      - alertname: ImbframeFallingBehind
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad }
+            exp_annotations:
+              summary: bad is 14k messages behind, and not catching up.
+              action: Add scorers and partitions, or drop the model that takes most time, before retention deletes unread records.
+
+  - name: dead letters fire by their share
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_dead_letters_total{instance="bad"}', values: 0+5x20 }
+      - { series: 'imbframe_records_total{instance="bad"}', values: 0+100x20 }
+      - { series: 'imbframe_dead_letters_total{instance="busy"}', values: 0+50x20 }
+      - { series: 'imbframe_records_total{instance="busy"}', values: 0+100000x20 }
+    alert_rule_test:
+      - alertname: ImbframeDeadLetters
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad }
+            exp_annotations:
+              summary: bad rejects 5% of its messages.
+              action: Read the header imbframe.reason on the dead-letter topic, correct the producer, and send them again.
+
+  - name: a lost position fires at once, even if it was lost before the first scrape
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_lost_positions_total{instance="bad"}', values: _x70 1x70 }
+      - { series: 'imbframe_lost_positions_total{instance="long-ago"}', values: 0 1x140 }
+      - { series: 'imbframe_lost_positions_total{instance="new"}', values: _x70 0x70 }
+    alert_rule_test:
+      - { alertname: ImbframeRecordsLost, eval_time: 135m }
+      - alertname: ImbframeRecordsLost
+        eval_time: 72m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: bad }
+            exp_annotations:
+              summary: bad skipped messages that Kafka no longer had.
+              action: The log names the partition. Send those records again, and raise the topic's retention.
+
+  - name: an old checkpoint fires only if there is something to commit
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_checkpoint_timestamp_seconds{instance="bad"}', values: NaN+0x30 }
+      - { series: 'imbframe_records_total{instance="bad"}', values: 0+10x30 }
+      - { series: 'imbframe_checkpoint_timestamp_seconds{instance="idle"}', values: 1x30 }
+      - { series: 'imbframe_records_total{instance="idle"}', values: 10x30 }
+      - { series: 'imbframe_checkpoint_timestamp_seconds{instance="well"}', values: 0+60x30 }
+      - { series: 'imbframe_records_total{instance="well"}', values: 0+10x30 }
+    alert_rule_test:
+      - alertname: ImbframeNotCommitting
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad }
+            exp_annotations:
+              summary: bad reads records, but has committed nothing for 15 minutes.
+              action: Check the state's disk and the log. A restart now would repeat everything since the last commit.
+
+  - name: a scorer is compared with its own learner
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_info{instance="learner",name="a",role="learner"}', values: 1x30 }
+      - { series: 'imbframe_snapshot_timestamp_seconds{instance="learner"}', values: 0+60x30 }
+      - { series: 'imbframe_info{instance="bad",name="a",role="scorer"}', values: 1x30 }
+      - { series: 'imbframe_snapshot_timestamp_seconds{instance="bad"}', values: 0x30 }
+      - { series: 'imbframe_info{instance="well",name="a",role="scorer"}', values: 1x30 }
+      - { series: 'imbframe_snapshot_timestamp_seconds{instance="well"}', values: 0 0+60x29 }
+      - { series: 'imbframe_info{instance="orphan",name="b",role="scorer"}', values: 1x30 }
+      - { series: 'imbframe_snapshot_timestamp_seconds{instance="orphan"}', values: 0x30 }
+    alert_rule_test:
+      - alertname: ImbframeSnapshotStale
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, name: a }
+            exp_annotations:
+              summary: The model of bad is 30m 0s older than its learner's.
+              action: Its log says why snapshots are refused. Give it the learner's version, model settings and snapshot_key.
+      - alertname: ImbframeLearnerMissing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, name: b }
+            exp_annotations:
+              summary: The scorers of b have no learner.
+              action: Start the learner on its volume. The scorers go on with their last snapshot meanwhile.

@@ -1,0 +1,151 @@
+# The thresholds are starting points. rules.test.yml shows when each alert fires, and when not.
+groups:
+  - name: imbframe-quality
+    rules:
+      # Only the model that publishes, and never NaN, which would spoil an average for a day.
+      - record: imbframe:gmean:published
+        expr: (imbframe_gmean >= 0) and on (job, instance, model) imbframe_info
+
+      - alert: ImbframeGmeanFell
+        expr: imbframe:gmean:published / avg_over_time(imbframe:gmean:published[1d]) < 0.85
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} is at {{ $value | humanizePercentage }} of its last day's G-mean."
+          action: See which class lost recall, and which features shifted. If a challenger does better, list it first.
+
+      - alert: ImbframeClassMissed
+        expr: >-
+          (imbframe_recall < 0.1) and (imbframe_window_rows >= 30)
+          and on (job, instance, model) imbframe_info
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} finds {{ $value | humanizePercentage }} of the class {{ $labels.class }}."
+          action: Check the class's labels, and whether a cost, budget or threshold in [decision] rules it out.
+
+      - alert: ImbframeNoModel
+        expr: >-
+          (imbframe_model_version == 0) and on (job, instance, model) imbframe_info
+          and on (job, instance) (rate(imbframe_answers_total[5m]) > 0)
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} answers null, because it has no model."
+          action: Check that labels arrive under the field that --label names; for a scorer, that its learner runs.
+
+      - alert: ImbframeFitsFailing
+        expr: increase(imbframe_fits_total{outcome="failed"}[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} has raised errors."
+          action: Read the model's error in the log, then correct its parameters or remove it.
+
+  - name: imbframe-change
+    rules:
+      # Shift fades as new rows become the reference: on a fast stream, before any `for` is over.
+      - alert: ImbframeFeatureShifted
+        expr: max_over_time(imbframe_feature_shift[30m]) > 0.3
+        labels: { severity: info }
+        annotations:
+          summary: "The feature {{ $labels.feature }} has shifted on {{ $labels.instance }}."
+          action: Ask its producer about a new unit, code or gap. Exclude a feature that only grows, such as a counter.
+
+      - alert: ImbframeScoresShifted
+        expr: max_over_time(imbframe_score_shift[30m]) > 0.3
+        labels: { severity: info }
+        annotations:
+          summary: "The probabilities on {{ $labels.instance }} have shifted."
+          action: Look at feature shift and at the answers' shares. Late labels will show only later whether quality fell.
+
+      - alert: ImbframeLabelsStopped
+        expr: >-
+          (changes(imbframe_learned_rows_total[6h]) == 0) and (imbframe_learned_rows_total > 0)
+          and (increase(imbframe_records_total[6h]) > 10000)
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} reads records, but has learned nothing for six hours."
+          action: Check the labels' producer and their ids. Until labels come, the quality metrics are out of date.
+
+  - name: imbframe-service
+    rules:
+      - alert: ImbframeDown
+        expr: up{job=~"imbframe.*"} == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+          action: Read the last line of its log, which names the cause. If it runs, check metrics_host.
+
+      - alert: ImbframeNotReady
+        expr: imbframe_ready == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} runs, but is not ready."
+          action: GET /readyz gives the reason. Restore Kafka or the topic; restart the daemon only if its loop is stuck.
+
+      - alert: ImbframeFallingBehind
+        expr: >-
+          (sum without (topic, partition) (imbframe_lag_records) > 10000)
+          and (sum without (topic, partition) (deriv(imbframe_lag_records[10m])) >= 0)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is {{ $value | humanize }} messages behind, and not catching up."
+          action: Add scorers and partitions, or drop the model that takes most time, before retention deletes unread records.
+
+      - alert: ImbframeDeadLetters
+        expr: rate(imbframe_dead_letters_total[5m]) / rate(imbframe_records_total[5m]) > 0.01
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} rejects {{ $value | humanizePercentage }} of its messages."
+          action: Read the header imbframe.reason on the dead-letter topic, correct the producer, and send them again.
+
+      # Positions are mostly lost at a start, before the first scrape, where increase() is blind.
+      - alert: ImbframeRecordsLost
+        expr: >-
+          (increase(imbframe_lost_positions_total[1h]) > 0)
+          or ((imbframe_lost_positions_total > 0) unless imbframe_lost_positions_total offset 1h)
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} skipped messages that Kafka no longer had."
+          action: The log names the partition. Send those records again, and raise the topic's retention.
+
+      - alert: ImbframeNotCommitting
+        expr: >-
+          (changes(imbframe_checkpoint_timestamp_seconds[15m]) == 0)
+          and (increase(imbframe_records_total[15m]) > 0)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} reads records, but has committed nothing for 15 minutes."
+          action: Check the state's disk and the log. A restart now would repeat everything since the last commit.
+
+      - alert: ImbframeLearnerMissing
+        expr: >-
+          count by (name) (imbframe_info{role="scorer"})
+          unless count by (name) (imbframe_info{role="learner"})
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The scorers of {{ $labels.name }} have no learner."
+          action: Start the learner on its volume. The scorers go on with their last snapshot meanwhile.
+
+      # Against the learner's snapshot, not the clock: without new labels, an old one is right.
+      - alert: ImbframeSnapshotStale
+        expr: >-
+          max by (name) (
+            imbframe_snapshot_timestamp_seconds
+            * on (job, instance) group_left (name) imbframe_info{role="learner"}
+          ) - on (name) group_right () (
+            imbframe_snapshot_timestamp_seconds
+            * on (job, instance) group_left (name) imbframe_info{role="scorer"}
+          ) > 600
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The model of {{ $labels.instance }} is {{ $value | humanizeDuration }} older than its learner's."
+          action: Its log says why snapshots are refused. Give it the learner's version, model settings and snapshot_key.
