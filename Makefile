@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 RUN := $(UV) run --locked --python $(PYTHON)
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench test-slow plugins test-plugins reproduce soak
 
 demo: $(UV)
 	$(RUN) --no-dev imbframe demo
@@ -17,12 +17,36 @@ lint: $(UV)
 	$(RUN) mypy
 	$(RUN) lint-imports
 
-bench: $(UV) .bench/capymoa
+soak: $(UV)
+	$(RUN) --group bench python -m tests.benchmarks.soak $(ONLY)
+
+bench: $(UV) .bench/capymoa .bench/quix
 	$(RUN) --group bench python -m tests.benchmarks --data "$(DATA)" $(ONLY)
+
+test-slow: $(UV)
+	$(RUN) pytest -m slow
+
+# An environment of its own for plugins/, so that the other tests see imbframe alone.
+WITH_PLUGINS := .venv-plugins
+plugins: $(UV)
+	UV_PROJECT_ENVIRONMENT=$(WITH_PLUGINS) $(UV) sync --locked --python $(PYTHON) --inexact --group bench
+	$(UV) pip install --quiet --python $(WITH_PLUGINS) $(addprefix --editable ,$(wildcard plugins/*))
+
+test-plugins: plugins
+	$(WITH_PLUGINS)/bin/mypy plugins/*/src
+	$(WITH_PLUGINS)/bin/pytest plugins
+	for plugin in plugins/*; do $(WITH_PLUGINS)/bin/imbframe plugins check $${plugin#*/} || exit; done
+
+reproduce: plugins .bench/capymoa
+	$(WITH_PLUGINS)/bin/python -m tests.reproduce --data "$(DATA)" $(ONLY)
 
 # Only for the MOA jar inside it, so without its dependencies.
 .bench/capymoa: | $(UV)
 	$(UV) pip install --quiet --python $(PYTHON) --no-deps --target .bench capymoa==0.15.1
+
+.bench/quix: | $(UV)
+	$(UV) venv --quiet --python $(PYTHON) $@
+	$(UV) pip install --quiet --python $@ quixstreams river
 
 $(UV):
 	$(PYTHON) -m venv .uv

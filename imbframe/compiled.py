@@ -24,7 +24,7 @@ def _compiler(**options: Any) -> Callable[[F], F]:
 
 def kernel(function: F) -> F:
     """Compile `function`: cached on disk, without the GIL, with IEEE arithmetic."""
-    return _compiler()(function)
+    return _compiler(fastmath=False)(function)  # left unset, it would follow its first caller
 
 
 def vector_kernel(function: F) -> F:

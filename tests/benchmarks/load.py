@@ -1,0 +1,98 @@
+"""Messages to load a daemon with, and a rig that watches a process through its output topic."""
+
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from confluent_kafka import Producer, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
+from tests.benchmarks.streams import hyperplane
+from tests.support.brokers import MockBroker
+from tests.support.daemons import ProcessDaemon
+
+
+def bodies(rows, *, untidy=False, labelled=True):
+    """Records of 20 features as JSON, each lacking its opening brace and id; and their labels.
+
+    In `untidy` ones, ten features are categories and a tenth of all values are null.
+    """
+    rng = np.random.default_rng(0)
+    X, y = hyperplane(rng, rows)
+    table = X.round(6).astype(object)
+    if untidy:
+        levels = (X[:, 10:] * np.geomspace(3, 1000, 10)).astype(int)
+        table[:, 10:] = np.char.add("value-", levels.astype(str))
+        table[rng.random(X.shape) < 0.1] = None
+    names, labels = [f"x{j}" for j in range(20)], y.astype(int).tolist()
+    records = (
+        dict(zip(names, values, strict=True)) | ({"label": label} if labelled else {})
+        for values, label in zip(table.tolist(), labels, strict=True)
+    )
+    return [msgspec.json.encode(record)[1:] for record in records], labels
+
+
+class Rig:
+    """An embedded broker, whose many partitions together retain what a benchmark sends."""
+
+    def __init__(self, stack, partitions):
+        self.broker, self.partitions, self._stack = MockBroker(), partitions, stack
+        stack.callback(self.broker.close)
+        self.input, self.output, self.labels = (
+            self.broker.topic(n, partitions) for n in ("in", "out", "labels")
+        )
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        options = {"linger.ms": 1, "queue.buffering.max.messages": 2_000_000}
+        self.producer = Producer(self.broker.config | options)
+        self.sent = 0
+
+    def daemon(self, **settings):
+        usual = {"brokers": self.broker.address, "input": self.input, "output": self.output}
+        log = Path(tempfile.mkstemp(".log", dir=self.folder)[1])
+        daemon = ProcessDaemon(log, **usual | {"state": self.folder / "state"} | settings)
+        self._stack.callback(daemon.kill)
+        return daemon
+
+    def send(self, pool, count, *, labels=None, delay=0):
+        """The next `count` records, going round the pool; with `labels`, those `delay` late too."""
+        produce = self.producer.produce
+        for number in range(self.sent, self.sent + count):
+            key = b"t-%d" % number
+            produce(self.input, b'{"id":"%b",%b' % (key, pool[number % len(pool)]), key)
+            if labels and number >= delay:
+                key, label = b"t-%d" % (number - delay), labels[(number - delay) % len(pool)]
+                produce(self.labels, b'{"id":"%b","label":%d}' % (key, label), key)
+        self.sent += count
+        self.producer.poll(0)
+
+    def answered(self):
+        asked = {
+            TopicPartition(self.output, p): OffsetSpec.latest() for p in range(self.partitions)
+        }
+        return sum(
+            found.result().offset for found in self.broker.admin.list_offsets(asked).values()
+        )
+
+    def rate(self, running):
+        """Answers a second, from a tenth of those sent until all but the last hundredth."""
+        marks = []
+        for share in (0.1, 0.99):
+            while (count := self.answered()) < share * self.sent:
+                assert running()
+                time.sleep(0.02)
+            marks.append((count, time.perf_counter()))
+        return (marks[1][0] - marks[0][0]) / (marks[1][1] - marks[0][1])
+
+
+@contextmanager
+def rig(partitions=64):
+    with ExitStack() as stack:
+        yield Rig(stack, partitions)
+
+
+def resident_megabytes(daemon, field="VmRSS"):
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) / 1024

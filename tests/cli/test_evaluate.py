@@ -1,0 +1,172 @@
+"""`imbframe evaluate` and `imbframe feed`."""
+
+import csv
+import gzip
+import json
+
+import numpy as np
+import pytest
+
+from imbframe.metrics import auc, gmean
+from tests.support.records import stream, write_csv
+
+QUICK = ("--model", "ecisd", "--chunk", 200)
+
+
+def lines_of(result):
+    assert result.code == 0, result.err
+    return [json.loads(line) for line in result.out.splitlines()]
+
+
+def read_rows(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_figures_are_those_of_the_predictions_file(imbframe, tmp_path):
+    data = write_csv(tmp_path / "data.csv", stream(2100))
+    (zipped := tmp_path / "data.csv.gz").write_bytes(gzip.compress(data.read_bytes()))
+    out = tmp_path / "out.csv"
+    first, second = lines_of(
+        imbframe("evaluate", zipped, *QUICK, "--model", "logreg", "--json", "--predictions", out)
+    )
+
+    rows = read_rows(out)
+    assert rows[0] == {"row": "0", "label": "0", "prediction": "", "p_0": "", "p_1": ""}
+    truth, said = ([row[name] for row in rows[200:]] for name in ("label", "prediction"))
+    area = auc(truth, [float(row["p_1"]) for row in rows[200:]])
+    assert (first["model"], first["rows"], len(rows)) == ("ecisd", 2100, 2100)
+    assert [first[k] for k in ("gmean", "auc", "aucarea")] == pytest.approx(
+        [gmean(truth, said), area, area**2]
+    )
+    assert first["scored"] == second["scored"] == 1900
+
+
+def test_the_table_names_each_model_and_class(imbframe, tmp_path):
+    records = [r | {"label": ["ok", "[red]\x1b[2J"][r["label"]]} for r in stream(500)]
+    result = imbframe("evaluate", write_csv(tmp_path / "data.csv", records), *QUICK)
+    header, _, row = result.out.splitlines()
+    assert header.split()[:6] == ["model", "rows", "scored", "G-mean", "AUC", "AUCarea"]
+    assert row.split()[:3] == ["ecisd", "500", "300"]
+    assert r"recall [red]\x1b[2J" in header
+    assert "\x1b" not in result.out + result.err
+
+
+def test_the_daemon_fed_a_file_answers_as_evaluate_does(imbframe, tmp_path, kafka, deploy):
+    records = [
+        {"Label" if k == "label" else k: v for k, v in r.items() if k != "id"} for r in stream(1500)
+    ]
+    for record in records[::13]:
+        record["x1"] = ""
+    data, out, site = write_csv(tmp_path / "data.csv", records), tmp_path / "out.csv", deploy(kafka)
+    assert imbframe("evaluate", data, *QUICK, "--predictions", out).code == 0
+    fed = imbframe("feed", data, "--brokers", kafka.address, "--topic", site.input)
+    assert fed.out == f"Sent 1,500 rows to {site.input}.\n"
+    site.start()
+
+    found = [(a["id"], a["prediction"], a["probabilities"]["1"]) for a in site.answers(1500)[200:]]
+    assert found == [
+        (int(r["row"]), int(r["prediction"]), float(r["p_1"])) for r in read_rows(out)[200:]
+    ]
+
+
+def test_feed_can_send_the_labels_apart(imbframe, tmp_path, kafka):
+    topic, labels, records = kafka.topic("in"), kafka.topic("labels"), stream(300)
+    arguments = "--brokers", kafka.address, "--topic", topic, "--labels", labels, "--delay", 100
+    assert imbframe("feed", write_csv(tmp_path / "data.csv", records), *arguments).code == 0
+    joined = zip(kafka.answers(topic, 300), kafka.answers(labels, 300), strict=True)
+    assert [record | label for record, label in joined] == records
+    assert "label" not in kafka.answers(topic)[0]
+
+
+@pytest.mark.parametrize("place", [0, 2])
+@pytest.mark.parametrize(
+    "mode", [("--chunk", 200), ("--folds", 3), ("--chunk", 200, "--delay", 50)]
+)
+def test_the_label_is_no_feature_wherever_it_stands(imbframe, tmp_path, place, mode):
+    rng, names = np.random.default_rng(0), ["a", "b", "c"]
+    names.insert(place, "outcome")
+    records = [
+        {n: int(rng.random() < 0.3) if n == "outcome" else rng.random() for n in names}
+        for _ in range(3000)
+    ]
+    data = write_csv(tmp_path / "noise.csv", records)
+    models = "--model", "ecisd", "--model", "smote-tomek+tree"
+    for line in lines_of(
+        imbframe("evaluate", data, "--label", "outcome", *models, *mode, "--json")
+    ):
+        assert line["auc"] == pytest.approx(0.5, abs=0.04)
+
+
+def test_five_rows_in_chunks_of_two_score_the_last_three(imbframe, tmp_path):
+    data = write_csv(tmp_path / "five.csv", [{"x": n, "label": n % 2} for n in range(5)])
+    (line,) = lines_of(imbframe("evaluate", data, "--model", "ecisd", "--chunk", 2, "--json"))
+    assert (line["rows"], line["scored"]) == (5, 3)
+
+
+def test_a_delay_puts_off_the_first_answer_by_exactly_that_many_rows(imbframe, tmp_path):
+    data, out = write_csv(tmp_path / "data.csv", stream(2000)), tmp_path / "out.csv"
+    (line,) = lines_of(
+        imbframe("evaluate", data, *QUICK, "--delay", 333, "--json", "--predictions", out)
+    )
+    rows = read_rows(out)
+    assert [bool(row["prediction"]) for row in rows] == [False] * 533 + [True] * 1467
+    assert line["gmean"] == pytest.approx(
+        gmean(*([r[k] for r in rows[533:]] for k in ("label", "prediction")))
+    )
+
+
+def test_folds_report_the_minoritys_precision_recall_and_f1(imbframe, tmp_path):
+    records = [{"x": int(n < 30), "label": "rare" if n < 20 else "common"} for n in range(200)]
+    data = write_csv(tmp_path / "data.csv", records)
+    (line,) = lines_of(imbframe("evaluate", data, "--model", "tree", "--folds", 2, "--json"))
+    expected = {"recall": 1, "precision": 2 / 3, "f1": 0.8, "gmean": (170 / 180) ** 0.5}
+    assert {name: line[name] for name in expected} == pytest.approx(expected, abs=0.03)
+
+
+def test_an_unusable_row_is_reported_and_keeps_its_line(imbframe, tmp_path):
+    records, out = stream(400), tmp_path / "out.csv"
+    records[300]["x0"] = "twelve"
+    result = imbframe(
+        "evaluate", write_csv(tmp_path / "data.csv", records), *QUICK, "--predictions", out
+    )
+    assert "row 300, counting from 0: x0: 'twelve' is not a number" in result.err
+    assert [row["prediction"] == "" for row in read_rows(out)[299:302]] == [False, True, False]
+
+
+def test_a_label_that_looks_like_a_formula_stays_text(imbframe, tmp_path):
+    records = [r | {"label": ["-1", "=HYPERLINK(1)"][r["label"]]} for r in stream(400)]
+    imbframe(
+        "evaluate",
+        write_csv(tmp_path / "data.csv", records),
+        *QUICK,
+        "--predictions",
+        tmp_path / "out.csv",
+    )
+    cells = {
+        row[name] for row in read_rows(tmp_path / "out.csv") for name in ("label", "prediction")
+    }
+    assert cells == {"", "-1", "'=HYPERLINK(1)"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (
+            ("--label", "lable"),
+            "Did you mean 'label'? Name the class with --label. The columns are id, x0, x1",
+        ),
+        (("--label", "x0"), "'x0' has more than 32 different values"),
+        (("--chunk", 5000), "Use a smaller --chunk, or --folds"),
+        (("--folds", 400), "400 folds need two classes of at least 400 rows"),
+        (("--folds", 3, "--delay", 5), "--delay is for a stream in order"),
+        (("--chunk", 1), "Setting chunk: Input should be greater than or equal to 2"),
+        (("--predictions", "no/such/folder.csv"), "cannot be written"),
+    ],
+)
+def test_a_mistake_is_one_clear_line(imbframe, tmp_path, arguments, message):
+    result = imbframe(
+        "evaluate", write_csv(tmp_path / "data.csv", stream(500)), "--model", "ecisd", *arguments
+    )
+    assert (result.code, result.out) == (1, "")
+    assert message in result.err.splitlines()[-1]

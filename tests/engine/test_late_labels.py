@@ -1,0 +1,186 @@
+"""Rows that wait for labels: every row and every label has one outcome."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from imbframe.engine import shelf
+from imbframe.engine.settings import LateLabelSettings
+from imbframe.engine.slots import hash_ids
+from imbframe.engine.waiting import Waiting
+from imbframe.io.packing import pack, unpack
+from imbframe.metrics import gmean
+from tests.support.records import answer, give_labels, labels_of, make_engine, stream, unlabelled
+
+
+def warmed(store=None, **settings):
+    """An engine with late labels that already has a model."""
+    engine = make_engine(store, late=True, **settings)
+    answer(engine, stream(400, seed=5, start=10**6))
+    return engine
+
+
+def outcomes(engine):
+    waiting = engine.late.waiting
+    return dict(+waiting.label_outcomes), dict(+waiting.row_outcomes)
+
+
+def test_late_labels_are_scored_against_what_was_published_across_restarts(monkeypatch):
+    monkeypatch.setattr(shelf, "_CACHED_PAGES", 2)
+    records, answers, rng = stream(8000), [], np.random.default_rng(0)
+    engine = make_engine(store := {}, late=True)
+    for start in range(0, 8000, 500):
+        answers += answer(engine, unlabelled(records[start : start + 500]))
+        due = labels_of(records[max(start - 2000, 0) : max(start - 1500, 0)])
+        give_labels(engine, rng.permutation(due).tolist())
+        engine.save()
+        engine = make_engine(store := unpack(pack(store)), late=True)
+
+    scored = [(r["label"], a["prediction"]) for r, a in zip(records[:6000], answers, strict=False)]
+    truth, said = zip(*(pair for pair in scored if pair[1] is not None), strict=True)
+    assert engine.first.board.scored == len(truth) == 3500
+    assert engine.first.board.gmean(2) == pytest.approx(gmean(truth, said))
+    assert (engine.learned, engine.late.waiting.size) == (6000, 2000)
+
+
+def test_a_row_is_learned_with_its_features_as_they_were():
+    records, probe = stream(1000), unlabelled(stream(20, seed=1, start=5000))
+    inline, late = make_engine(), make_engine(late=True)
+    answer(inline, records)
+    answer(late, unlabelled(records))
+    give_labels(late, labels_of(records))
+    assert answer(late, probe) == answer(inline, probe)
+
+
+def test_a_challenger_has_no_more_hindsight_than_the_first_model():
+    twin = {"twin": {"base": "ecisd"}}
+    engine, records = warmed(model=["ecisd", "twin"], parameters=twin), stream(4000)
+    records[2000:] = [r | {"label": 1 - r["label"]} for r in records[2000:]]
+    answer(engine, unlabelled(records))
+    give_labels(engine, labels_of(records))
+    first, challenger = (contender.board.confusion for contender in engine.contenders)
+    np.testing.assert_array_equal(challenger, first)
+
+
+def test_a_label_before_its_record_waits_for_it():
+    engine, (record,) = warmed(), stream(1)
+    give_labels(engine, labels_of([record]))
+    answer(engine, unlabelled([record]))
+    assert outcomes(engine) == ({"early": 1, "joined": 1}, {"labelled": 1})
+    assert engine.chunks.filled == 1
+
+
+def test_a_label_sent_twice_counts_once():
+    engine, records = warmed(), stream(1)
+    answer(engine, unlabelled(records))
+    give_labels(engine, labels_of(records * 2))
+    assert outcomes(engine) == ({"joined": 1, "repeated": 1}, {"labelled": 1})
+    assert engine.chunks.filled == 1
+
+
+@pytest.mark.parametrize(("between", "filled"), [(0, 1), (199, 1)])
+def test_a_corrected_label_is_learned_and_amends_the_metrics(between, filled):
+    engine, records = warmed(), stream(1 + between, share=0)
+    answer(engine, unlabelled(records))
+    give_labels(engine, labels_of(records))
+    give_labels(engine, [{"id": "r0", "label": 1}])
+
+    assert outcomes(engine)[0] == {"joined": 1 + between, "corrected": 1}
+    assert engine.chunks.filled == filled
+    assert engine.classes.spellings[engine.chunks.unfinished()["label"][0]] == 1
+    truth = engine.first.board.window(2)[0][200:]
+    assert [engine.classes.labels[code] for code in truth] == [1] + [0] * between
+
+
+def test_a_row_whose_label_never_comes_expires_unlearned():
+    engine = warmed(late_labels={"max_age": "1h"})
+    answer(engine, [r | {"_time": 1000.0 * n} for n, r in enumerate(unlabelled(stream(2)))])
+    engine.advance(4000)
+    give_labels(engine, labels_of(stream(2)))
+    assert outcomes(engine) == ({"too_late": 1, "joined": 1}, {"expired": 1, "labelled": 1})
+
+
+def test_label_messages_without_an_id_or_a_label_are_faults():
+    faults = give_labels(
+        warmed(), [{"id": 1}, {"label": 1}, {"id": [], "label": 1}, {"id": 1, "label": 1}]
+    )
+    assert list(map(faults.get, (0, 1, 3))) == [
+        "it has no field 'label'",
+        "it has no field 'id'",
+        None,
+    ]
+    assert "is not a number or text" in faults[2]
+
+
+def test_early_positives_and_late_negatives_skew_nothing():
+    """Positives are reported at once, and negatives never: the model must be that of inline labels."""
+    records = [r | {"_time": float(n)} for n, r in enumerate(stream(5000))]
+    engine = make_engine(late=True, late_labels={"max_age": 1000, "default": 0})
+    for start in range(0, 5000, 100):
+        part = records[start : start + 100]
+        answer(engine, unlabelled(part))
+        give_labels(engine, labels_of([r for r in part if r["label"]]))
+        engine.advance(start + 99)
+
+    inline, probe = make_engine(), unlabelled(stream(20, seed=1, start=9000))
+    answer(inline, records[:4000])
+    assert answer(engine, probe) == answer(inline, probe)
+    positives = sum(r["label"] for r in records[:4000])
+    assert outcomes(engine)[1] == {"labelled": positives, "defaulted": 4000 - positives}
+
+
+def test_near_the_count_bound_a_uniform_sample_still_meets_its_labels():
+    engine, records = warmed(late_labels={"max_rows": 1000}), stream(30_000)
+    for start in range(0, 30_000, 250):
+        answer(engine, unlabelled(records[start : start + 250]))
+        give_labels(engine, labels_of(records[max(start - 5000, 0) : max(start - 4750, 0)]))
+        assert engine.late.waiting.size <= 1000
+    assert 0.13 < engine.late.waiting.rate < 0.2
+    assert 0.13 < outcomes(engine)[0]["joined"] / 25_000 < 0.2
+
+    for start in range(0, 30_000, 250):  # labels are prompt again, and the backlog expires
+        part = stream(250, start=30_000 + start)
+        answer(engine, unlabelled(part))
+        give_labels(engine, labels_of(part))
+        engine.advance(1e12)
+    assert engine.late.waiting.rate == 1
+
+
+def test_ids_are_the_same_as_numbers_and_as_text():
+    keys = hash_ids([7, 7.0, "7", "07", "", "é"]).tolist()
+    assert keys[0] == keys[1] == keys[2]
+    assert len(set(keys)) == 4
+    assert len(set(hash_ids(range(200_000)).tolist())) == 200_000
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("rrllx"), st.lists(st.integers(0, 40), min_size=1, max_size=30))
+    )
+)
+def test_waiting_rows_behave_as_a_plain_dict_of_them_would(steps):
+    store, settings = {}, LateLabelSettings(max_rows=100, max_age=1)
+    waiting, held, labelled, early = Waiting(settings, -1, store), {}, set(), set()
+    for number, (action, ids) in enumerate(steps):
+        keys, times, ones = hash_ids(ids), np.zeros(len(ids)), np.ones(len(ids), int)
+        expected = Counter()
+        if action == "r":
+            rows = {"x": np.array([[i, number] for i in ids], float), "key": keys, "label": -ones}
+            released = list(waiting.add(rows, times))
+            held |= dict.fromkeys(ids, number)
+            ids = [i for i in ids if i in early]
+            early -= set(ids)
+        elif action == "l":
+            released = list(waiting.label(keys, ones, times))
+            early |= set(ids) - held.keys() - labelled
+        else:
+            waiting.save()
+            waiting, released, ids = Waiting(settings, -1, store := unpack(pack(store))), [], []
+        for i in set(ids) & held.keys():
+            expected[i, held.pop(i)] += 1
+            labelled.add(i)
+        assert Counter(tuple(x) for rows in released for x in rows["x"].tolist()) == expected
+        assert waiting.size == len(held)

@@ -1,0 +1,162 @@
+"""Specs, refitted models, background fits, and challengers that fail or lag."""
+
+import threading
+from concurrent.futures import Future
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from imbframe.engine.models import slide, timed_fit
+from imbframe.errors import UserError
+from imbframe.plugin import hookimpl
+from imbframe.plugin.registry import Registry
+from tests.support.brokers import until
+from tests.support.records import answer, make_engine, stream, unlabelled
+
+COMPONENTS = [entry for entry in Registry(installed=False) if entry.kind != "codec"]
+
+
+def registry_with(**classifiers):
+    registry = Registry(installed=False)
+    registry.register(SimpleNamespace(imbframe_classifiers=hookimpl(lambda: classifiers)), "test")
+    return registry
+
+
+class HeldFits:
+    """Background fits that finish when the test says so."""
+
+    def __init__(self):
+        self.jobs = []
+
+    def __call__(self, *job):
+        self.jobs.append((future := Future(), job))
+        return future
+
+    def finish(self):
+        future, job = self.jobs.pop(0)
+        future.set_result(timed_fit(*job))
+
+
+@pytest.mark.parametrize("entry", COMPONENTS, ids=lambda entry: entry.name)
+def test_every_component_takes_one_class_then_one_minority_row_then_learns(entry):
+    spec = entry.name if entry.kind == "classifier" else f"{entry.name}+logreg"
+    quick = {"idesf": {"n_estimators": 3}, "random-forest": {"n_estimators": 10}}
+    engine = make_engine(model=[spec], parameters=quick, window=400)
+    opening = stream(399, share=0) + stream(1, share=1)
+    answer(engine, opening + stream(600, seed=1, share=0.3))
+
+    probe = stream(300, seed=2, share=0.3)
+    answers = answer(engine, unlabelled(probe))
+    assert engine.first.version == 5
+    assert (
+        np.mean([a["prediction"] == r["label"] for a, r in zip(answers, probe, strict=True)]) > 0.7
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": ["fsldl+ecisd"]}, "learns incrementally.*Drop the selector"),
+        ({"model": ["adwebdo+ecisd"]}, "ecisd samples for itself"),
+        ({"model": ["fsldl+adwebdo+awelm"]}, r"is selector\+sampler\+classifier"),
+        ({"model": ["adwebdo"]}, "adwebdo is a sampler, but stands where a classifier belongs"),
+        ({"parameters": {"ecisd": {"n_estimator": 3}}}, "Did you mean 'n_estimators'"),
+        (
+            {"parameters": {"ecisd": {"n_estimators": 0}}},
+            r"\[parameters.ecisd\] The 'n_estimators'",
+        ),
+        ({"parameters": {"ecsid": {}}}, "Did you mean 'ecisd'"),
+        ({"parameters": {"ecisd": {"chunk_size": 5}}}, "is set for all models by chunk"),
+    ],
+)
+def test_a_wrong_spec_or_parameter_is_refused_at_the_start(settings, message):
+    with pytest.raises(UserError, match=message):
+        make_engine(**settings)
+
+
+def test_a_blends_members_are_given_by_name():
+    members = {"blend": {"members": ["ecisd", "hoeffding-tree"]}}
+    engine = make_engine(model=["blend"], parameters=members)
+    answer(engine, stream(800))
+    assert list(engine.first.member_weights) == ["ecisd", "hoeffding-tree"]
+
+
+def test_the_decision_table_applies_to_any_model():
+    records = stream(6000, share=0.2)
+
+    def alerts(**decision):
+        answers = answer(make_engine(model=["logreg"], window=400, decision=decision), records)
+        return np.mean([a["prediction"] for a in answers[200:]])
+
+    assert 0.04 < alerts(budget=0.05) <= 0.05
+    assert alerts(threshold=0.9) < alerts(threshold=0.5) < alerts() < alerts(cost={"1": {"0": 50}})
+
+
+def test_a_window_keeps_older_rows_of_a_small_class():
+    window = {"x": np.empty((0, 1)), "y": np.empty(0, int), "age": np.empty(0, int), "chunks": 0}
+    for numbers in np.split(np.arange(50_000), 50):
+        window = slide(window, numbers[:, None], (numbers % 100 == 0).astype(int), 1000)
+    assert window["x"].ravel().tolist() == [*range(30_000, 49_000, 100), *range(49_000, 50_000)]
+
+
+def test_the_last_fit_answers_during_a_slow_one_and_missed_refits_are_counted():
+    fits, probe = HeldFits(), unlabelled(stream(1))
+    engine = make_engine(model=["logreg"], fitters=lambda: fits)
+    answer(engine, stream(200))
+    assert answer(engine, probe)[0]["prediction"] is None
+    fits.finish()
+    engine.poll()
+
+    assert {a["version"] for a in answer(engine, stream(800, seed=1))} == {1}
+    fits.finish()
+    engine.poll()
+    assert answer(engine, probe)[0]["version"] == 2
+    assert engine.first.work.events["skipped"] == 2
+    assert [len(job[1]) for _, job in fits.jobs] == [1000]
+
+
+def test_a_failed_background_fit_leaves_the_last_one_in_service(caplog):
+    fits = HeldFits()
+    engine = make_engine(model=["logreg"], fitters=lambda: fits)
+    answer(engine, stream(200))
+    fits.finish()
+    answer(engine, stream(200))
+    fits.jobs.pop()[0].set_exception(MemoryError("no room"))
+    engine.poll()
+    assert answer(engine, stream(1))[0]["version"] == 1
+    assert "logreg failed: MemoryError: no room" in caplog.text
+
+
+class Failing(LogisticRegression):
+    def fit(self, X, y):
+        raise RuntimeError("out of luck")
+
+
+def test_a_failing_challenger_changes_no_answer_but_a_failing_first_model_is_named():
+    registry, records = registry_with(failing=Failing), stream(1000)
+    engine = make_engine(model=["ecisd", "failing"], registry=registry)
+    assert answer(engine, records) == answer(make_engine(), records)
+    assert engine.contenders[1].work.events["failed"] == 5
+    with pytest.raises(UserError, match="failing failed: RuntimeError: out of luck"):
+        answer(make_engine(model=["failing"], registry=registry), records)
+
+
+def test_a_challenger_that_hangs_holds_up_neither_answers_nor_checkpoints():
+    release, records = threading.Event(), stream(10_000)
+
+    def hanging(*job):
+        release.wait()
+        (future := Future()).set_result(timed_fit(*job))
+        return future
+
+    engine = make_engine(store := {}, model=["ecisd", "logreg"], fitters=lambda: hanging)
+    assert answer(engine, records) == answer(make_engine(), records)
+    engine.save()
+    assert "model/ecisd" in store
+    assert engine.contenders[1].work.events["skipped_rows"] >= 3000
+
+    release.set()
+    until(lambda: engine.save() or "model/logreg" in store)
+    engine.close()

@@ -1,0 +1,137 @@
+"""JSON, and Confluent's framings against a registry on a local port."""
+
+import io
+import json
+import threading
+from datetime import UTC, datetime
+from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import fastavro
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from imbframe.io.json_codec import JsonCodec
+from imbframe.io.schema_registry import avro_codec, json_schema_codec
+from imbframe.plugin import CodecUnavailable
+from tests.support.brokers import until
+
+AVRO = {
+    "type": "record",
+    "name": "Payment",
+    "fields": [
+        {"name": "id", "type": "string"},
+        {
+            "name": "amount",
+            "type": {"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2},
+        },
+        {"name": "at", "type": {"type": "long", "logicalType": "timestamp-millis"}},
+        {"name": "label", "type": ["null", "int"]},
+    ],
+}
+SCHEMAS = {
+    "1": {"schema": json.dumps(AVRO)},
+    "2": {"schemaType": "JSON", "schema": '{"type": "object", "required": ["amount"]}'},
+}
+PAYMENT = {
+    "id": "a",
+    "amount": Decimal("12.50"),
+    "at": datetime(2024, 3, 1, tzinfo=UTC),
+    "label": None,
+}
+
+
+def framed(schema_id, body):
+    return b"\0" + schema_id.to_bytes(4) + body
+
+
+def avro(record, schema_id=1):
+    fastavro.schemaless_writer(body := io.BytesIO(), AVRO, record)
+    return framed(schema_id, body.getvalue())
+
+
+@pytest.fixture
+def registry():
+    """Answers `GET /schemas/ids/N` as Confluent's does, or with `registry.outage` if that is set."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            schema = SCHEMAS.get(self.path.partition("?")[0].removeprefix("/schemas/ids/"))
+            absent = {"error_code": 40403, "message": "Schema not found"}
+            status, body = server.outage or (200 if schema else 404, json.dumps(schema or absent))
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+        def log_message(self, *_):
+            return
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.outage, server.url = None, f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_pythons_nan_and_infinity_are_missing_values():
+    assert JsonCodec().decode(b'{"a": NaN, "b": -Infinity, "c": 1e999, "d": 1}') == dict(
+        a=None, b=None, c=None, d=1
+    )
+
+
+@pytest.mark.parametrize(
+    "payload", [b"", b"3", b'{"a": "\\ud800"}', b'{"a": "\xff"}', b'{"a":1}{"a":2}']
+)
+def test_what_is_not_one_json_object_is_refused(payload):
+    with pytest.raises(ValueError, match="not a JSON object"):
+        JsonCodec().decode(payload)
+
+
+def test_avro_gives_the_values_that_json_would(registry):
+    expected = {"id": "a", "amount": 12.5, "at": "2024-03-01T00:00:00Z", "label": None}
+    assert avro_codec(registry.url).decode(avro(PAYMENT)) == expected
+
+
+def test_json_schema_is_enforced(registry):
+    codec = json_schema_codec(registry.url)
+    assert codec.decode(framed(2, b'{"amount": 3}')) == {"amount": 3}
+    with pytest.raises(ValueError, match="'amount' is a required property"):
+        codec.decode(framed(2, b'{"other": 3}'))
+
+
+def test_any_bytes_are_a_record_or_the_messages_fault(registry):
+    codec = avro_codec(registry.url)
+
+    @given(
+        st.sampled_from([b"", framed(1, b""), framed(2, b""), framed(9, b"")]),
+        st.binary(max_size=30),
+    )
+    def check(head, body):
+        try:
+            assert codec.decode(head + body).keys() == PAYMENT.keys()
+        except ValueError as error:
+            assert "does not match its schema" in str(error)  # noqa: PT017
+
+    check()
+
+
+@pytest.mark.parametrize("outage", [(503, "{}"), (401, "no"), (404, "<html>"), (200, "<html>")])
+def test_no_failure_of_the_registry_is_blamed_on_a_message(registry, outage):
+    registry.outage = outage
+    with pytest.raises(CodecUnavailable):
+        avro_codec(registry.url).decode(avro(PAYMENT))
+
+
+def test_the_daemon_waits_out_the_registry_and_dead_letters_only_bad_messages(
+    registry, kafka, deploy
+):
+    site = deploy(kafka, codec="avro", parameters={"avro": {"url": registry.url}})
+    daemon = site.start()
+    registry.outage = 500, "{}"
+    site.send([avro(PAYMENT), avro(PAYMENT, schema_id=77), avro(PAYMENT | {"id": "b"})])
+    until(lambda: "Schema Registry is failing" in daemon.get("/readyz")[1])
+    registry.outage = None
+
+    assert [a["id"] for a in site.answers(2)] == ["a", "b"]
+    assert [m.value() for m in kafka.read(site.dead_letters, 1)] == [avro(PAYMENT, schema_id=77)]
