@@ -1,4 +1,4 @@
-"""A bounded memory of a stream, in which old rows fade, those of a rare class slowest."""
+"""A bounded memory of a stream, in which old rows fade, slower where a class is rare."""
 
 from numbers import Integral, Real
 from typing import Any
@@ -13,6 +13,7 @@ WINDOW_CONSTRAINTS: dict[str, list[Any]] = {
     "half_life": [Interval(Real, 0, None, closed="right")],
 }
 _ARRAYS = ("X", "y", "_weights", "_priorities", "_cuts")
+_SLOWEST = 0.0005  # a class that is alone fades as if this share of the rows were of another
 _NEGLIGIBLE = 0.01  # of a new row's weight
 
 
@@ -27,12 +28,17 @@ def retention(rows: float, own: float, half_life: float, class_rows: float) -> f
 
 @kernel
 def fade(y: Ints, classes: int, half_life: float, class_rows: float) -> tuple[Floats, Floats]:
-    """What remains, at the end of a chunk, of each class's past and of each of the chunk's rows."""
+    """What remains, at the end of a chunk, of each class's past and of each of the chunk's rows.
+
+    A majority class fades no faster than the others together. If its rows were the younger ones,
+    any feature with a trend, such as a time stamp, would seem to tell the classes apart.
+    """
     past, step, weights = np.zeros(classes), np.ones(classes), np.empty(len(y))
     for code in y:
         past[code] += 1
     for c in range(classes):
-        step[c] = retention(len(y) / max(past[c], 1.0), 1.0, half_life, class_rows)
+        pace = min(past[c], max(len(y) - past[c], _SLOWEST * len(y)))
+        step[c] = retention(len(y), pace, half_life, class_rows) ** (1 / max(past[c], 1.0))
         past[c] = 1.0
     for i in range(len(y) - 1, -1, -1):
         weights[i] = past[y[i]]

@@ -163,6 +163,17 @@ def test_a_bad_chunk_of_labels_is_soon_got_over(rng):
     assert gmean(y[10_000:], answers[10_000:]) > gmean(y[6000:8000], answers[6000:8000]) - 0.02
 
 
+def test_a_time_stamp_is_not_mistaken_for_a_sign_of_a_rare_class(rng):
+    y = rng.random(60_000) < 0.002
+    X = np.column_stack([rng.normal(size=60_000) + 2 * y, np.arange(60_000)])
+    model = Blend([WindowBoosting()], policy="raw", random_state=0).fit(X, y)
+    early, late = (
+        model.predict_proba(np.column_stack([X[:500, 0], start + np.arange(500) * 20]))[:, 1].mean()
+        for start in (10_000, 50_000)
+    )
+    assert 0.5 < late / early < 2
+
+
 def test_nothing_leaks_from_labels_to_scores(rng):
     X, y = rng.normal(size=(30_000, 5)), rng.random(30_000) < 0.05
     proba = prequential(Blend(random_state=0), X, y)[0]

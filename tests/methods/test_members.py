@@ -23,10 +23,11 @@ def rng():
     return np.random.default_rng(0)
 
 
-def test_a_common_class_fades_by_the_stream_and_a_rare_one_by_its_own_rows():
+def test_classes_fade_by_the_stream_unless_one_has_too_few_rows():
     y = (np.arange(1000) < 10).astype(np.int64)
     past, weights = fade(y, 3, 500.0, 20.0)
-    assert_allclose(past, [0.5**2, 0.5**0.5, 1])
+    assert_allclose(past, [0.5**0.5, 0.5**0.5, 1])
+    assert_allclose(fade(y, 3, 500.0, 2.0)[0], [0.5**2, 0.5**2, 1])
     assert_allclose(weights[:10], 0.5 ** (np.arange(9, -1, -1) / 20))
 
 
@@ -38,7 +39,7 @@ def test_sampling_keeps_a_rare_class_whole_and_spreads_over_a_common_one(rng):
 
 
 def test_a_window_stands_for_all_rows_faded_by_age(rng):
-    window, times = Window(size=1000, half_life=3000, class_rows=1), np.arange(20_000.0)
+    window, times = Window(size=1000, half_life=3000, class_rows=1e-3), np.arange(20_000.0)
     for chunk in np.split(times, 20):
         window.add(chunk[:, None], np.zeros(1000, dtype=np.int64), 1, rng)
     expected = np.average(times, weights=0.5 ** (-times / 3000))

@@ -56,7 +56,7 @@ def size(state):
     return sum(getattr(leaf, "nbytes", 8) for leaf in leaves(state))
 
 
-@parametrize_with_checks([learner(policy="raw") for learner in LEARNERS])
+@parametrize_with_checks([learner() for learner in LEARNERS])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
