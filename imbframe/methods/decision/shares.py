@@ -8,8 +8,9 @@ from imbframe.compiled import Floats, Ints, kernel
 from imbframe.methods.window import retention
 
 _HALF_LIFE, _CLASS_ROWS = 3000.0, 40.0  # in rows of the stream, and at least of the class
-_JUMP = 5.0  # the factor by which a class's odds must change
+_JUMP = 10.0  # the factor by which a class's odds must change
 _SURPRISE = 15.0  # and the evidence for that, in nats
+_AFTER_JUMP = 0.25  # the weight of the chunk with a jump, part of which came before it
 _HABIT = 0.3  # how much of a chunk's surprise enters the usual one
 _LEVEL_ROWS, _LEVEL_PRIOR = 100.0, 10.0  # the audit's half-life and its prior, in rows of the class
 
@@ -74,8 +75,9 @@ def _follow(exposure: Floats, audit: Floats, sizes: Ints, foretold: Floats) -> b
         # Rows that were due and did not come are evidence too, or a vanished class would stay.
         due = rows * exposure[c, 0] / max(exposure[c, 1], 1.0)
         past = retention(rows, max(sizes[c], due), _HALF_LIFE, _CLASS_ROWS)
-        exposure[c, 0] = past * exposure[c, 0] + sizes[c]
-        exposure[c, 1] = past * exposure[c, 1] + rows
+        kept = _AFTER_JUMP if jumped and sizes[c] >= _CLASS_ROWS else 1.0
+        exposure[c, 0] = kept * (past * exposure[c, 0] + sizes[c])
+        exposure[c, 1] = kept * (past * exposure[c, 1] + rows)
         if c < len(foretold) and not jumped:
             most = max(sizes[c], foretold[c], 1.0)
             weight = min(_LEVEL_PRIOR / most, 1.0)  # one odd chunk must not set the level
