@@ -88,6 +88,20 @@ def test_what_is_not_one_json_object_is_refused(payload):
         JsonCodec().decode(payload)
 
 
+_RECORDS = st.dictionaries(
+    st.sampled_from(["id", "a", "é.b", "c"]), st.integers() | st.lists(st.none())
+)
+
+
+@given(st.lists(st.lists(_RECORDS, min_size=1, max_size=4), max_size=4))
+def test_columns_hold_what_the_records_do_as_fields_come_and_go(batches):
+    codec = JsonCodec()
+    for records in batches:
+        columns = codec.decode_columns([json.dumps(record).encode() for record in records])
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        assert [{k: v for k, v in row.items() if v is not None} for row in rows] == records
+
+
 def test_avro_gives_the_values_that_json_would(registry):
     expected = {"id": "a", "amount": 12.5, "at": "2024-03-01T00:00:00Z", "label": None}
     assert avro_codec(registry.url).decode(avro(PAYMENT)) == expected
