@@ -3,9 +3,10 @@ from itertools import count
 
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 from tests.support.brokers import Broker, MockBroker, full_broker
-from tests.support.daemons import ProcessDaemon, ThreadDaemon
+from tests.support.daemons import Deployment
 
 settings.register_profile(
     "seeded",
@@ -15,6 +16,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_thread():
+    """On the tests' small matrices, more threads only spin."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture
@@ -36,35 +44,6 @@ def kafka(request):
 def full_kafka(tmp_path):
     with full_broker(tmp_path / "broker") as broker:
         yield broker
-
-
-class Deployment:
-    """Topics and a state directory on a broker, and the daemons that are started on them."""
-
-    def __init__(self, broker, directory, started, partitions=1, **settings):
-        self.broker, self._directory, self._started = broker, directory, started
-        self.input, self.output = broker.topic("in", partitions), broker.topic("out")
-        self.dead_letters, self.state = f"{self.output}.dead-letters", directory / "state"
-        broker.create(self.dead_letters)
-        self.settings = {"brokers": broker.address, "input": [self.input], "output": self.output}
-        self.settings |= {"state": self.state, "model": ["ecisd"], "chunk": 200} | settings
-
-    def launch(self, *, process=False, **settings):
-        settings = self.settings | settings
-        log = self._directory / f"daemon-{len(self._started)}.log"
-        self._started.append(
-            ProcessDaemon(log, **settings) if process else ThreadDaemon(**settings)
-        )
-        return self._started[-1]
-
-    def start(self, **settings):
-        return self.launch(**settings).await_ready()
-
-    def send(self, records, **options):
-        self.broker.send(self.input, records, **options)
-
-    def answers(self, count=0):
-        return self.broker.answers(self.output, count)
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ def _imbframe(
 def main() -> None:
     try:
         app(prog_name="imbframe")
-    except UserError as error:
+    except (UserError, OSError) as error:
         log = logging.getLogger("imbframe")
         log.error("%s", error, exc_info=log.isEnabledFor(logging.DEBUG))
         sys.exit(1)

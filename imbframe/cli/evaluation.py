@@ -13,9 +13,9 @@ from imbframe.cli import terminal
 from imbframe.cli.source import find_column, label_column
 from imbframe.engine.batch import Columns
 from imbframe.engine.classes import label_text, sorted_codes
-from imbframe.engine.engine import PRELUDE
 from imbframe.engine.folds import Dataset, cross_validate
 from imbframe.engine.learner import warm_up
+from imbframe.engine.prelude import PRELUDE
 from imbframe.engine.recipe import recipes
 from imbframe.engine.replay import Replay, Result
 from imbframe.engine.settings import EngineSettings, LateLabelSettings

@@ -58,6 +58,6 @@ def feed(
         cluster.connect(settings.connect_timeout, lambda: None)
         feeder = Feeder(cluster, topic, settings.id, settings.label, labels, delay, rate, partition)
         sent = 0
-        for sent in feeder.send(batch.records(names) for batch in chain([first], rest)):
+        for sent in feeder.send(batch.renamed(names).records() for batch in chain([first], rest)):
             advance(f"{sent:,} rows", table.progress())
     print(f"Sent {sent:,} rows to {topic}.")

@@ -44,6 +44,12 @@ def run(
     logs.configure(settings.log_format, settings.log_level, settings.secrets)
     announce_compilation()
     vitals = Vitals()
+
+    def stop(*_: object) -> None:
+        vitals.ask_to_stop()
+        if not vitals.started:
+            raise SystemExit(0)
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: vitals.ask_to_stop())
+        signal.signal(number, stop)
     run_daemon(settings, vitals)

@@ -7,7 +7,7 @@ from imbframe.io.tables import Table
 
 def find_column(table: Table, first: Columns, name: str) -> str | None:
     """The column or nested field `name`, in whatever letter case the file has it."""
-    nested = flatten(first.record(0)) if len(first) and "." in name else {}
+    nested = flatten(first[:1].records()[0]) if len(first) and "." in name else {}
     names = list(dict.fromkeys([*table.columns, *nested]))
     alike = [column for column in names if column.casefold() == name.casefold()]
     return name if name in names else alike[0] if len(alike) == 1 else None

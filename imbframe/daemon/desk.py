@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic, sleep, time
 from typing import Any
 
@@ -11,10 +12,10 @@ from confluent_kafka import Message
 from imbframe.daemon.settings import Settings
 from imbframe.daemon.vitals import Vitals
 from imbframe.engine.answers import Answers, Outcome
-from imbframe.engine.batch import Records
+from imbframe.engine.batch import Batch, Columns, Records
 from imbframe.engine.classes import label_text
 from imbframe.engine.values import Faults
-from imbframe.io.json_codec import encode_answers
+from imbframe.io.json_codec import JsonCodec, encode_answers
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.sink import Sink
 from imbframe.io.kafka.source import partition_of
@@ -36,12 +37,12 @@ class Desk:
         self.waiting_for = ""
         self._quiet_until = 0.0
 
-    def decode(self, codec: Codec, messages: list[Message]) -> tuple[Records, Faults]:
+    def decode(self, codec: Codec, messages: list[Message]) -> tuple[Batch, Faults]:
         """The records, without those of the messages that are listed as faults."""
-        try:
-            return Records(list(map(codec.decode, map(Message.value, messages)))), {}  # type: ignore[arg-type]
-        except Exception:
-            records, faults = [], {}
+        if isinstance(codec, JsonCodec):
+            with suppress(ValueError, TypeError, RecursionError):  # then find out which, and why
+                return Columns(codec.decode_columns(list(map(Message.value, messages)))), {}  # type: ignore[arg-type]
+        records, faults = [], {}
         for index, message in enumerate(messages):
             try:
                 records.append(self._patiently(codec.decode, message.value()))

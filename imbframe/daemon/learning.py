@@ -185,7 +185,12 @@ class Learning(Session):
         partitions, relearn = self.survey.partitions, self.settings.on_lost_state == "relearn"
         self._claim.published(partitions, adopt=relearn)  # before fencing a rightful owner off
         self.sink.start()
-        self.desk.published = self._claim.published(partitions, adopt=relearn)
+        published, ends = (
+            self._claim.published(partitions, adopt=relearn),
+            self.survey.findings.ends,
+        )
+        # An offset beyond the end is of an earlier topic of the same name.
+        self.desk.published = {p: at for p, at in published.items() if at <= ends[p]}
         if is_new and self.desk.published:
             log.warning("The state is lost. Learning again, and answering only what is unanswered.")
         elif is_new and self.settings.start == "latest":
@@ -223,7 +228,11 @@ class Learning(Session):
 
     def _forget_restarted(self) -> None:
         while self.source.restarted:
-            self.desk.published.pop(self.source.restarted.pop(), None)
+            partition = self.source.restarted.pop()
+            self.desk.published.pop(partition, None)
+            # At once, or after a crash the old offset would pass new messages off as answered.
+            self._committed = self._committed | {partition: 0}
+            self._claim.commit({partition: 0})
             self.vitals.counts["lost_positions"] += 1
 
     def _renew_claim(self) -> None:

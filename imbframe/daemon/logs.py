@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+_SILENT = logging.CRITICAL + 1
+
 
 def printable(text: str, secrets: Sequence[str] = ()) -> str:
     """`text` on one line, with nothing in it that a terminal would obey."""
@@ -44,4 +46,6 @@ def configure(style: str, level: str = "info", secrets: Sequence[str] = ()) -> N
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("imbframe").setLevel(level.upper())
-    logging.getLogger("imbframe.librdkafka").setLevel("DEBUG" if level == "debug" else "CRITICAL")
+    logging.getLogger("imbframe.librdkafka").setLevel(
+        logging.DEBUG if level == "debug" else _SILENT
+    )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import cycle
+from time import monotonic
 
 from confluent_kafka import KafkaException
 from threadpoolctl import threadpool_limits
@@ -50,6 +51,7 @@ def run(settings: Settings, vitals: Vitals) -> None:
         _connect(equipment, settings.connect_timeout)
         for recipe in equipment.recipes:
             warm_up(recipe)
+        vitals.beat, vitals.started = monotonic(), True
         stack.enter_context(threadpool_limits(1))  # the matrices are small, and idle threads spin
 
         if store is None:

@@ -105,7 +105,7 @@ class Scoring(Session):
     def __init__(self, equipment: Equipment, stack: ExitStack, follower: Follower) -> None:
         settings, cluster = equipment.settings, equipment.cluster
         super().__init__(equipment, stack, f"{settings.group}.scorer.{secrets.token_hex(8)}")
-        self._follower = follower
+        self._follower, self.scorer = follower, Scorer(equipment.recipes[0])
         consumer = cluster.consumer(f"{settings.group}.scorers", member=True)
         self.source = Source(consumer, skip_lost=settings.on_lost_offsets == "skip")
         self._committed: list[TopicPartition] = []
@@ -121,11 +121,11 @@ class Scoring(Session):
 
     @property
     def first(self) -> Contender:
-        return self._follower.scorer.first
+        return self.scorer.first
 
-    @property
-    def scorer(self) -> Scorer:
-        return self._follower.scorer
+    def not_ready(self) -> str:
+        behind = "" if self._follower.caught_up.is_set() else "reading the latest snapshot"
+        return super().not_ready() or behind
 
     def run(self) -> None:
         # Joining before the latest snapshot is in would answer real records with nulls.
@@ -150,6 +150,9 @@ class Scoring(Session):
         messages = self.source.fetch(POLL_SECONDS / (4 if self.sink.in_transaction else 1))
         if self._failure:
             raise self._failure
+        if (newest := self._follower.scorer) is not self.scorer:
+            # An alert budget is this scorer's own, and no snapshot tops it up.
+            newest.first.credit, self.scorer = self.first.credit, newest
         if messages:
             self.vitals.counts["records"] += len(messages)
             records, faults = self.desk.decode(self.equipment.codec, messages)

@@ -74,7 +74,7 @@ class Settings(EngineSettings):
 
     @model_validator(mode="after")
     def _reads_nothing_that_it_writes(self) -> Self:
-        written = [self.output, self.dead_letters, self.snapshots]
+        written = [self.output, self.dead_letter_topic, self.snapshot_topic]
         topics = [topic for topic in (*self.input, self.labels, *written) if topic]
         for topic in topics:
             if topics.count(topic) > 1:

@@ -24,11 +24,12 @@ class Vitals:
     latency_sum: float = 0.0
     not_ready: Callable[[], str] = lambda: "starting"  # gives the reason, or nothing
     beat: float = field(default_factory=monotonic)
+    started: bool = False  # until then it is only loading and compiling, and has nothing to save
     stop_asked: float | None = None
 
     @property
     def stuck(self) -> bool:
-        return monotonic() - self.beat > STUCK_AFTER
+        return self.started and monotonic() - self.beat > STUCK_AFTER
 
     def ask_to_stop(self) -> None:
         self.stop_asked = self.stop_asked or monotonic()
@@ -38,7 +39,7 @@ class Vitals:
         self.beat = monotonic()
         if self.stop_asked and self.beat - self.stop_asked > _GRACE:
             raise UserError(
-                "Stopped without a last checkpoint, because Kafka is not answering. "
+                "Stopped without a last checkpoint, because a service is not answering. "
                 "Nothing is lost: the next start goes on from the checkpoint before."
             )
 

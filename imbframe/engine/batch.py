@@ -3,7 +3,7 @@
 A field inside an object or a list is named with dots, as in `card.country` or `readings.0`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice, repeat
 from typing import Any, Protocol, Self
 
@@ -20,7 +20,8 @@ class Batch(Protocol):
     def values(self, name: str) -> Iterable[Any]:
         """The field's value in each record, None where it is absent."""
 
-    def record(self, row: int) -> dict[str, Any]: ...
+    def records(self, without: Set[str] = frozenset()) -> list[dict[str, Any]]:
+        """Each record's fields, other than those named."""
 
 
 class Records:
@@ -36,8 +37,8 @@ class Records:
     def values(self, name: str) -> Iterable[Any]:
         return map(_dig if "." in name else dict.get, self._records, repeat(name))
 
-    def record(self, row: int) -> dict[str, Any]:
-        return self._records[row]
+    def records(self, without: Set[str] = frozenset()) -> list[dict[str, Any]]:
+        return [{name: r[name] for name in r if name not in without} for r in self._records]
 
 
 class Columns:
@@ -49,29 +50,31 @@ class Columns:
         return self._size
 
     def __getitem__(self, rows: slice) -> "Columns":
+        if rows.indices(self._size) == (0, self._size, 1):
+            return self
         return Columns({name: column[rows] for name, column in self._columns.items()})
 
-    def records(self, renamed: Mapping[Any, str]) -> list[dict[str, Any]]:
-        names = [renamed.get(name, name) for name in self._columns]
-        rows = zip(*map(listed, self._columns.values()), strict=True)
-        return [dict(zip(names, row, strict=True)) for row in rows]
+    def renamed(self, names: Mapping[Any, str]) -> "Columns":
+        return Columns({names.get(name, name): column for name, column in self._columns.items()})
 
     def replacing(self, columns: Mapping[str, Any]) -> "Columns":
         return Columns({**self._columns, **columns})
 
     def values(self, name: str) -> Iterable[Any]:
+        heads = [head for head, _ in _splits(name) if head in self._columns]
+        if len(heads) == 1 and name not in self._columns:
+            return map(_dig, self._columns[heads[0]], repeat(name[len(heads[0]) + 1 :]))
+        if heads:
+            others = self._columns.keys() - {name, *heads}
+            return map(_dig, self.records(others), repeat(name))
         if name in self._columns:
             return self._columns[name]
-        for head, rest in _splits(name):
-            if head in self._columns:
-                return map(_dig, self._columns[head], repeat(rest))
         return repeat(None, self._size)
 
-    def record(self, row: int) -> dict[str, Any]:
-        return {
-            name: column.item(row) if isinstance(column, np.ndarray) else column[row]
-            for name, column in self._columns.items()
-        }
+    def records(self, without: Set[str] = frozenset()) -> list[dict[str, Any]]:
+        kept = {name: column for name, column in self._columns.items() if name not in without}
+        rows = zip(*map(listed, kept.values()), strict=True) if kept else repeat((), self._size)
+        return [dict(zip(kept, row, strict=True)) for row in rows]
 
 
 def listed(values: Iterable[Any]) -> list[Any]:
@@ -103,10 +106,10 @@ def _dig(value: Any, name: str) -> Any:
         return _dig(value[int(index)], rest) if rest else value[int(index)]
     if not isinstance(value, dict):
         return None
-    if name in value:
+    if value.get(name) is not None:
         return value[name]
     for head, rest in _splits(name):
-        if head in value:
+        if value.get(head) is not None:
             return _dig(value[head], rest)
     return None
 

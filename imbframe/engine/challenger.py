@@ -1,7 +1,6 @@
 """A model that is scored but does not publish, and so must never hold up the one that does."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
@@ -28,7 +27,7 @@ class Challenger:
     def __init__(self, contender: Contender, *, background: bool) -> None:
         self.contender, self.column = contender, said_by(contender.name)
         self._jobs: SimpleQueue[Any] | None = SimpleQueue() if background else None
-        self._asked: deque[tuple[Ints, Future[Floats | None]]] = deque()
+        self._asked: list[tuple[Ints, Future[Any]]] = []
         self._saving: Future[Store | None] | None = None
         self._restoring = False
         if self._jobs:
@@ -46,10 +45,12 @@ class Challenger:
         self._asked.append((keys, self._offer(lambda: self.contender.answer(X)[0], len(X))))
 
     def answers(self) -> Iterator[tuple[Ints, Floats]]:
-        while self._asked and self._asked[0][1].done():
-            keys, future = self._asked.popleft()
-            result = future.result()
-            yield keys, unsaid(len(keys)) if result is None else result
+        asked, self._asked = self._asked, []
+        for keys, future in asked:
+            if future.done():
+                yield keys, unsaid(len(keys)) if future.result() is None else future.result()
+            else:
+                self._asked.append((keys, future))
 
     def take(self, rows: Rows, y: Ints, keys: Sequence[str], kinds: Bools | None) -> None:
         """Score labelled rows and, if given the `kinds` of their columns, learn them."""
@@ -68,7 +69,8 @@ class Challenger:
     def finish_save(self, store: Store, patience: float) -> None:
         """If it is still busy, its older state stays, and the next checkpoint gets this one."""
         if self._saving and wait([self._saving], patience).done:
-            store.update(self._saving.result() or {})
+            with self.contender.forgiving():
+                store.update(self._saving.result() or {})
             self._saving = None
 
     def close(self) -> None:

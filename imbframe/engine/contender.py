@@ -12,7 +12,7 @@ from imbframe.engine.models import Fitter, Work
 from imbframe.engine.recipe import Recipe
 from imbframe.engine.rows import said, unsaid
 from imbframe.engine.scoreboard import Scoreboard
-from imbframe.engine.store import Store
+from imbframe.engine.store import Store, Unsavable
 from imbframe.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Contender:
         self.serving: Learner | None = None
         self._successor: Learner | None = None
         self._earlier_updates = 0  # of the learners that have been replaced
-        self._credit = 0.0
+        self.credit = 0.0  # the alerts that a budget has in hand
         self._complained = -float("inf")
 
     @property
@@ -57,7 +57,7 @@ class Contender:
             return unsaid(len(X)), None
         with self._working():
             scores = self.serving.scores(X)
-            proba, codes, self._credit = self.serving.decision.decide(scores, self._credit)
+            proba, codes, self.credit = self.serving.decision.decide(scores, self.credit)
         return said(codes, proba), scores
 
     def learn(
@@ -85,7 +85,7 @@ class Contender:
         """Count a failure of the model and go on, with a line in the log at most once a minute."""
         try:
             yield
-        except ModelError as error:
+        except (ModelError, Unsavable) as error:
             self.work.events["failed"] += 1
             if monotonic() - self._complained > 60:
                 self._complained = monotonic()
@@ -96,7 +96,7 @@ class Contender:
         return {
             "fingerprint": self.recipe.fingerprint,
             "version": self.version,
-            "credit": self._credit,
+            "credit": self.credit,
             "serving": self.serving.get_state(serving_only=serving_only) if self.serving else None,
             "successor": heir.get_state() if heir else None,
         }
@@ -109,7 +109,7 @@ class Contender:
                 for saved in (state["serving"], state["successor"])
             )
         self._earlier_updates += state["version"] - self.version
-        self._credit = state["credit"]
+        self.credit = state["credit"]
 
     def check(self, state: dict[str, Any]) -> None:
         """Refuse state that was learned with other parameters."""
@@ -122,7 +122,8 @@ class Contender:
 
     def save(self, store: Store) -> None:
         with self._working():
-            store[f"model/{self.name}"] = self.get_state()
+            state = self.get_state()
+        store[f"model/{self.name}"] = state
         self.board.save(store)
 
     def _hire(self, kinds: Bools) -> Learner:

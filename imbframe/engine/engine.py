@@ -9,13 +9,14 @@ import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints
 from imbframe.engine.answers import Answers, Outcome, read_ids, usable
-from imbframe.engine.batch import Batch, Records, flatten
+from imbframe.engine.batch import Batch, Records
 from imbframe.engine.challenger import Challenger
 from imbframe.engine.chunks import Chunks
 from imbframe.engine.classes import NO_LABEL, Classes
 from imbframe.engine.contender import Contender
 from imbframe.engine.late import LateLabels
 from imbframe.engine.models import Fitter
+from imbframe.engine.prelude import Prelude
 from imbframe.engine.recipe import Recipe
 from imbframe.engine.rows import NOT_YET, Rows, padded, said_by, take, unsaid
 from imbframe.engine.schema import Schema
@@ -24,8 +25,6 @@ from imbframe.engine.store import Store
 from imbframe.engine.values import Faults
 
 log = logging.getLogger(__name__)
-
-PRELUDE = 1000  # records from which the features are inferred, or a chunk if that is fewer
 
 
 class Engine:
@@ -59,7 +58,7 @@ class Engine:
         self.chunks = Chunks(self.settings.chunk, self.classes)
         self.feature_shift, self.score_shift = Shift(), Shift()
         self.learned = 0
-        self._prelude: list[tuple[dict[str, Any], float]] = []
+        self._prelude = Prelude(self.settings.chunk)
         self._scores: list[Floats] | None = []  # the first model's, of the unfinished chunk
         self._load()
         self.late: LateLabels | None = None
@@ -72,7 +71,7 @@ class Engine:
         labels, bad_labels = self.classes.read(batch.values(self.settings.label))
         outcome = Outcome(ids, bad_ids | bad_labels)
         times = np.zeros(len(batch)) if times is None else times
-        start = 0 if self.schema.fields else self._gather_prelude(batch, times, outcome)
+        start = self._open(batch, times, outcome)
         self._answer(batch, start, labels, times, outcome)
         return outcome
 
@@ -111,7 +110,7 @@ class Engine:
             "schema": self.schema.get_state(),
             "classes": self.classes.get_state(),
             "chunks": self.chunks.get_state(),
-            "prelude": self._prelude.copy(),
+            "prelude": self._prelude.held,
             "learned": self.learned,
         }
         self.first.save(self._store)
@@ -138,7 +137,7 @@ class Engine:
         self.schema.set_state(state["schema"])
         self.classes.set_state(state["classes"])
         self.chunks.set_state(state["chunks"])
-        self._prelude, self.learned = list(state["prelude"]), state["learned"]
+        self._prelude.held, self.learned = list(state["prelude"]), state["learned"]
         self._scores = None
         self.first.board.load(self._store)
         if saved := self._store.get(f"model/{self.first.name}"):
@@ -148,26 +147,22 @@ class Engine:
         for challenger in self._challengers:
             challenger.load(self._store)
 
-    def _gather_prelude(self, batch: Batch, times: Floats, outcome: Outcome) -> int:
-        """Answer the first records with nulls, and keep them whole until their types are known.
-        Returns the first row that is not among them."""
-        rows, stop = [], len(batch)
-        for row in usable(0, len(batch), outcome.rejected).tolist():
-            rows.append(row)
-            self._prelude.append((_shortened(flatten(batch.record(row))), float(times[row])))
-            if len(self._prelude) >= min(self.settings.chunk, PRELUDE) and self._end_prelude():
-                stop = row + 1
-                break
-        outcome.answers.append(Answers(np.array(rows, np.int64), unsaid(len(rows)), [], 0))
-        return stop
+    def _open(self, batch: Batch, times: Floats, outcome: Outcome) -> int:
+        """Answer the stream's first records with nulls. Returns the first row not among them."""
+        start = 0
+        while not self.schema.fields and start < len(batch):
+            rows = self._prelude.take(batch, usable(start, len(batch), outcome.rejected), times)
+            outcome.answers.append(Answers(rows, unsaid(len(rows)), [], 0))
+            start = int(rows[-1]) + 1 if len(rows) else len(batch)
+            if self._prelude.full:
+                self._replay_prelude(*self._prelude.release())
+        return start
 
-    def _end_prelude(self) -> bool:
-        records, times = zip(*self._prelude, strict=True)
-        self.schema.infer(list(records))
-        self._prelude = []
+    def _replay_prelude(self, records: list[dict[str, Any]], times: Floats) -> None:
+        self.schema.infer(records)
         if not self.schema.fields:
             log.warning("%d records have had no field that is a feature.", len(records))
-            return False
+            return
         batch = Records(records)
         labels = self.classes.read(batch.values(self.settings.label))[0]
         if not self.late and (labels == NO_LABEL).all():
@@ -177,8 +172,7 @@ class Engine:
             )
         # These have had their answers, so junk in one of them can only count as missing.
         outcome = Outcome(list(batch.values(self.settings.id)), {})
-        self._answer(batch, 0, labels, np.array(times), outcome, lenient=True)
-        return True
+        self._answer(batch, 0, labels, times, outcome, lenient=True)
 
     def _answer(
         self,
@@ -198,6 +192,9 @@ class Engine:
             if fields is not self.schema.fields:  # a chunk may have added some
                 fields, offset = self.schema.fields, start
                 X, faults = self.schema.encode(batch[start:])
+                if faults and lenient:
+                    example = faults[min(faults)]
+                    log.warning("%d of the first records have faults (%s).", len(faults), example)
                 faults = {offset + row: why for row, why in faults.items() if not lenient}
                 learnable = at_once.copy()
                 learnable[[*outcome.rejected, *faults]] = NO_LABEL
@@ -257,7 +254,7 @@ class Engine:
             self._learn(chunk)
 
     def _learn(self, chunk: Rows) -> None:
-        whole = self._scores and not self.chunks.filled and self.first.recipe.is_stream
+        whole = not self.chunks.filled and self.first.recipe.is_stream
         scores = np.concatenate(self._scores) if self._scores and whole else None
         self._scores = None if self.chunks.filled else []
         self.schema.grow()
@@ -282,7 +279,3 @@ class Engine:
     def _for_models(self, rows: Rows) -> tuple[Rows, Ints, list[str]]:
         X = padded("x", rows["x"], len(self.schema.categorical))
         return rows | {"x": X}, self.classes.codes[rows["label"]], self.classes.keys
-
-
-def _shortened(record: dict[str, Any]) -> dict[str, Any]:
-    return {k: v[:1000] if isinstance(v, str) else v for k, v in record.items()}

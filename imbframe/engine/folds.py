@@ -11,7 +11,7 @@ from imbframe.compiled import Floats, Ints
 from imbframe.engine.batch import Columns, flatten
 from imbframe.engine.classes import MAX_CLASSES, NO_LABEL, Classes
 from imbframe.engine.contender import blaming
-from imbframe.engine.engine import PRELUDE
+from imbframe.engine.prelude import PRELUDE
 from imbframe.engine.recipe import Recipe
 from imbframe.engine.schema import Schema
 from imbframe.engine.scoreboard import confusion_matrix, measure
@@ -30,9 +30,7 @@ class Dataset:
         parts: list[tuple[Floats, Ints]] = []
         for batch in batches:
             if not self.rows:
-                self.schema.infer(
-                    [flatten(batch.record(i)) for i in range(min(len(batch), PRELUDE))]
-                )
+                self.schema.infer(list(map(flatten, batch[:PRELUDE].records())))
             if not self.schema.fields:
                 raise UserError("The file has no column that is a feature.")
             X, bad_values = self.schema.encode(batch)

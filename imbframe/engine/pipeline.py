@@ -29,7 +29,9 @@ class Pipeline:
     def fit(self, X: Floats, y: Labels) -> Self:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            warnings.filterwarnings("ignore", "Features .* are constant|invalid value|divide by")
+            warnings.filterwarnings(
+                "ignore", "(?s)Features .* are constant|invalid value|divide by"
+            )
             X, y = self._prepare(X, y)
             if self.selector is not None:
                 self.selector.fit(X, y)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.utils import get_tags
 
 from imbframe.compiled import Bools
 from imbframe.engine.pipeline import Pipeline
@@ -13,6 +12,7 @@ from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError
 from imbframe.methods.decision import Policy
 from imbframe.plugin.registry import Entry, Registry
+from imbframe.plugin.traits import is_stream_learner, takes_mixed
 
 _STAGES = ("sampler", "selector", "classifier")
 _METHODS = {
@@ -20,7 +20,6 @@ _METHODS = {
     "selector": ("fit", "transform"),
     "classifier": ("fit", "predict_proba"),
 }
-_STREAM_METHODS = ("partial_fit", "get_state", "set_state")
 _OURS_TO_SET = {"policy": "[decision]", "chunk_size": "chunk", "categorical": "[features] types"}
 
 
@@ -106,11 +105,11 @@ class Recipe:
         for key in chosen.keys() & set(stage.entry.component.parts):
             if is_part:
                 raise UserError(f"{stage.name} is part of another model, and cannot have {key}.")
-            parts = [
-                self._build(self._stage(name, "classifier"), seed, is_part=True)
+            parts = {
+                name: self._build(self._stage(name, "classifier"), seed, is_part=True)
                 for name in np.ravel(chosen[key]).tolist()
-            ]
-            chosen[key] = parts if isinstance(chosen[key], list) else parts[0]
+            }
+            chosen[key] = parts if isinstance(chosen[key], list) else parts[chosen[key]]
         return stage.entry.component.build(stage.name, chosen, offered)
 
 
@@ -119,18 +118,6 @@ def recipes(settings: EngineSettings, registry: Registry) -> list[Recipe]:
     for name, parameters in settings.parameters.items():
         registry.find(str(parameters.get("base", name)))
     return [Recipe(spec, settings, registry) for spec in settings.model]
-
-
-def is_stream_learner(estimator: Any) -> bool:
-    return all(hasattr(estimator, method) for method in _STREAM_METHODS)
-
-
-def takes_mixed(estimator: Any) -> bool:
-    """Whether it has declared that it takes categories and missing values."""
-    if not hasattr(estimator, "__sklearn_tags__") or not hasattr(estimator, "categorical"):
-        return False
-    tags = get_tags(estimator).input_tags
-    return bool(tags.allow_nan and tags.categorical)
 
 
 def _check(stage: _Stage, estimator: Any) -> None:

@@ -134,7 +134,7 @@ class Replay:
             self._deliver(len(self._due) - self._delay)
         else:
             outcome = self.engine.process(batch)
-        if self.engine.chunks.refused or len(self.engine.chunks.on_trial) > 4 * MAX_CLASSES:
+        if self.engine.chunks.refused or len(self.engine.classes.spellings) > 4 * MAX_CLASSES:
             raise UserError(
                 f"The column {settings.label!r} has more than {MAX_CLASSES} different values. "
                 "Is it the class? Name that with --label."

@@ -60,7 +60,7 @@ class Schema:
         samples = defaultdict(list)
         for record in records:
             for name, value in record.items():
-                samples[name].append(value)
+                samples[name] += [] if value is None else [value]  # null is the same as absent
         rules = self._settings.features
         for pattern in (*rules.include, *rules.exclude, *rules.types):
             if not any(_matches(name, [pattern]) for name in samples):
@@ -81,11 +81,15 @@ class Schema:
 
     def watch(self, batch: Batch) -> None:
         """Look in a sample of these records for fields that are not features yet."""
-        for row in range(-self._seen % _WATCH_EVERY, len(batch), _WATCH_EVERY):
-            if (self._seen + row) % (_WATCH_EVERY * _WATCH_SPAN) == 0:
+        first, known = (
+            -self._seen % _WATCH_EVERY,
+            self.fields.keys() | {self._settings.id, self._settings.label},
+        )
+        sample = batch[first::_WATCH_EVERY].records(known) if first < len(batch) else []
+        for number, record in enumerate(map(flatten, sample), (self._seen + first) // _WATCH_EVERY):
+            if number % _WATCH_SPAN == 0:
                 self._sightings.clear()  # names that came once must not fill it for good
-            record = flatten(batch.record(row))
-            for name in sorted(record.keys() - self.fields.keys()):
+            for name in sorted(record.keys() - known):
                 value, room = record[name], len(self._sightings) < MAX_FIELDS
                 if (room or name in self._sightings) and self._wants(name) and infer_kind([value]):
                     values = self._sightings.setdefault(name, [])

@@ -6,12 +6,17 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Ints
+from imbframe.errors import UserError
 
 # Named sections, each of plain values and arrays, nested at will. The daemon's is a file, whose
 # changes all take effect at its next commit; a dict does for a single run.
 Store = MutableMapping[str, Any]
 
 PAGE = 1024
+
+
+class Unsavable(UserError):
+    """A section holds something other than plain values and arrays."""
 
 
 class PagedTable:

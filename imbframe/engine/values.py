@@ -21,6 +21,21 @@ _PADDED_CODE = re.compile(r"\s*0\d+\s*")
 _UNREADABLE = (TypeError, ValueError, OverflowError, OSError)
 
 
+class _Numbered(dict[Any, float]):
+    """The numbers of the categories met lately."""
+
+    def __missing__(self, value: Any) -> float:
+        number = category_number(value)
+        if len(self) > 100_000:
+            self.clear()
+        if len(str(value)) <= 100:
+            self[value] = number
+        return number
+
+
+_CATEGORIES = _Numbered()
+
+
 def read_numbers(values: Callable[[], Iterable[Any]], size: int) -> tuple[Floats, Faults]:
     """`values` yields the column anew at each call, so a clean one is never copied to a list."""
     column = values()
@@ -35,10 +50,9 @@ def read_numbers(values: Callable[[], Iterable[Any]], size: int) -> tuple[Floats
 def read_categories(values: Iterable[Any]) -> tuple[Floats, Faults]:
     column = listed(values)
     try:
-        numbers = {value: category_number(value) for value in set(column)}
-    except TypeError:
-        return _read_each(column, _category, np.nan, "a single value")
-    return np.fromiter(map(numbers.__getitem__, column), np.float64, len(column)), {}
+        return np.fromiter(map(_CATEGORIES.__getitem__, column), np.float64, len(column)), {}
+    except TypeError:  # an object or a list cannot be a key
+        return _read_each(column, _CATEGORIES.__getitem__, np.nan, "a single value")
 
 
 def read_timestamps(values: Iterable[Any]) -> tuple[Floats, Faults]:
@@ -46,8 +60,10 @@ def read_timestamps(values: Iterable[Any]) -> tuple[Floats, Faults]:
     return _read_each(listed(values), _clock, (np.nan, np.nan), "a timestamp")
 
 
-def infer_kind(values: Iterable[Any]) -> Kind | None:
+def infer_kind(values: list[Any]) -> Kind | None:
     """What a sample of a field holds, allowing for some junk; None if it is empty."""
+    if set(map(type, values)) <= {int, float, bool}:
+        return "number" if any(value == value for value in values) else None
     present = [value for value in values if not is_missing(value)]
     if not present:
         return None
@@ -87,11 +103,6 @@ def _number(value: Any) -> float:
         return float(value)
     except ValueError:
         return float(_TRUTHS.get(value.strip().casefold(), value))
-
-
-def _category(value: Any) -> float:
-    hash(value)  # refuses an object or a list
-    return category_number(value)
 
 
 def _clock(value: Any) -> tuple[float, float]:

@@ -1,14 +1,17 @@
 """Records from JSON, and answers into it."""
 
 import json
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from imbframe.engine.answers import Answers
+from imbframe.engine.batch import MAX_FIELDS
 from imbframe.engine.classes import label_text, sorted_codes
 
 _ENCODER = msgspec.json.Encoder()
@@ -17,6 +20,29 @@ _decode = msgspec.json.Decoder(dict).decode
 
 class JsonCodec:
     """One JSON object a message. `NaN` and `Infinity`, which Python writes, count as missing."""
+
+    def __init__(self) -> None:
+        self._learn(["id"])
+
+    def decode_columns(self, payloads: Sequence[bytes]) -> dict[str, Sequence[Any]]:
+        """All the records by field, or an exception if any payload is at fault or unusual.
+
+        They are read into a struct of the fields seen lately, which is twice as fast as dicts.
+        """
+        try:
+            records = list(map(self._decode_known, payloads))
+        except msgspec.ValidationError:
+            seen = {name for record in map(_decode, payloads) for name in record}
+            if len(seen) > MAX_FIELDS or len(seen) * len(payloads) > sum(map(len, payloads)):
+                raise  # columns would be mostly empty
+            together = seen.union(self._fields)
+            self._learn(sorted(together if len(together) <= 2 * len(seen) else seen))
+            records = list(map(self._decode_known, payloads))
+        return dict(zip(self._fields, zip(*map(astuple, records), strict=True), strict=True))
+
+    def _learn(self, fields: list[str]) -> None:
+        struct = _struct(fields, forbid_unknown_fields=True)
+        self._fields, self._decode_known = fields, msgspec.json.Decoder(struct).decode
 
     def decode(self, payload: bytes) -> dict[str, Any]:
         try:
@@ -53,9 +79,15 @@ def encode_answers(answers: Answers, ids: list[Any], model: str) -> list[bytes]:
 
 @lru_cache(maxsize=8)
 def _probabilities(names: tuple[str, ...]) -> Any:
-    """What makes the object of probabilities. A struct is twice as fast as a dict, but its field
-    names cannot hold characters that JSON escapes."""
-    if any(_ENCODER.encode(name) != f'"{name}"'.encode() for name in names):
+    """What makes the object of probabilities. A struct is twice as fast as a dict."""
+    try:
+        return _struct(names)
+    except ValueError:
         return lambda *values: dict(zip(names, values, strict=True))
-    fields = {f"p{i}": name for i, name in enumerate(names)}
-    return msgspec.defstruct("Probabilities", list(fields), rename=fields, gc=False)
+
+
+def _struct(names: Sequence[str], **options: Any) -> Any:
+    """Raises `ValueError` for a name with a character that JSON escapes."""
+    renamed = {f"f{i}": name for i, name in enumerate(names)}
+    fields = [(field, Any, None) for field in renamed]
+    return msgspec.defstruct("Fields", fields, rename=renamed, gc=False, **options)

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+from imbframe.engine.store import Unsavable
 from imbframe.errors import UserError
 from imbframe.io.packing import FORMAT, pack, unpack
 
@@ -55,7 +56,7 @@ class StateFile(MutableMapping[str, Any]):
         try:
             body = pack(value)
         except (TypeError, OverflowError) as error:
-            raise UserError(f"{name} cannot be saved: {error}.") from error
+            raise Unsavable(f"{name} cannot be saved: {error}.") from error
         self._run(
             "INSERT INTO sections VALUES (?, ?, ?) ON CONFLICT (name) "
             "DO UPDATE SET checksum = excluded.checksum, body = excluded.body",

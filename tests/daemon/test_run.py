@@ -7,6 +7,8 @@ import socket
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
+from imbframe.io.kafka import source
+from imbframe.io.kafka.cluster import Cluster
 from imbframe.metrics import auc, gmean
 from tests.support.brokers import free_port, until
 from tests.support.records import answer, make_engine, stream
@@ -121,6 +123,17 @@ def test_a_producer_queue_of_ten_delivers_a_hundred_answers(kafka, deploy):
     site.send(stream(100))
     site.start(kafka={"queue.buffering.max.messages": 10})
     assert len(site.answers(100)) == 100
+
+
+def test_a_backlog_is_fetched_without_waiting_between_batches(kafka, monkeypatch):
+    monkeypatch.setattr(source, "BATCH", 32)
+    kafka.send(topic := kafka.topic("in"), stream(100))
+    with Cluster(kafka.address, {}).consumer("tests") as consumer:
+        reader, sizes = source.Source(consumer, skip_lost=False), []
+        reader.assign({(topic, 0): source.Position()})
+        while sum(sizes) < 100:
+            sizes.append(len(reader.fetch(timeout=3600)))
+    assert max(sizes) == 32
 
 
 def test_the_groups_offsets_show_progress_to_other_tools(kafka, deploy):

@@ -24,7 +24,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def until(condition, timeout=60, what="the condition"):
+def until(condition, timeout=40, what="the condition"):
     """Poll until `condition()` is true, and return its value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
@@ -64,8 +64,8 @@ class Broker:
             self.producer.produce(topic, value, key, **stamp, **options)
         assert self.producer.flush(60) == 0
 
-    def reader(self, topic):
-        return Reader(self, topic)
+    def reader(self, topic, wait_ms=5):
+        return Reader(self, topic, wait_ms)
 
     def read(self, topic, count=0):
         """All committed messages of the topic, once there are at least `count`."""
@@ -77,9 +77,9 @@ class Broker:
 
 
 class Reader:
-    def __init__(self, broker, topic):
+    def __init__(self, broker, topic, wait_ms):
         options = {"group.id": "tests", "enable.auto.commit": False, "enable.partition.eof": True}
-        options |= {"fetch.wait.max.ms": 5, "fetch.queue.backoff.ms": 10}
+        options |= {"fetch.wait.max.ms": wait_ms, "fetch.queue.backoff.ms": 10}
         self._consumer, self._topic = Consumer(broker.config | options), topic
         partitions = broker.admin.list_topics(topic, timeout=30).topics[topic].partitions
         self._consumer.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in partitions])
@@ -102,7 +102,7 @@ class Reader:
                 self._behind.discard(message.partition())
         return new
 
-    def await_count(self, count, timeout=60):
+    def await_count(self, count, timeout=40):
         def complete():
             while new := self.poll():
                 self.messages += new
@@ -143,6 +143,10 @@ class MockBroker(Broker):
 
     def set_up(self):
         self._call("broker_set_up", 1)
+
+    def set_leader(self, topic, partition, broker):
+        """With broker −1 the partition is offline."""
+        self._call("partition_set_leader", topic.encode(), partition, broker)
 
     def set_round_trip(self, milliseconds):
         self._call("broker_set_rtt", 1, milliseconds)

@@ -130,3 +130,32 @@ class ProcessDaemon(Daemon):
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+
+class Deployment:
+    """Topics and a state directory on a broker, and the daemons that are started on them."""
+
+    def __init__(self, broker, directory, started, partitions=1, **settings):
+        self.broker, self._directory, self._started = broker, directory, started
+        self.input, self.output = broker.topic("in", partitions), broker.topic("out")
+        self.dead_letters, self.state = f"{self.output}.dead-letters", directory / "state"
+        broker.create(self.dead_letters)
+        self.settings = {"brokers": broker.address, "input": [self.input], "output": self.output}
+        self.settings |= {"state": self.state, "model": ["ecisd"], "chunk": 200} | settings
+
+    def launch(self, *, process=False, **settings):
+        settings = self.settings | settings
+        log = self._directory / f"daemon-{len(self._started)}.log"
+        self._started.append(
+            ProcessDaemon(log, **settings) if process else ThreadDaemon(**settings)
+        )
+        return self._started[-1]
+
+    def start(self, **settings):
+        return self.launch(**settings).await_ready()
+
+    def send(self, records, **options):
+        self.broker.send(self.input, records, **options)
+
+    def answers(self, count=0):
+        return self.broker.answers(self.output, count)

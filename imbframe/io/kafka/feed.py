@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
+from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster
-from imbframe.io.kafka.sink import Sink
+from imbframe.io.kafka.sink import DeliveryFailed, Sink
 
 Record = dict[str, Any]
 
@@ -36,6 +37,19 @@ class Feeder:
 
     def send(self, batches: Iterable[list[Record]]) -> Iterator[int]:
         """Yield the number of rows sent so far. It ends once all have been acknowledged."""
+        sent = 0
+        try:
+            for sent in self._paced(batches):
+                yield sent
+        except DeliveryFailed:
+            raise
+        except UserError as error:  # the source is broken further down
+            raise UserError(f"{error} The {sent:,} rows before were sent.") from error
+        finally:
+            self._send_labels(len(self._due))
+            self._sink.flush()
+
+    def _paced(self, batches: Iterable[list[Record]]) -> Iterator[int]:
         sent, start = 0, monotonic()
         for batch in batches:
             step = max(int(self.rate / 500), 1) if self.rate else 100 if self.labels_topic else 1000
@@ -45,8 +59,6 @@ class Feeder:
                 self._send_records(batch[first : first + step], sent)
                 sent += len(batch[first : first + step])
                 yield sent
-        self._send_labels(len(self._due))
-        self._sink.flush()
 
     def _send_records(self, records: list[Record], sent: int) -> None:
         for number, record in enumerate(records, sent):

@@ -89,16 +89,12 @@ class Sink:
             self.send(topic, [(value or b"")[:_KEPT_OF_OVERSIZED]], [None], headers=headers)
 
     def poll(self, timeout: float = 0) -> None:
-        self.producer.poll(timeout)
-        if self._failure:
-            raise DeliveryFailed(self._failure)
+        self._serve(self.producer.poll, timeout)
 
     def flush(self) -> None:
         """Return once everything has been acknowledged. An empty queue alone does not show that."""
-        while self.producer.flush(0.25):
-            self.poll()
+        while self._serve(self.producer.flush, 0.25):
             self._pulse()
-        self.poll()
 
     def commit_transaction(self, offsets: list[TopicPartition], group: Any) -> None:
         self._begin()
@@ -116,6 +112,22 @@ class Sink:
                 self.producer.abort_transaction(2)
             except KafkaException:
                 return  # the next holder of the id, or the broker's timeout, will abort it
+
+    def _serve(self, call: Callable[[float], int], timeout: float) -> int:
+        """Take the delivery reports and errors that have come, and raise the first failure."""
+        try:
+            result = call(timeout)
+        except (KafkaException, SystemError) as error:
+            # A fatal error comes wrapped when a delivery report follows it in the same call.
+            cause: BaseException = error
+            while not isinstance(cause, KafkaException):
+                if cause.__cause__ is None:
+                    raise
+                cause = cause.__cause__
+            raise self._explain(cause.args[0], "Publishing") from cause
+        if self._failure:
+            raise DeliveryFailed(self._failure)
+        return result
 
     def _begin(self) -> None:
         if self.transactional and not self.in_transaction:

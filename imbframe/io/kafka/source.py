@@ -12,8 +12,16 @@ from imbframe.io.kafka.cluster import Partition
 log = logging.getLogger(__name__)
 
 BATCH = 1000
-_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
-_UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
+# Waiting cures none of these; and after the last three, the client would skip messages.
+_HOPELESS = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.INVALID_SESSION_TIMEOUT,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError._BAD_MSG,
+    KafkaError._BAD_COMPRESSION,
+    KafkaError._NOT_IMPLEMENTED,
+)
 
 
 @dataclass
@@ -44,6 +52,7 @@ class Source:
         self.restarted: list[Partition] = []
         self._unverified: set[Partition] = set()
         self._released: set[Partition] = set()
+        self._warned = ""
 
     def assign(self, positions: dict[Partition, Position]) -> None:
         """Start reading these partitions too, from the last message read if it is still there."""
@@ -117,9 +126,11 @@ class Source:
                 self._unverified.discard(partition)
                 return False
         elif error.code() != KafkaError._AUTO_OFFSET_RESET:
-            if error.fatal() or error.code() in (*_DENIED, *_UNREADABLE):
+            if error.fatal() or error.code() in _HOPELESS:
                 raise UserError(f"Reading {partition[0] or 'from Kafka'} failed: {error.str()}.")
-            log.warning("Kafka: %s.", error.str())
+            if self._warned != (warning := error.str()):
+                self._warned = warning
+                log.warning("Kafka: %s.", warning)
             return False
 
         low, high = self.consumer.get_watermark_offsets(TopicPartition(*partition), timeout=30)
@@ -146,4 +157,6 @@ class Source:
     def _seek(self, partition: Partition, offset: int) -> None:
         self._unverified.discard(partition)
         self.ends.pop(partition, None)
-        self.consumer.seek(TopicPartition(*partition, offset))
+        # Not `seek`, which a partition that has met an error refuses.
+        self.consumer.incremental_unassign([TopicPartition(*partition)])
+        self.consumer.incremental_assign([TopicPartition(*partition, offset)])

@@ -64,6 +64,18 @@ class Forest:
     def set_state(self, state: dict[str, Any]) -> None:
         self.categories.set_state(state["categories"])
         self._move_in(state["trees"], state["trees"]["totals"].shape[1])
+        self._check_indices()
+
+    def _check_indices(self) -> None:
+        """The kernels follow these without looking, and state may come from anywhere."""
+        trees, number = self.trees, np.arange(self.trees.nodes.shape[1])
+        feature, child, leaf = np.moveaxis(trees.nodes.astype(np.int64), 2, 0)
+        leaves = trees.leaves[:, None]
+        descends = (child == 0) | ((child > number) & (child + 1 < 2 * leaves - 1))
+        sound = descends & (feature < len(self.categorical)) & (leaf < leaves)
+        codes = (int(self.categorical.sum()), CATEGORY_CODES)
+        if not sound[_in_use(trees, "nodes")].all() or self.categories.values.shape != codes:
+            raise ValueError("the state's trees point outside themselves")
 
     def _arrange(self, X: Floats) -> Floats:
         if not self.categorical.any():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints, kernel, vector_kernel
+from imbframe.compiled import Floats, Ints, inlined, kernel, vector_kernel
 from imbframe.methods.hoeffding.layout import (
     BAYES_LEAD,
     CENTRE,
@@ -71,7 +71,7 @@ def _stable_order(keys: Ints, rows: Ints, size: int) -> tuple[Ints, Ints]:
     return ordered, starts
 
 
-@kernel
+@inlined
 def _grow(trees: Trees, t: int, rules: Rules, X: Floats, y: Ints, by_class: Ints) -> None:
     """Visit the leaves in the order they were made. A leaf that splits hands its rows on to its
     children, so one block can add several levels."""
@@ -130,7 +130,10 @@ def _absorb(trees: Trees, t: int, leaf: int, c: int, X: Floats, rows: Ints, work
         work[5],
     )
     for f in range(numeric):
-        known, sample = before * stats[PRESENT, f] > 0, X[rows[0], f]
+        known, first = before * stats[PRESENT, f] > 0, 0
+        while not known and first + 1 < len(rows) and not abs(X[rows[first], f]) < _LARGEST:
+            first += 1
+        sample = X[rows[first], f]
         # Sums are taken about a typical value, or a large mean would swallow a small variance.
         origin[f] = stats[MEAN, f] if known else sample if abs(sample) < _LARGEST else 0.0
         lows[f] = stats[LOW, f] if known else np.inf
@@ -190,9 +193,10 @@ def _split(
     depth = trees.tallies[t, leaf, DEPTH] + 1
     for side in range(1, -1, -1):  # the place of the parent is overwritten last
         place = sibling if side else leaf
-        trees.nodes[t, child + side, CHILD], trees.nodes[t, child + side, LEAF] = 0, place
-        trees.tallies[t, place] = 0.0
-        trees.tallies[t, place, DEPTH] = depth
+        new, tally = trees.nodes[t, child + side], trees.tallies[t, place]
+        new[FEATURE], new[CHILD], new[LEAF] = 0, 0, place
+        trees.bounds[t, child + side, 0] = trees.bounds[t, child + side, 1] = 0.0
+        tally[SEEN], tally[SEEN_AT_ATTEMPT], tally[BAYES_LEAD], tally[DEPTH] = 0.0, 0.0, 0.0, depth
         for c in range(len(inside)):
             share = inside[c] if side else 1 - inside[c]
             trees.counts[t, place, c] = _HERITAGE * trees.counts[t, leaf, c] * max(share, 0.0)

@@ -1,0 +1,104 @@
+"""Labels that come late, on a topic of their own."""
+
+import time
+
+import pytest
+
+from imbframe.engine import waiting
+from imbframe.io.kafka import merge
+from imbframe.metrics import gmean
+from tests.support.brokers import until
+from tests.support.records import labels_of, stream, unlabelled
+
+LONG_AGO = 1_700_000_000.0
+
+
+def timed(records, start=LONG_AGO):
+    return [record | {"_time": start + n} for n, record in enumerate(records)]
+
+
+def test_with_labels_20000_late_the_gmean_is_that_of_the_output_topic(kafka, deploy):
+    records = stream(34_000, share=0.05)
+    site = deploy(kafka, labels=kafka.topic("labels"), chunk=1000)
+
+    def play(start, stop):
+        daemon = site.start()
+        for first in range(start, stop, 1000):
+            site.send(unlabelled(records[first : first + 1000]))
+            due = records[max(first - 20_000, 0) : max(first - 19_000, 0)]
+            kafka.send(site.settings["labels"], labels_of(due))
+            time.sleep(0.002)  # so that the next timestamps are later
+        daemon.await_metric("labels_total", stop - 20_000, outcome="joined")
+        return daemon
+
+    play(0, 27_000).stop()
+    daemon = play(27_000, 34_000)
+    kafka.send(site.settings["labels"], labels_of(records[14_000:]))
+    daemon.await_metric("learned_rows_total", 34_000)
+
+    said = [a["prediction"] for a in site.answers(34_000)][-10_000:]
+    truth = [r["label"] for r in records[-10_000:]]
+    assert daemon.metric("gmean") == pytest.approx(gmean(truth, said))
+    assert daemon.metric("waiting_rows") == 0
+
+
+def test_two_backlogs_are_read_in_time_order_so_no_label_is_lost_to_a_bound(
+    kafka, deploy, monkeypatch
+):
+    monkeypatch.setattr(waiting, "EARLY_LABELS", 100)
+    monkeypatch.setattr(merge, "_PAUSE_AT", 3000)
+    monkeypatch.setattr(merge, "_RESUME_AT", 1500)
+    records, labels = timed(stream(20_000)), kafka.topic("labels", 2)
+    site = deploy(kafka, partitions=3, labels=labels, late_labels={"max_rows": 5000})
+    site.send(unlabelled(records))
+    kafka.send(labels, timed(labels_of(records), LONG_AGO + 500))
+
+    daemon = site.start()
+    daemon.await_metric("labels_total", 20_000)
+    assert daemon.metric("labels_total", outcome="joined") == 20_000
+    assert daemon.metric("waiting_sample_ratio") == 1
+    assert daemon.metric("label_delay_seconds") == 500
+    assert len(site.answers(20_000)) == 20_000
+
+
+def test_rows_default_by_record_time_once_the_labels_topic_is_read_to_its_end(kafka, deploy):
+    records, labels = timed(stream(1000)), kafka.topic("labels")
+    site = deploy(kafka, labels=labels, late_labels={"max_age": "10m", "default": 0})
+    site.send(unlabelled(records))
+    site.send([stream(1, start=1000)[0] | {"_time": 4e9}])  # a clock that is far out
+    kafka.send(labels, labels_of([r for r in records[:100] if r["label"]]))
+
+    daemon = site.start()
+    daemon.await_metric("learned_rows_total", 400)
+    positives = sum(r["label"] for r in records[:100])
+    assert daemon.metric("waiting_outcomes_total", outcome="defaulted") == 400 - positives
+    assert daemon.metric("waiting_rows") == 601
+
+
+def test_while_the_labels_cannot_be_read_no_fraud_becomes_a_negative(mock, deploy):
+    records, labels = timed(stream(1000)), mock.topic("labels")
+    site = deploy(mock, labels=labels, late_labels={"max_age": 100, "default": 0})
+    daemon = site.start()
+    until(lambda: daemon.metric("lag_records", topic=labels) == 0)
+    mock.set_leader(labels, 0, -1)
+    site.send(unlabelled(records))
+    site.answers(1000)
+    until(lambda: daemon.get("/readyz")[0] == 503)
+    assert daemon.metric("waiting_rows") == 1000
+
+    daemon.stop()
+    mock.set_leader(labels, 0, 1)
+    mock.send(labels, labels_of([r for r in records if r["label"]]))
+    daemon = site.start()
+    daemon.await_metric("waiting_outcomes_total", 900)
+    positives = sum(r["label"] for r in records[:900])
+    assert daemon.metric("waiting_outcomes_total", outcome="labelled") == positives
+
+
+def test_a_label_message_that_cannot_be_used_is_a_dead_letter(kafka, deploy):
+    site = deploy(kafka, labels=kafka.topic("labels"))
+    kafka.send(site.settings["labels"], [b"junk", {"id": 1, "label": 0}, {"id": 2}])
+    site.start()
+    reasons = [dict(m.headers())["imbframe.reason"] for m in kafka.read(site.dead_letters, 2)]
+    assert reasons[0].startswith(b"it is not a JSON object")
+    assert reasons[1] == b"it has no field 'label'"
