@@ -131,5 +131,6 @@ def test_a_daemon_compiles_nothing_after_the_images_build_step(mock, deploy, mon
         mock.send(site.settings["labels"], labels_of(part))
         daemon.await_metric("learned_rows_total", int(part[-1]["id"][1:]) + 1)
         daemon.stop()
-    compiled = {file.name for file in used.rglob("*.nbc")}
-    assert compiled == {file.name for file in built.rglob("*.nbc")} != set()
+    before, after = ({file.name for file in cache.rglob("*.nbc")} for cache in (built, used))
+    assert before
+    assert after ^ before == set()
