@@ -9,6 +9,7 @@ from imbframe.methods.window import retention
 
 _BINS, _REACH = 1024, 16.0  # histograms of the log odds, from −16 to 16
 _HALF_LIFE, _ALERTS = 3000.0, 30.0  # in rows of the stream, and at least in the budget's alerts
+_SPARE_REACH = 3.0  # unused credit goes to rows within this many times the budget's share
 _BURST_ROWS, _BURST_ALERTS = 2000, 10  # a budget saves up that many rows' worth, or alerts
 
 
@@ -30,9 +31,10 @@ class Quantiles:
     ) -> tuple[Bools, float]:
         """Which rows are flagged, and the credit left. With None, the batch has its own budget."""
         running = np.cumsum(self._histograms[normal])
-        beyond = np.searchsorted(running, share * running[-1]) - _places(scores[:, normal])
+        edge, reach = np.searchsorted(running, share * running[-1] * np.array([1, _SPARE_REACH]))
+        beyond = edge - _places(scores[:, normal])
         if credit is not None:
-            return _ration(beyond, share, float(credit))
+            return _ration(beyond, int(edge - reach), share, float(credit))
         allowed = int(share * len(scores))
         flagged = np.zeros(len(scores), dtype=bool)
         flagged[np.argsort(scores[:, normal], kind="stable")[: max(allowed, 1)]] = True
@@ -51,14 +53,14 @@ def _places(scores: Floats) -> Ints:
 
 
 @kernel
-def _ration(beyond: Ints, share: float, credit: float) -> tuple[Bools, float]:
+def _ration(beyond: Ints, least: int, share: float, credit: float) -> tuple[Bools, float]:
     """Flag rows beyond the budget's quantile while credit lasts; rows at it, which may all tie,
-    only out of credit that the others have left unused."""
+    and those down to `least` bins beyond it, only out of credit that the others have left."""
     ceiling = max(_BURST_ROWS * share, _BURST_ALERTS)
     flagged = np.zeros(len(beyond), dtype=np.bool_)
     for i in range(len(beyond)):
         credit = min(credit + share, ceiling)
-        if beyond[i] >= 0 and credit >= (1 if beyond[i] else ceiling / 2):
+        if beyond[i] >= least and credit >= (1 if beyond[i] > 0 else ceiling / 2):
             flagged[i] = True
             credit -= 1
     return flagged, credit

@@ -36,7 +36,7 @@ class Shares:
     def learn(self, sizes: Ints, foretold: Floats) -> bool:
         """Count a chunk, and say whether a share jumped.
 
-        `foretold` is the sum of each class's probabilities at the `recent` shares, or is empty.
+        `foretold` is the sum of each class's probabilities in the chunk, or is empty.
         """
         if new := len(sizes) - len(self._exposure):
             self._exposure = np.pad(self._exposure, ((0, new), (0, 0)))
@@ -51,21 +51,26 @@ class Shares:
 
 
 @kernel
+def _fit(own: float, rows: float) -> float:
+    """The log likelihood of `own` rows in `rows`, at the share that they suggest."""
+    share = (own + 0.5) / (rows + 1)
+    return float(own * np.log(share) + (rows - own) * np.log(1 - share))
+
+
+@kernel
 def _follow(exposure: Floats, audit: Floats, sizes: Ints, foretold: Floats) -> bool:
+    """Test each class's share in a chunk against its past, then fade the chunk in."""
     rows, longest, jumped = 0.0, 0.0, False
     for c in range(len(sizes)):
         rows, longest = rows + sizes[c], max(longest, exposure[c, 1])
     for c in range(len(sizes)):
-        own, (before, elapsed, usual) = sizes[c], exposure[c]
+        own, (before, elapsed, usual) = float(sizes[c]), exposure[c]
         if elapsed == 0:  # a class that took long to appear is a rare one, unless it came in force
             exposure[c, 1] = longest if own < 5 else 0.0
             continue
         old, new = (before + 0.5) / (elapsed + 1), (own + 0.5) / (rows + 1)
-        both = (before + own + 0.5) / (elapsed + rows + 1)
-        surprise = own * np.log(new / both) + (rows - own) * np.log((1 - new) / (1 - both))
-        surprise += before * np.log(old / both) + (elapsed - before) * np.log(
-            (1 - old) / (1 - both)
-        )
+        together = _fit(before + own, elapsed + rows)
+        surprise = _fit(before, elapsed) + _fit(own, rows) - together
         change = abs(np.log(new * (1 - old) / (old * (1 - new))))
         bar = _SURPRISE * max(1.0, usual)  # where classes come in bursts, a chunk proves less
         exposure[c, 2] += (min(surprise, bar) - usual) * _HABIT
