@@ -115,12 +115,14 @@ def _call_hooks(plugin: object, source: str) -> Iterator[Entry]:
             raise UserError(f"{name} lacks the decorator @imbframe.plugin.hookimpl.")
     if not marked:
         raise UserError(f"it implements none of the hooks {', '.join(_HOOKS)}.")
-    for hook, kind in _HOOKS.items():
-        for components in getattr(manager.hook, hook)():
-            if not isinstance(components, Mapping):
-                raise UserError(f"{hook} must return a dict of names and classes.")
-            for name, made in components.items():
-                if not _NAME.fullmatch(name):
-                    raise UserError(f"the name {name!r} must match {_NAME.pattern}.")
-                component = made if isinstance(made, Component) else Component(made)
-                yield Entry(name, kind, source, component)
+    for hook in sorted(marked):
+        results = getattr(manager.hook, hook)()  # pluggy leaves out a None
+        if not results or not all(isinstance(result, Mapping) for result in results):
+            raise UserError(f"{hook} must return a dict of names and classes.")
+        for name, made in (item for result in results for item in result.items()):
+            if not _NAME.fullmatch(name):
+                raise UserError(f"the name {name!r} must match {_NAME.pattern}.")
+            if not (isinstance(made, Component) or callable(made)):
+                raise UserError(f"{name!r} must be a class, a function or a Component.")
+            component = made if isinstance(made, Component) else Component(made)
+            yield Entry(name, _HOOKS[hook], source, component)

@@ -99,7 +99,7 @@ def pure_prediction(subject: Subject) -> None:
     if subject.role(model) == "stream":
         twin = subject.train(subject.make(), X, y)
         later = [subject.apply(subject.train(each, X, y), X) for each in (model, twin)]
-        require(np.array_equal(*later), "it learns differently after it has predicted")
+        require(np.array_equal(later[0], later[1]), "it learns differently after it has predicted")
 
 
 @_check(*_FITTED)
