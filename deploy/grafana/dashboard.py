@@ -25,14 +25,7 @@ def rate(name: str, *matchers: str) -> str:
 
 
 def growth(name: str, *matchers: str, over: str = "$__range") -> str:
-    """Of a counter that is kept in the state. A crash sets it back to the last checkpoint, which
-    `increase` would take for a new start from 0, and count whole."""
-    return f"clamp_min(delta({metric(name, *matchers)}[{over}]), 0)"
-
-
-def pace(name: str) -> str:
-    """`growth` a second."""
-    return f"clamp_min(deriv({metric(name)}[$__rate_interval]), 0)"
+    return f"increase({metric(name, *matchers)}[{over}])"
 
 
 def publishing(query: str) -> str:
@@ -218,7 +211,7 @@ def service() -> list[Json]:
                 "read by {{role}}": by_role(rate("records_total")),
                 "answered": answers,
                 "answered null": nulls,
-                "learned": f"sum({pace('learned_rows_total')})",
+                "learned": f"sum({rate('learned_rows_total')})",
             },
             "cps",
         ),
@@ -257,7 +250,7 @@ def service() -> list[Json]:
         graph(
             "Late labels",
             "What came of the messages on the labels topic.",
-            {"{{outcome}}": f"sum by (outcome) ({pace('labels_total')})"},
+            {"{{outcome}}": f"sum by (outcome) ({rate('labels_total')})"},
             "cps",
         ),
         graph(

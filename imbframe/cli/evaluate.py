@@ -1,5 +1,6 @@
 """`imbframe evaluate`."""
 
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -22,6 +23,7 @@ def evaluate(
     json: Annotated[bool, Option("--json", help="Print one line of JSON a model.")] = False,
     predictions: Annotated[Path | None, text("OUT.csv", "Write the first model's answers.")] = None,
     report: Annotated[Path | None, text("OUT.html", "Write a page of plots.")] = None,
+    state: Annotated[Path | None, text("DIR", "Save the models, for `run` to start from.")] = None,
     config: options.Config = None,
     format: options.Format = None,
     delimiter: options.Delimiter = None,
@@ -36,6 +38,7 @@ def evaluate(
         "delay": delay,
         "predictions": predictions,
         "report": report,
+        "state": state,
     }.items():
         if folds and given:
             raise UserError(f"--{flag} is for a stream in order, and does not go with --folds.")
@@ -52,13 +55,14 @@ def evaluate(
 
     from imbframe.cli.evaluation import Evaluation
     from imbframe.daemon.settings import load_settings
+    from imbframe.io.state import new_state
     from imbframe.io.tables import TableOptions, open_table
 
     settings = load_settings(config, label=label, id=id, model=model, chunk=chunk)
     layout = TableOptions(format, delimiter, decimal, header, date_order, encoding)  # type: ignore[arg-type]
-    with open_table(file, layout) as table:
+    with open_table(file, layout) as table, new_state(state) if state else nullcontext() as keep:
         evaluation = Evaluation(table, settings, as_json=json)
         if folds:
             evaluation.cross_validate(folds)
         else:
-            evaluation.replay(delay, predictions, report, file.name)
+            evaluation.replay(delay, predictions, report, file.name, keep)

@@ -19,6 +19,7 @@ from imbframe.engine.prelude import PRELUDE
 from imbframe.engine.recipe import recipes
 from imbframe.engine.replay import Replay, Result
 from imbframe.engine.settings import EngineSettings, LateLabelSettings
+from imbframe.engine.store import Store
 from imbframe.engine.values import Faults
 from imbframe.errors import UserError
 from imbframe.io.predictions import PredictionFile
@@ -49,7 +50,14 @@ class Evaluation:
         )
         self._rejected, self._example = 0, ""
 
-    def replay(self, delay: int, predictions: Path | None, report: Path | None, title: str) -> None:
+    def replay(
+        self,
+        delay: int,
+        predictions: Path | None,
+        report: Path | None,
+        title: str,
+        keep: Store | None,
+    ) -> None:
         default = self._settings.late_labels.default
         # A file has no clock, so a row without a label has the default one at once.
         room = LateLabelSettings(max_rows=max(delay + self._settings.chunk + PRELUDE, 100_000))
@@ -59,17 +67,16 @@ class Evaluation:
         with terminal.progress() as advance, threadpool_limits(1):
             for batch, outcome in replay.run(self._batches):
                 self._note(outcome.rejected, replay.rows - len(batch))
+                if self._rejected == replay.rows >= PRELUDE:
+                    raise UserError(f"None of the first rows can be used; {self._example}.")
                 if written:
                     written.add(batch.values(settings.label), outcome)
                 advance(f"{replay.rows:,} rows", self._table.progress())
         self._report_rejected()
         labels, results = replay.engine.classes.labels, replay.results()
-        if not results[0].quality.rows.sum():
-            raise UserError(
-                f"No row was scored: the file has {replay.rows:,} rows, and the first "
-                f"{settings.chunk + delay:,} labelled ones only teach. "
-                "Use a smaller --chunk, or --folds."
-            )
+        self._explain_gaps(replay, results[0], settings.chunk + delay, is_kept=keep is not None)
+        if keep is not None:
+            keep.update(replay.learned())
         if written:
             written.finish(labels)
         if report:
@@ -95,6 +102,23 @@ class Evaluation:
                 lines.append({"model": recipe.spec, "rows": len(data.y), **means})
         self._report_rejected()
         self._print(lines)
+
+    def _explain_gaps(
+        self, replay: Replay, result: Result, unscored: int, *, is_kept: bool
+    ) -> None:
+        present = np.count_nonzero(result.quality.rows)
+        if replay.rows >= unscored and not replay.engine.schema.fields:
+            raise UserError("The file has no column that is a feature.")
+        if not present and not (is_kept and replay.engine.first.version):
+            raise UserError(
+                f"No row was scored: the file has {replay.rows:,} rows, and the first "
+                f"{unscored:,} labelled ones only teach. Use a smaller --chunk, or --folds."
+            )
+        if present == 1:
+            log.warning(
+                "The scored rows are all of one class, so G-mean and AUC are undefined. "
+                "If the file is sorted by class, use --folds."
+            )
 
     def _line(self, result: Result, rows: int, labels: list[Any]) -> dict[str, Any]:
         quality = result.quality

@@ -1,14 +1,15 @@
 """Match the settings' field names to the columns of a file."""
 
-from imbframe.engine.batch import Columns, flatten
+from imbframe.engine.batch import Columns
 from imbframe.errors import UserError, suggest
 from imbframe.io.tables import Table
 
 
 def find_column(table: Table, first: Columns, name: str) -> str | None:
-    """The column or nested field `name`, in whatever letter case the file has it."""
-    nested = flatten(first[:1].records()[0]) if len(first) and "." in name else {}
-    names = list(dict.fromkeys([*table.columns, *nested]))
+    """The nested field `name`, or that column in whatever letter case the file has it."""
+    if any(value is not None for value in first.values(name)):
+        return name
+    names = table.columns
     alike = [column for column in names if column.casefold() == name.casefold()]
     return name if name in names else alike[0] if len(alike) == 1 else None
 

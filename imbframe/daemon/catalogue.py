@@ -23,6 +23,7 @@ METRICS: dict[str, tuple[str, str]] = {
     "records_total": ("", "Messages read from the input topics."),
     "answers_total": ("", "Answers published, null ones too."),
     "dead_letters_total": ("", "Messages sent to the dead-letter topic."),
+    "unreadable_values_total": ("", "Values taken as missing, in fields whose type is a guess."),
     "learned_rows_total": ("", "Labelled rows learned."),
     "stray_label_rows": ("", "Rows held because their label is too new or rare to be a class."),
     "refused_label_rows_total": ("", "Rows not learned because there are too many classes."),

@@ -23,6 +23,7 @@ from imbframe.plugin import Codec, CodecUnavailable
 
 log = logging.getLogger(__name__)
 
+MAX_RECORD_BYTES = 8 << 20
 _TIMED_ONE_IN = 16
 
 
@@ -39,7 +40,7 @@ class Desk:
 
     def decode(self, codec: Codec, messages: list[Message]) -> tuple[Batch, Faults]:
         """The records, without those of the messages that are listed as faults."""
-        if isinstance(codec, JsonCodec):
+        if isinstance(codec, JsonCodec) and max(map(len, messages)) <= MAX_RECORD_BYTES:
             with suppress(ValueError, TypeError, RecursionError):  # then find out which, and why
                 return Columns(codec.decode_columns(list(map(Message.value, messages)))), {}  # type: ignore[arg-type]
         records, faults = [], {}
@@ -88,6 +89,8 @@ class Desk:
     def _patiently(self, decode: Callable[[bytes], dict[str, Any]], payload: Any) -> dict[str, Any]:
         if payload is None:
             raise ValueError("it has no value")
+        if len(payload) > MAX_RECORD_BYTES:
+            raise ValueError(f"it is larger than {MAX_RECORD_BYTES >> 20} MiB")
         pause = 0.1
         while True:
             try:

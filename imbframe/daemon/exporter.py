@@ -69,8 +69,9 @@ class Exporter(Collector):
 def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
     for contender in engine.contenders:
         yield from _of_model(contender, labels)
-    yield "learned_rows_total", engine.learned
+    yield "learned_rows_total", engine.first.work.events["learned_rows"]
     yield "stray_label_rows", sum(len(rows["x"]) for rows in list(engine.chunks.on_trial.values()))
+    yield "unreadable_values_total", engine.schema.unreadable
     yield "refused_label_rows_total", engine.chunks.refused
     if serving := engine.first.serving:
         for label, share in zip(labels, serving.decision.calibration.shares, strict=False):
@@ -98,7 +99,7 @@ def _of_model(contender: Contender, labels: list[Any]) -> Samples:
             yield "confusion_total", model, name, predicted, contender.board.confusion[code, answer]
     for member, weight in contender.member_weights.items():
         yield "member_weight", model, member, weight
-    yield "drifts_total", model, contender.drifts
+    yield "drifts_total", model, work.events["drifts"]
     yield "model_version", model, contender.version
     yield "fit_seconds", model, work.fit_seconds
     yield "model_seconds_total", model, work.seconds

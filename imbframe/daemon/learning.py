@@ -48,9 +48,9 @@ class Learning(Session):
             {(t, p): Position(*rest) for t, p, *rest in saved["positions"]} if saved else {}
         )
 
-        self.source = Source(
-            cluster.consumer(settings.group), skip_lost=settings.on_lost_offsets == "skip"
-        )
+        # The group of the daemon's own name is that of whoever answers, so roles can hand over.
+        group = settings.group if self.answers else f"{settings.group}.learner"
+        self.source = Source(cluster.consumer(group), skip_lost=settings.on_lost_offsets == "skip")
         stack.callback(self.source.consumer.close)
         self._merge: Merge | None = None
         if self.engine.late:
@@ -60,7 +60,7 @@ class Learning(Session):
         )
         wanted |= {settings.labels: None} if settings.labels else {}
         self.survey = Survey(cluster, wanted, self._clock, self._renew_claim)
-        self._claim = Claim(cluster, settings.group, self._lineage)
+        self._claim = Claim(cluster, group, self._lineage, self.vitals.token)
         stack.callback(self._end_survey)
         self._committed: dict[Partition, int] = {}
         self._claimed, self._claimed_at = self._committed, monotonic()
@@ -72,7 +72,7 @@ class Learning(Session):
                 settings.snapshot_topic, settings.group, settings.snapshot_key
             )
             cluster.ensure(settings.snapshot_topic, self.sink.producer, **_COMPACTED)
-        self._begin(is_new=saved is None)
+        self._begin(was=saved["role"] if saved else None)
 
     @property
     def first(self) -> Contender:
@@ -164,6 +164,7 @@ class Learning(Session):
         positions = self._saved | self.source.positions
         self.store["daemon"] = {
             "name": self.settings.group,
+            "role": self.settings.role,
             "lineage": self._lineage,
             "time": time(),
             "clock": self._clock(),
@@ -178,23 +179,37 @@ class Learning(Session):
             self._snapshot_version, self.vitals.moments["snapshot"] = version, time()
             self._snapshot_timer = Timer(0.9 * self.settings.snapshot_interval)
 
-    def _begin(self, *, is_new: bool) -> None:
-        """Find out where each partition is to be read from, and from where answers are due."""
+    def _begin(self, *, was: str | None) -> None:
+        """Find out where each partition is to be read from, and from where answers are due.
+
+        `was` is the role that saved the state, if any has.
+        """
         self.survey.look()
         self.report_missing_topics()
         partitions, relearn = self.survey.partitions, self.settings.on_lost_state == "relearn"
-        self._claim.published(partitions, adopt=relearn)  # before fencing a rightful owner off
+        # Before fencing anyone off. A broker fences a transaction that has timed out just as it does
+        # for a second daemon, so after a failure only the marks tell which it was.
+        self._claim.verify(partitions if self.vitals.counts["claims"] else ())
+        self._claim.published(partitions, adopt=relearn)
         self.sink.start()
-        published, ends = (
-            self._claim.published(partitions, adopt=relearn),
-            self.survey.findings.ends,
-        )
+        published = self._claim.published(partitions, adopt=relearn)
+        self.survey.look(relist=False)
+        ends = self.survey.findings.ends
         # An offset beyond the end is of an earlier topic of the same name.
         self.desk.published = {p: at for p, at in published.items() if at <= ends[p]}
-        if is_new and self.desk.published:
+        if not was and self.desk.published:
             log.warning("The state is lost. Learning again, and answering only what is unanswered.")
-        elif is_new and self.settings.start == "latest":
+        elif not was and self.settings.start == "latest":
             self._saved = {p: Position(end) for p, end in self.survey.findings.ends.items()}
+        elif was == "learner" and self.answers:
+            for partition in (p for p in partitions if p[0] in self.settings.input):
+                if self._saved.get(partition, Position()).last_offset >= published.get(
+                    partition, 0
+                ):
+                    raise UserError(
+                        f"Some of {partition[0]} that the learner has read has not been answered. "
+                        "Let the scorers catch up, and then start with --role all."
+                    )
         self._follow(partitions)
         self._save_positions()  # the lineage is on disk before any broker hears of it
         self._claimed = self._committed = self._offsets()
@@ -202,6 +217,7 @@ class Learning(Session):
             self._commit_answers()
         else:
             self._claim.commit(self._committed)
+        self.vitals.counts["claims"] += 1
         self._publish_snapshot()
         self.survey.start()
         how = (

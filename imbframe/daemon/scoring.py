@@ -19,6 +19,7 @@ from imbframe.daemon.desk import without
 from imbframe.daemon.session import POLL_SECONDS, TRANSACTION_SECONDS, Equipment, Session, Timer
 from imbframe.engine.contender import Contender
 from imbframe.engine.scorer import Scorer
+from imbframe.io.kafka.claim import SCORERS_MARK
 from imbframe.io.kafka.sink import DeliveryFailed
 from imbframe.io.kafka.snapshots import Refused, Snapshots
 from imbframe.io.kafka.source import Position, Source
@@ -106,7 +107,7 @@ class Scoring(Session):
         settings, cluster = equipment.settings, equipment.cluster
         super().__init__(equipment, stack, f"{settings.group}.scorer.{secrets.token_hex(8)}")
         self._follower, self.scorer = follower, Scorer(equipment.recipes[0])
-        consumer = cluster.consumer(f"{settings.group}.scorers", member=True)
+        consumer = cluster.consumer(settings.group, member=True)
         self.source = Source(consumer, skip_lost=settings.on_lost_offsets == "skip")
         self._committed: list[TopicPartition] = []
         self._failure: Exception | None = None
@@ -165,7 +166,9 @@ class Scoring(Session):
 
     def _commit(self) -> None:
         positions = self.source.positions.items()
-        offsets = [TopicPartition(*p, at.offset) for p, at in positions if at.offset >= 0]
+        offsets = [
+            TopicPartition(*p, at.offset, SCORERS_MARK) for p, at in positions if at.offset >= 0
+        ]
         unchanged = [(p, p.offset) for p in offsets] == [(p, p.offset) for p in self._committed]
         if unchanged and not self.sink.in_transaction:
             return
@@ -184,15 +187,17 @@ class Scoring(Session):
         self.vitals.moments["checkpoint"] = time()
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        first = OFFSET_END if self.settings.start == "latest" else OFFSET_BEGINNING
+        assigned = [(p.topic, p.partition) for p in partitions]
+        everything = [TopicPartition(*p) for p in {*assigned, *self.survey.partitions}]
         try:
-            found = consumer.committed(partitions, timeout=60) if partitions else []
+            found = {(p.topic, p.partition): p.offset for p in consumer.committed(everything, 60)}
         except KafkaException as error:
             self._failure = error
             return
-        self.source.assign(
-            {(p.topic, p.partition): Position(p.offset if p.offset >= 0 else first) for p in found}
-        )
+        # Once the group has begun, a partition without an offset is one that has been added.
+        is_new = self.settings.start == "latest" and max(found.values()) < 0
+        first = OFFSET_END if is_new else OFFSET_BEGINNING
+        self.source.assign({p: Position(found[p] if found[p] >= 0 else first) for p in assigned})
         log.info("Answering %d partitions.", len(self.source.positions))
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:

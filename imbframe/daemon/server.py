@@ -31,7 +31,13 @@ def serving(host: str, port: int, exporter: Collector, vitals: Vitals) -> Iterat
             stuck = "the loop is stuck" if vitals.stuck else ""
             match self.path.partition("?")[0]:
                 case "/metrics":
-                    super().do_GET()
+                    try:
+                        super().do_GET()
+                    except OSError:  # the client has gone
+                        raise
+                    except Exception:
+                        log.exception("The metrics could not be worked out.")
+                        self._reply("see the log", HTTPStatus.INTERNAL_SERVER_ERROR)
                 case "/healthz":
                     self._reply(stuck)
                 case "/readyz":

@@ -1,5 +1,6 @@
 """What the process knows of itself across sessions: its pulse, its counts, and when to stop."""
 
+import secrets
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ class Vitals:
     latency_sum: float = 0.0
     not_ready: Callable[[], str] = lambda: "starting"  # gives the reason, or nothing
     beat: float = field(default_factory=monotonic)
+    token: str = field(default_factory=secrets.token_hex)  # tells this process from any other
     started: bool = False  # until then it is only loading and compiling, and has nothing to save
     stop_asked: float | None = None
 

@@ -3,13 +3,13 @@
 A field inside an object or a list is named with dots, as in `card.country` or `readings.0`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from itertools import islice, repeat
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from itertools import repeat
 from typing import Any, Protocol, Self
 
 import numpy as np
 
-MAX_FIELDS, MAX_DEPTH = 4096, 8
+MAX_FIELDS, MAX_DEPTH = 4096, 32
 
 
 class Batch(Protocol):
@@ -82,19 +82,27 @@ def listed(values: Iterable[Any]) -> list[Any]:
     return values.tolist() if isinstance(values, np.ndarray) else list(values)
 
 
-def flatten(record: dict[str, Any]) -> dict[str, Any]:
-    """The record's scalars by dotted name, cut off just past the limits."""
-    if len(record) <= MAX_FIELDS and not {dict, list} & set(map(type, record.values())):
+def flatten(record: dict[str, Any], opens: Callable[[str], bool] = bool) -> dict[str, Any]:
+    """The record's scalars by dotted name. An object or list that it `opens` not counts as null.
+
+    Raises `ValueError` if it is nested too deeply.
+    """
+    if not {dict, list} & set(map(type, record.values())):
         return record
-    return dict(islice(_leaves(record, "", MAX_DEPTH), MAX_FIELDS + 3))
+    return dict(_leaves(record, "", MAX_DEPTH, opens))
 
 
-def _leaves(value: dict[str, Any] | list[Any], prefix: str, depth: int) -> Iterator[Any]:
+def _leaves(value: Any, prefix: str, depth: int, opens: Callable[[str], bool]) -> Iterator[Any]:
+    if not depth:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        name = f"{prefix}{key}"
         if not isinstance(inner, dict | list):
-            yield f"{prefix}{key}", inner
-        elif depth > 1:
-            yield from _leaves(inner, f"{prefix}{key}.", depth - 1)
+            yield name, inner
+        elif opens(name):
+            yield from _leaves(inner, f"{name}.", depth - 1, opens)
+        else:
+            yield name, None
 
 
 def _dig(value: Any, name: str) -> Any:

@@ -11,7 +11,7 @@ from imbframe.engine.rows import Rows, concatenate, take
 
 log = logging.getLogger(__name__)
 
-SIGHTINGS = 3  # rows that make a third or later label a class
+SIGHTINGS, TRIAL_ROWS = 3, 50_000  # rows, among so many, that make a later label a class
 _EXTREMES, _MARGIN = 3, 10.0  # see `tamed`
 
 
@@ -23,6 +23,7 @@ class Chunks:
         self._parts: list[Rows] = []
         self.filled = 0
         self.on_trial: dict[int, Rows] = {}
+        self._trial_ages: dict[int, int] = {}
         self.refused = 0  # rows of classes past the limit
 
     def span(self, labels: Ints) -> int:
@@ -63,6 +64,13 @@ class Chunks:
             return None
         rows = concatenate(self._parts)
         self.filled -= self._size
+        for label in list(self.on_trial):
+            self._trial_ages[label] = self._trial_ages.get(label, 0) + self._size
+            if self._trial_ages[label] > TRIAL_ROWS:
+                log.warning(
+                    "The label %r is too rare to be a class.", self._classes.spellings[label]
+                )
+                del self.on_trial[label], self._trial_ages[label]
         self._parts = [take(rows, slice(self._size, None))] if self.filled else []
         return take(rows, slice(self._size))
 
@@ -71,12 +79,14 @@ class Chunks:
         return self._parts[0] if self._parts else None
 
     def get_state(self) -> dict[str, Any]:
-        return {"rows": self.unfinished(), "on_trial": list(self.on_trial.items())}
+        trials = [(i, rows, self._trial_ages.get(i, 0)) for i, rows in self.on_trial.items()]
+        return {"rows": self.unfinished(), "on_trial": trials}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._parts = [state["rows"]] if state["rows"] else []
         self.filled = sum(len(part["x"]) for part in self._parts)
-        self.on_trial = dict(state["on_trial"])
+        for label, rows, age in state["on_trial"]:
+            self.on_trial[label], self._trial_ages[label] = rows, age
 
     def _try(self, row: Rows) -> list[Rows]:
         """Hold a row of a label that is no class yet, or release all of them."""

@@ -13,7 +13,7 @@ from imbframe.methods.inputs import class_key
 
 MAX_CLASSES, MAX_LABELS = 32, 1024
 NO_LABEL, _UNUSABLE = -1, -2
-_UNLABELLED = frozenset(["", "?", "nan", "null"])
+_UNLABELLED = frozenset(["", "?", "-", "n/a", "nan", "null"])
 
 
 class Classes:

@@ -43,10 +43,6 @@ class Contender:
         return self._earlier_updates + (self.serving.model.updates if self.serving else 0)
 
     @property
-    def drifts(self) -> int:
-        return self.serving.decision.drifts if self.serving else 0
-
-    @property
     def member_weights(self) -> dict[str, float]:
         pipeline = getattr(self.serving and self.serving.model, "pipeline", None)
         return dict(getattr(pipeline.classifier, "member_weights_", {})) if pipeline else {}
@@ -66,7 +62,9 @@ class Contender:
         """Learn a chunk. `kinds` marks the categorical ones among all columns so far."""
         with self._working():
             self.serving = self.serving or self._hire(kinds)
+            drifts = self.serving.decision.drifts
             self.serving.learn(X, y, keys, scores)
+            self.work.events["drifts"] += self.serving.decision.drifts - drifts
             if len(kinds) > len(self.serving.categorical):
                 heir = self._successor = self._successor or self._hire(kinds)
                 heir.learn(X, y, keys)

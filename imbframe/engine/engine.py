@@ -18,11 +18,13 @@ from imbframe.engine.late import LateLabels
 from imbframe.engine.models import Fitter
 from imbframe.engine.prelude import Prelude
 from imbframe.engine.recipe import Recipe
-from imbframe.engine.rows import NOT_YET, Rows, padded, said_by, take, unsaid
+from imbframe.engine.rows import NO_ANSWER, NOT_YET, Rows, padded, said_by, take, unsaid
 from imbframe.engine.schema import Schema
 from imbframe.engine.shift import Shift
 from imbframe.engine.store import Store
 from imbframe.engine.values import Faults
+from imbframe.errors import suggest
+from imbframe.methods.inputs import class_key
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +60,7 @@ class Engine:
         self.chunks = Chunks(self.settings.chunk, self.classes)
         self.feature_shift, self.score_shift = Shift(), Shift()
         self.learned = 0
-        self._prelude = Prelude(self.settings.chunk)
+        self._prelude = Prelude(self.settings.chunk, self.schema)
         self._scores: list[Floats] | None = []  # the first model's, of the unfinished chunk
         self._load()
         self.late: LateLabels | None = None
@@ -151,9 +153,12 @@ class Engine:
         """Answer the stream's first records with nulls. Returns the first row not among them."""
         start = 0
         while not self.schema.fields and start < len(batch):
-            rows = self._prelude.take(batch, usable(start, len(batch), outcome.rejected), times)
-            outcome.answers.append(Answers(rows, unsaid(len(rows)), [], 0))
+            rows = usable(start, len(batch), outcome.rejected)
+            rows, faults = self._prelude.take(batch, rows, times)
             start = int(rows[-1]) + 1 if len(rows) else len(batch)
+            rows = rows[~np.isin(rows, list(faults))]
+            outcome.answers.append(Answers(rows, unsaid(len(rows)), [], 0))
+            outcome.rejected |= faults
             if self._prelude.full:
                 self._replay_prelude(*self._prelude.release())
         return start
@@ -225,7 +230,8 @@ class Engine:
         self.feature_shift.add(X)
         if not answers.is_null:
             self.score_shift.add(said[:, 1:])
-        others = {challenger.column: unsaid(len(X), NOT_YET) for challenger in self._challengers}
+        pending = NOT_YET if self.learned else NO_ANSWER
+        others = {challenger.column: unsaid(len(X), pending) for challenger in self._challengers}
         return {"x": X, said_by(self.first.name): said, **others}, scores
 
     def _release(self, rows: Rows) -> None:
@@ -267,8 +273,16 @@ class Engine:
         with self.first.forgiving() if self._forgives else nullcontext():
             self.first.learn(rows["x"], y, keys, kinds, scores)
         self.learned += len(y)
-        chunks = self.learned // len(y)
-        if len(keys) == 1 and chunks.bit_count() == 1:
+        self.first.work.events["learned_rows"] += len(y)
+        if (self.learned // len(y)).bit_count() == 1:  # ever more seldom
+            self._warn_of_classes(keys)
+
+    def _warn_of_classes(self, keys: list[str]) -> None:
+        for name in self.settings.decision.classes:
+            if class_key(name) not in keys:
+                hint = suggest(str(name), keys)
+                log.warning("[decision] names %r, which is no class so far.%s", name, hint)
+        if len(keys) == 1:
             log.warning(
                 "All %d labels so far are %r, so that is every answer. If only one class is ever "
                 "labelled, name the other as default in [late_labels].",

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
 from imbframe.compiled import Floats, Ints
-from imbframe.engine.batch import Columns, flatten
+from imbframe.engine.batch import Columns
 from imbframe.engine.classes import MAX_CLASSES, NO_LABEL, Classes
 from imbframe.engine.contender import blaming
 from imbframe.engine.prelude import PRELUDE
@@ -30,7 +30,10 @@ class Dataset:
         parts: list[tuple[Floats, Ints]] = []
         for batch in batches:
             if not self.rows:
-                self.schema.infer(list(map(flatten, batch[:PRELUDE].records())))
+                try:
+                    self.schema.infer(list(map(self.schema.flat, batch[:PRELUDE].records())))
+                except ValueError as error:
+                    raise UserError(f"A row cannot be used: {error}.") from None
             if not self.schema.fields:
                 raise UserError("The file has no column that is a feature.")
             X, bad_values = self.schema.encode(batch)

@@ -1,5 +1,6 @@
 """Labels that come apart from their records: read them, and keep the waiting rows up to date."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from imbframe.engine.slots import hash_ids
 from imbframe.engine.store import Store
 from imbframe.engine.values import Faults
 from imbframe.engine.waiting import Waiting
+
+log = logging.getLogger(__name__)
 
 _ASK_ROWS = 500  # rows that are put to the challengers at a time
 
@@ -43,7 +46,12 @@ class LateLabels:
 
     def hold(self, rows: Rows, times: Floats) -> list[Rows]:
         """Let answered rows wait. Returns those whose labels were there before them."""
+        if len(anonymous := np.flatnonzero((rows["key"] == 0) & (rows["label"] != NO_LABEL))):
+            # It has its label, and only waits to come of age, so any key will do.
+            rows["key"][anonymous] = np.random.default_rng().integers(1, 2**63, len(anonymous))
         if not (named := rows["key"] != 0).all():
+            if not self.waiting.row_outcomes["without_id"]:
+                log.warning("Records without %r cannot get labels. See --id.", self._settings.id)
             self.waiting.row_outcomes["without_id"] += int((~named).sum())
             rows, times = take(rows, named), times[named]
         released = list(self.waiting.add(rows, times))

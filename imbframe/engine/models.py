@@ -33,7 +33,7 @@ class Work:
 
     seconds: float = 0.0  # spent predicting and learning, apart from background fits
     fit_seconds: float = np.nan  # of the latest fit or chunk
-    events: Counter[str] = field(default_factory=Counter)  # fits by outcome; skipped rows
+    events: Counter[str] = field(default_factory=Counter)  # fits by outcome, and more
 
 
 class Model(Protocol):

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats, Ints
-from imbframe.engine.batch import Batch, flatten
+from imbframe.engine.batch import Batch
+from imbframe.engine.schema import Schema
+from imbframe.engine.values import Faults
 
 PRELUDE = 1000
 _LONGEST_TEXT = 1000
@@ -14,28 +16,37 @@ _LONGEST_TEXT = 1000
 class Prelude:
     """It is no longer than a chunk, so there could have been no model to answer these with."""
 
-    def __init__(self, chunk: int) -> None:
-        self._size = min(chunk, PRELUDE)
+    def __init__(self, chunk: int, schema: Schema) -> None:
+        self._size, self._schema = min(chunk, PRELUDE), schema
         self.held: list[tuple[dict[str, Any], float]] = []
 
     @property
     def full(self) -> bool:
         return len(self.held) >= self._size
 
-    def take(self, batch: Batch, rows: Ints, times: Floats) -> Ints:
-        """Keep as many of these rows as there is room for, and return them."""
-        rows = rows[: max(self._size - len(self.held), 1)]
-        records = batch[: int(rows.max(initial=0)) + 1].records()
-        self.held = self.held + [(_shortened(records[r]), float(times[r])) for r in rows.tolist()]
-        return rows
+    def take(self, batch: Batch, rows: Ints, times: Floats) -> tuple[Ints, Faults]:
+        """Look at as many of these rows as there is room for. Returns those, and their faults."""
+        rows, faults = rows[: max(self._size - len(self.held), 1)], {}
+        records, self.held = batch[: int(rows.max(initial=0)) + 1].records(), self.held.copy()
+        for row in rows.tolist():
+            try:
+                fields = self._schema.flat(records[row])
+            except ValueError as error:
+                faults[row] = str(error)
+            else:
+                self.held.append((_savable(fields), float(times[row])))
+        return rows, faults
 
     def release(self) -> tuple[list[dict[str, Any]], Floats]:
         held, self.held = self.held, []
         return [record for record, _ in held], np.array([time for _, time in held])
 
 
-def _shortened(record: dict[str, Any]) -> dict[str, Any]:
-    flat = flatten(record)
-    if str not in map(type, flat.values()):
-        return flat
-    return {k: v[:_LONGEST_TEXT] if isinstance(v, str) else v for k, v in flat.items()}
+def _savable(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: v if type(v) is float else _bounded(v) for name, v in fields.items()}
+
+
+def _bounded(value: Any) -> Any:
+    if isinstance(value, str) or (isinstance(value, int) and abs(value) >= 2**63):
+        return str(value)[:_LONGEST_TEXT]
+    return value

@@ -11,8 +11,8 @@ from imbframe.engine.pipeline import Pipeline
 from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError
 from imbframe.methods.decision import Policy
+from imbframe.methods.traits import is_stream_learner, takes_mixed
 from imbframe.plugin.registry import Entry, Registry
-from imbframe.plugin.traits import is_stream_learner, takes_mixed
 
 _STAGES = ("sampler", "selector", "classifier")
 _METHODS = {

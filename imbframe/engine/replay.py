@@ -15,6 +15,7 @@ from imbframe.engine.learner import warm_up
 from imbframe.engine.recipe import Recipe
 from imbframe.engine.rows import padded
 from imbframe.engine.scoreboard import Quality, confusion_matrix, measure
+from imbframe.engine.store import Store
 from imbframe.errors import UserError
 
 SAMPLE_VALUES = 4_000_000  # scores kept for the ranking metrics
@@ -88,7 +89,8 @@ class Replay:
 
     def __init__(self, recipes: list[Recipe], delay: int = 0, default: object = None) -> None:
         self._default = default
-        self.engine, self._delay = Engine(recipes, {}, late=delay > 0), delay
+        self._store: Store = {}
+        self.engine, self._delay = Engine(recipes, self._store, late=delay > 0), delay
         self._pools = [Pool() for _ in recipes]
         self._drifts: list[list[int]] = [[] for _ in recipes]
         for contender, pool in zip(self.engine.contenders, self._pools, strict=True):
@@ -122,6 +124,11 @@ class Replay:
             for c, pool, at in zip(self.engine.contenders, self._pools, self._drifts, strict=True)
         ]
 
+    def learned(self) -> Store:
+        """The state that a daemon can start from: the models, without the file's scores."""
+        self.engine.save()
+        return {n: s for n, s in self._store.items() if n == "engine" or n.startswith("model/")}
+
     def _step(self, batch: Columns) -> Outcome:
         settings, numbers = self.engine.settings, np.arange(self.rows, self.rows + len(batch))
         self.rows += len(batch)
@@ -140,7 +147,7 @@ class Replay:
                 "Is it the class? Name that with --label."
             )
         for contender, drifts in zip(self.engine.contenders, self._drifts, strict=True):
-            drifts += [contender.board.scored] * (contender.drifts - len(drifts))
+            drifts += [contender.board.scored] * (contender.work.events["drifts"] - len(drifts))
         return outcome
 
     def _deliver(self, count: int) -> None:

@@ -6,9 +6,11 @@ text, NaN for what is missing. So it stays valid however the models' own encodin
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from imbframe.engine.settings import EngineSettings, Kind
 from imbframe.engine.values import (
     Faults,
     infer_kind,
+    is_untidy,
     read_categories,
     read_numbers,
     read_timestamps,
@@ -27,7 +30,7 @@ from imbframe.errors import UserError, suggest
 
 log = logging.getLogger(__name__)
 
-_WATCH_EVERY = 50  # one record in so many is searched for new fields
+_WATCH_EVERY = 53  # one record in so many is searched for new fields; a prime, to miss no cycle
 _SIGHTINGS = 20  # values of a new field, within `_WATCH_SPAN` searched records, to adopt it
 _WATCH_SPAN = 2000
 _LONGEST_NAME = 256
@@ -42,6 +45,9 @@ class Schema:
         self.fields: dict[str, Kind] = {}
         self._sightings: dict[str, list[Any]] = {}
         self._seen = 0
+        self._doubtful: set[str] = set()  # fields whose kind is a guess, so junk rejects no record
+        self._dropped: set[str] = set()  # fields of the saved models that the settings now rule out
+        self.unreadable = 0  # values of doubtful fields that were taken as missing
 
     @property
     def columns(self) -> list[str]:
@@ -55,9 +61,23 @@ class Schema:
     def categorical(self) -> Bools:
         return np.array([self.fields.get(column) == "category" for column in self.columns])
 
+    def flat(self, record: dict[str, Any]) -> dict[str, Any]:
+        """The record's scalars by name. Raises `ValueError` if it is past a limit."""
+        fields = flatten(record, self._opens)
+        if len(fields) > MAX_FIELDS:
+            special = self._settings.id, self._settings.label
+            fields = {n: v for n, v in fields.items() if v is not None and self._wants(n)} | {
+                name: fields.get(name) for name in special
+            }
+            if len(fields) > MAX_FIELDS + len(special):
+                raise ValueError(
+                    f"it has more than {MAX_FIELDS:,} fields: choose among them in [features]"
+                )
+        return fields
+
     def infer(self, records: list[dict[str, Any]]) -> None:
         """Take the features from the stream's first records, which are flat."""
-        samples = defaultdict(list)
+        samples: defaultdict[str, list[Any]] = defaultdict(list)
         for record in records:
             for name, value in record.items():
                 samples[name] += [] if value is None else [value]  # null is the same as absent
@@ -66,35 +86,27 @@ class Schema:
             if not any(_matches(name, [pattern]) for name in samples):
                 hint = suggest(pattern, samples)
                 log.warning("[features] names %r, which the first records lack.%s", pattern, hint)
-        common = {
-            name: values
-            for name, values in samples.items()
-            if len(values) > len(records) / 500 and self._wants(name)
-        }
-        if len(common) > MAX_FIELDS:
-            raise UserError(
-                f"The records have more than {MAX_FIELDS:,} fields. "
-                "Choose among them with include or exclude in [features]."
-            )
+        names = [n for n in samples if len(samples[n]) > len(records) / 500 and self._wants(n)]
+        if len(names) > MAX_FIELDS:
+            log.warning("Only the %d commonest of %d fields are used.", MAX_FIELDS, len(names))
+            names = sorted(names, key=lambda name: (-len(samples[name]), name))[:MAX_FIELDS]
+        common = {name: samples[name] for name in names}
         declared = [name for name in rules.types if self._wants(name) and "*" not in name]
         self._adopt({name: [] for name in declared} | common, "Features")
+        self._doubt(name for name, kind in self.fields.items() if is_untidy(samples[name], kind))
 
     def watch(self, batch: Batch) -> None:
         """Look in a sample of these records for fields that are not features yet."""
-        first, known = (
-            -self._seen % _WATCH_EVERY,
-            self.fields.keys() | {self._settings.id, self._settings.label},
-        )
+        first = -self._seen % _WATCH_EVERY
+        known = self.fields.keys() | {self._settings.id, self._settings.label}
         sample = batch[first::_WATCH_EVERY].records(known) if first < len(batch) else []
-        for number, record in enumerate(map(flatten, sample), (self._seen + first) // _WATCH_EVERY):
+        for number, record in enumerate(sample, (self._seen + first) // _WATCH_EVERY):
             if number % _WATCH_SPAN == 0:
                 self._sightings.clear()  # names that came once must not fill it for good
-            for name in sorted(record.keys() - known):
-                value, room = record[name], len(self._sightings) < MAX_FIELDS
-                if (room or name in self._sightings) and self._wants(name) and infer_kind([value]):
-                    values = self._sightings.setdefault(name, [])
-                    if len(values) < _SIGHTINGS:
-                        values.append(str(value)[:64])
+            with suppress(ValueError):
+                fields = self.flat(record)
+                for name in sorted(fields.keys() - known):
+                    self._sight(name, fields[name])
         self._seen += len(batch)
 
     def grow(self) -> None:
@@ -102,18 +114,25 @@ class Schema:
         ripe = [name for name, values in self._sightings.items() if len(values) >= _SIGHTINGS]
         if ripe := ripe[: MAX_FIELDS - len(self.fields)]:
             self._adopt({name: self._sightings.pop(name) for name in ripe}, "New features")
+            self._doubt(ripe)
 
     def encode(self, batch: Batch) -> tuple[Floats, Faults]:
         """The rows, and the reason for each that cannot be used."""
         columns: list[Floats] = []
         faults: Faults = {}
         for name, kind in self.fields.items():
+            column: Callable[[], Iterable[Any]] = partial(batch.values, name)
+            if name in self._dropped:
+                column = partial(repeat, None, len(batch))
             if kind == "number":
-                values, bad = read_numbers(partial(batch.values, name), len(batch))
+                values, bad = read_numbers(column, len(batch))
             else:
                 read = read_categories if kind == "category" else read_timestamps
-                values, bad = read(batch.values(name))
+                values, bad = read(column())
             columns.extend(values.T if kind == "timestamp" else [values])
+            if name in self._doubtful:
+                self.unreadable += len(bad)
+                continue
             for row, reason in bad.items():
                 faults.setdefault(row, f"{name}: {reason}")
         X, empty = _transpose(np.array(columns, dtype=np.float64))
@@ -126,17 +145,39 @@ class Schema:
             "fields": list(self.fields.items()),
             "sightings": {name: list(values) for name, values in self._sightings.items()},
             "seen": self._seen,
+            "doubtful": sorted(self._doubtful),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.fields, self._seen = dict(state["fields"]), state["seen"]
         self._sightings = {name: list(values) for name, values in state["sightings"].items()}
+        self._doubtful = set(state["doubtful"])
+        self._dropped = {name for name in self.fields if not self._wants(name)}
         for name, kind in self.fields.items():
-            if not self._wants(name) or self._declared(name) not in (None, kind):
+            if name not in self._dropped and self._declared(name) not in (None, kind):
                 raise UserError(
-                    f"The saved models use {name!r} as a {kind}, which the settings now rule out. "
-                    "Restore those settings, or start afresh with another --name and --state."
+                    f"The saved models use {name!r} as a {kind}, and it cannot be retyped. "
+                    "Exclude it, or start afresh with another --name and --state."
                 )
+
+    def _sight(self, name: str, value: Any) -> None:
+        room = len(self._sightings) < MAX_FIELDS or name in self._sightings
+        if room and infer_kind([value]) and self._wants(name):
+            values = self._sightings.setdefault(name, [])
+            if len(values) < _SIGHTINGS:
+                values.append(str(value)[:64])
+
+    def _doubt(self, names: Iterable[str]) -> None:
+        self._doubtful.update(name for name in names if not self._declared(name))
+
+    def _opens(self, name: str) -> bool:
+        """Whether an object or list may hold a field that is of use."""
+        rules = self._settings.features
+        inner = [self._settings.id, self._settings.label, *rules.include]
+        if any(other.startswith(f"{name}.") for other in inner):
+            return True
+        starred = any("*" in pattern for pattern in rules.include)
+        return self._wants(name) or (starred and not _matches(name, rules.exclude))
 
     def _adopt(self, samples: dict[str, list[Any]], title: str) -> None:
         kinds = {name: self._declared(name) or infer_kind(samples[name]) for name in samples}

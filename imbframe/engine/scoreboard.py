@@ -52,7 +52,7 @@ def measure(confusion: Ints, truth: Ints, proba: Floats, labels: list[Any]) -> Q
 
 
 class Scoreboard:
-    """A ring of the last scored rows, and counts of all. Any thread may read it."""
+    """A ring of the last scored rows, and counts of all since it was made. Any thread may read it."""
 
     def __init__(self, section: str) -> None:
         self._section = section
@@ -129,10 +129,10 @@ class Scoreboard:
         return quality, np.array(precisions)
 
     def save(self, store: Store) -> None:
-        store[self._section] = {"scored": self.scored, "confusion": self.confusion.copy()}
+        store[self._section] = {"scored": self.scored}
         self._ring.save(store)
 
     def load(self, store: Store) -> None:
         if state := store.get(self._section):
-            self.scored, self.confusion = state["scored"], state["confusion"].copy()
+            self.scored = state["scored"]
             self._ring.load(store)

@@ -57,6 +57,13 @@ class DecisionSettings(Table):
             raise ValueError(f'policy = "{self.policy}" needs the key {self.policy} beside it')
         return self
 
+    @property
+    def classes(self) -> list[Label]:
+        """The classes that these settings name."""
+        costs = self.cost or {}
+        named = [*costs, *(answer for row in costs.values() for answer in row), self.normal]
+        return [name for name in dict.fromkeys(named) if name is not None]
+
     def chosen(self) -> Policy | None:
         """The policy that is named or, failing that, implied."""
         name = self.policy or "".join(self._given())

@@ -16,6 +16,7 @@ from imbframe.methods.inputs import category_number
 Faults = dict[int, str]  # the reason why each of some rows cannot be used
 
 _MISSING = frozenset(["", "?", "-", "na", "n/a", "nan", "none", "null", "unknown"])
+_STRAY = 0.02  # the share of junk in a sample that casts no doubt on its kind
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _PADDED_CODE = re.compile(r"\s*0\d+\s*")
 _UNREADABLE = (TypeError, ValueError, OverflowError, OSError)
@@ -72,10 +73,20 @@ def infer_kind(values: list[Any]) -> Kind | None:
         return "category"
     junk = len(_read_each(texts, _number, np.nan, "")[1]) / len(present)
     # So many distinct values would be useless as categories, whatever else is among them.
-    if junk <= 0.02 or (junk <= 0.2 and len(set(present)) > len(present) / 2):
+    if junk <= _STRAY or (junk <= 0.2 and len(set(present)) > len(present) / 2):
         return "number"
     undated = len(read_timestamps(texts)[1]) + len(present) - len(texts)
     return "timestamp" if undated <= 0.2 * len(present) else "category"
+
+
+def is_untidy(values: list[Any], kind: Kind) -> bool:
+    """Whether over 2% of a sample cannot be read as that kind."""
+    if kind == "category":
+        return False
+    faults = (
+        read_timestamps(values) if kind == "timestamp" else read_numbers(values.copy, len(values))
+    )[1]
+    return len(faults) > _STRAY * len(values)
 
 
 def is_missing(value: Any) -> bool:

@@ -54,8 +54,8 @@ class Waiting:
         self._cursor, self.rate = saved.get("cursor", 0), saved.get("rate", 1.0)
         self._since_change = saved.get("since_change", 0)
         self._early: OrderedDict[int, int] = OrderedDict(saved["early"].tolist() if saved else ())
-        self.label_outcomes: Counter[str] = Counter(saved.get("label_outcomes"))
-        self.row_outcomes: Counter[str] = Counter(saved.get("row_outcomes"))
+        self.label_outcomes: Counter[str] = Counter()
+        self.row_outcomes: Counter[str] = Counter()
         self.delays: Floats = np.empty(0)
         self.size = 0
         if saved:
@@ -156,8 +156,6 @@ class Waiting:
             "rate": self.rate,
             "since_change": self._since_change,
             "early": early,
-            "label_outcomes": dict(self.label_outcomes),
-            "row_outcomes": dict(self.row_outcomes),
         }
 
     @property

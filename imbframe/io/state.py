@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from imbframe.engine.store import Unsavable
 from imbframe.errors import UserError
-from imbframe.io.packing import FORMAT, pack, unpack
+from imbframe.packing import FORMAT, pack, unpack
 
 FILE_NAME = "state.sqlite"
 _APPLICATION_ID = 0x696D6266
@@ -142,6 +142,16 @@ class StateFile(MutableMapping[str, Any]):
             f"{self.path} is damaged: {cause}. Restore a copy, or move the directory away and "
             'start with on_lost_state = "relearn".'
         )
+
+
+@contextmanager
+def new_state(directory: Path) -> Iterator[StateFile]:
+    """A state that holds nothing yet, and is committed if all goes well."""
+    with StateFile(directory) as state:
+        if len(state):
+            raise UserError(f"{directory} already holds a state. Move it away, or name another.")
+        yield state
+        state.commit()
 
 
 def _checksum(name: str, body: bytes) -> int:

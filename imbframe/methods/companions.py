@@ -1,13 +1,16 @@
-"""The two scikit-learn companions of the papers that need more than a name."""
+"""The papers' companions from scikit-learn that would refuse the smallest chunks as they are."""
 
-from typing import Any, ClassVar
+from math import ceil
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.feature_selection import RFE
+from sklearn.feature_selection import RFE, SelectPercentile
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC, LinearSVC
+from sklearn.utils.validation import validate_data
 
-from imbframe.compiled import Floats
+from imbframe.compiled import Bools, Floats
 from imbframe.methods.inputs import Seed
 
 
@@ -26,7 +29,35 @@ class SVM(SVC):
         return np.asarray(softmax(margins, axis=1))
 
 
+class KNN(KNeighborsClassifier):
+    """With fewer rows than neighbours, each row counts several times."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        if 0 < len(y) < self.n_neighbors:
+            copies = ceil(self.n_neighbors / len(y))
+            X, y = np.repeat(X, copies, axis=0), np.repeat(y, copies)
+        return super().fit(X, y)
+
+
+class ANOVA(SelectPercentile):
+    """It keeps the best feature, even where the percentile rounds to none."""
+
+    def _get_support_mask(self) -> Bools:
+        mask = super()._get_support_mask()
+        mask[np.nan_to_num(self.scores_).argmax()] |= not mask.any()
+        return mask
+
+
+class _RFE(RFE):
+    def fit(self, X: Any, y: Any) -> Self:
+        if np.shape(X)[1] > 1:
+            return super().fit(X, y)
+        validate_data(self, X)
+        self.support_ = np.ones(1, dtype=bool)
+        return self
+
+
 def svm_rfe(n_features_to_select: float = 0.5, step: float = 0.1, random_state: Seed = None) -> RFE:
     """Drop the features to which a linear SVM gives least weight, `step` of them at a time."""
     machine = LinearSVC(class_weight="balanced", random_state=random_state)
-    return RFE(machine, n_features_to_select=n_features_to_select, step=step)
+    return _RFE(machine, n_features_to_select=n_features_to_select, step=step)

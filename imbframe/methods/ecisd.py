@@ -16,6 +16,7 @@ from imbframe.methods.hoeffding.forest import Forest
 from imbframe.methods.inputs import Seed
 from imbframe.methods.smote import shortfall, smote_tomek
 from imbframe.methods.stream import State, StreamClassifier
+from imbframe.methods.window import sample_classes
 
 # The paper read literally, with the tree of VFDT.
 PAPER: dict[str, Any] = {
@@ -196,11 +197,9 @@ paper_ecisd = partial(ECISD, **PAPER)
 
 
 def thin(y: Ints, sizes: Ints, most: int, rng: np.random.Generator) -> Ints:
-    """The rows left when the largest class is cut, at random, to `most` or twice the next."""
-    limit = max(most, 2 * np.sort(sizes)[-2] if len(sizes) > 1 else 0)
-    kept = np.ones(len(y), dtype=bool)
-    kept[rng.permutation(np.flatnonzero(y == sizes.argmax()))[limit:]] = False
-    return np.flatnonzero(kept)
+    """The rows left when the largest class is cut evenly to `most` or twice the next."""
+    second = int(np.sort(sizes)[-2]) if len(sizes) > 1 else 0
+    return sample_classes(y, max(most, 2 * second), rng)
 
 
 def random_error(shares: Floats) -> float:

@@ -12,9 +12,8 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from imbframe.compiled import Bools, Floats, Ints, vector_kernel
-from imbframe.methods.inputs import Seed, read_labels
+from imbframe.methods.inputs import Seed, read_labels, read_numeric
 from imbframe.methods.neighbours import embed
-from imbframe.methods.numeric import read_numeric
 
 _AUTO_SHARE = 0.2
 

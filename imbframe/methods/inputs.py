@@ -27,7 +27,8 @@ def class_key(label: object) -> str:
     >>> {class_key(label) for label in (1, 1.0, "1", " 1.0", True)}, class_key("Fraud ")
     ({'1'}, 'fraud')
     """
-    text = str(label).strip().casefold()
+    # numpy's strings would drop a final NUL, and two classes would be one to a model alone.
+    text = str(label).replace("\0", "").strip().casefold()
     whole, point, decimals = text.partition(".")
     if point and whole.removeprefix("-").isdigit() and not decimals.strip("0"):
         return whole
@@ -56,6 +57,15 @@ def read_labels(y: Any, X: Floats) -> tuple[Labels, Ints]:
     if len(y) != len(X):
         check_consistent_length(X, y)
     return np.unique(y, return_inverse=True)
+
+
+def read_numeric(estimator: BaseEstimator, X: Any, *, reset: bool) -> Floats:
+    """Validate `X` for an estimator of finite numbers, which with `reset` notes its columns."""
+    if not reset and _needs_no_check(estimator, X) and not np.isnan(X).any():
+        return np.ascontiguousarray(X)
+    return np.asarray(
+        validate_data(estimator, X, reset=reset, dtype=np.float64, order="C", force_writeable=True)
+    )
 
 
 def read_mixed(estimator: BaseEstimator, X: Any, *, reset: bool) -> Floats:

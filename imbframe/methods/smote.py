@@ -140,17 +140,26 @@ def tomek_links(space: Floats, y: Ints, sizes: Ints) -> Ints:
     links = np.empty((0, 2), dtype=np.int64)
     for level in np.flatnonzero(np.bincount(rank))[:-1]:
         small, large = np.flatnonzero(rank == level), np.flatnonzero(rank > level)
-        links = np.vstack([links, _closest_suitors(space, small, large)])
+        chosen = large[nearest(space[small], space[large], 1).ravel()]
+        links = np.concatenate([links, _closest_suitors(space, small, chosen)])
     for end in (0, 1):
         links = links[are_nearest(space, links[:, end], links[:, 1 - end])]
     return links
 
 
-def _closest_suitors(space: Floats, small: Ints, large: Ints) -> Ints:
-    """Pair each small row with its nearest large row; where several chose one, keep the closest."""
-    queries = space[small]
-    chosen = large[nearest(queries, space[large], 1).ravel()]
-    queries -= space[chosen]
-    order = np.argsort(np.einsum("ij,ij->i", queries, queries), kind="stable")
-    first = order[np.unique(chosen[order], return_index=True)[1]]
-    return np.column_stack([small[first], chosen[first]])
+@kernel
+def _closest_suitors(space: Floats, suitors: Ints, chosen: Ints) -> Ints:
+    """Pair each chosen row with the closest of those that chose it; a tie goes to the first."""
+    best, closest = np.full(len(space), -1), np.full(len(space), np.inf)
+    for i in range(len(suitors)):
+        square = 0.0
+        for j in range(space.shape[1]):
+            square += (space[suitors[i], j] - space[chosen[i], j]) ** 2
+        if square < closest[chosen[i]]:
+            best[chosen[i]], closest[chosen[i]] = suitors[i], square
+    pairs, found = np.empty((len(suitors), 2), dtype=np.int64), 0
+    for row in range(len(space)):
+        if best[row] >= 0:
+            pairs[found, 0], pairs[found, 1] = best[row], row
+            found += 1
+    return pairs[:found]

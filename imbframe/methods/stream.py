@@ -167,9 +167,11 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
     def _learn_chunk(self, X: Floats, labels: Labels) -> None:
         if not self.n_chunks_:
             self._reset()
-        present, y = np.unique(labels, return_inverse=True)
-        self._labels += [label for label in present.tolist() if label not in self._labels]
-        y = np.array([self._labels.index(label) for label in present.tolist()])[y]
+        ranks = np.searchsorted(self.classes_, labels)
+        present = self.classes_[np.flatnonzero(np.bincount(ranks))].tolist()
+        self._labels += [label for label in present if label not in self._labels]
+        codes = {label: code for code, label in enumerate(self._labels)}
+        y = np.array([codes.get(label, -1) for label in self.classes_.tolist()])[ranks]
 
         calibrated = not self._is_raw()
         if calibrated and self.n_chunks_:

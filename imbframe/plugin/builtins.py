@@ -23,8 +23,8 @@ def _theirs(path: str, summary: str, **defaults: Any) -> Component:
     return Component(f"sklearn.{path}", summary, defaults)
 
 
-def _tolerant(name: str, summary: str, **defaults: Any) -> Component:
-    return Component(f"imbframe.plugin.tolerant:{name}", summary, defaults)
+def _companion(name: str, summary: str, **defaults: Any) -> Component:
+    return Component(f"imbframe.methods.companions:{name}", summary, defaults)
 
 
 @hookimpl
@@ -47,8 +47,8 @@ def imbframe_selectors() -> Components:
         "fsldl": _ours("fsldl:FSLDL", "Feature selection by label distribution learning"),
         "spso": _ours("idesf:SPSO", "IDESF's particle swarm search for features"),
         "pca": _theirs("decomposition:PCA", "Principal components", n_components=0.95),
-        "svm-rfe": _tolerant("svm_rfe", "Recursive elimination by a linear SVM's weights"),
-        "anova": _tolerant("ANOVA", "The better half by ANOVA F", percentile=51),
+        "svm-rfe": _companion("svm_rfe", "Recursive elimination by a linear SVM's weights"),
+        "anova": _companion("ANOVA", "The better half by ANOVA F", percentile=51),
     }
 
 
@@ -75,10 +75,10 @@ def imbframe_classifiers() -> Components:
         ),
         "awelm": _ours("awelm:AWELM", "An adaptively weighted extreme learning machine"),
         "tree": _theirs("tree:DecisionTreeClassifier", "A decision tree"),
-        "knn": _tolerant("KNN", "k nearest neighbours"),
+        "knn": _companion("KNN", "k nearest neighbours"),
         "logreg": _theirs("linear_model:LogisticRegression", "Logistic regression", max_iter=500),
         "random-forest": _theirs("ensemble:RandomForestClassifier", "A random forest"),
-        "svm": _ours("companions:SVM", "A support vector machine"),
+        "svm": _companion("SVM", "A support vector machine"),
         "gradient-boosting": _theirs("ensemble:HistGradientBoostingClassifier", "Boosted trees"),
         "mlp": _theirs("neural_network:MLPClassifier", "A multi-layer perceptron"),
     }

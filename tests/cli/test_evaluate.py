@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from imbframe.metrics import auc, gmean
-from tests.support.records import stream, write_csv
+from tests.support.records import answer, make_engine, stream, write_csv
 
 QUICK = ("--model", "ecisd", "--chunk", 200)
 
@@ -68,6 +68,31 @@ def test_the_daemon_fed_a_file_answers_as_evaluate_does(imbframe, tmp_path, kafk
     assert found == [
         (int(r["row"]), int(r["prediction"]), float(r["p_1"])) for r in read_rows(out)[200:]
     ]
+
+
+def test_a_daemon_warmed_on_a_file_gives_a_trained_first_answer(imbframe, tmp_path, kafka, deploy):
+    site, records = deploy(kafka, model=["ecisd", "hoeffding-tree"]), stream(1500)
+    history = write_csv(tmp_path / "history.csv", records[:1100])
+    learn = "evaluate", history, *QUICK, "--model", "hoeffding-tree", "--state", site.state
+    assert imbframe(*learn).code == 0
+    assert "already holds a state" in imbframe(*learn).err
+
+    daemon = site.start()
+    assert daemon.metric("window_rows") == 0
+    daemon.await_metric("model_version", 5, model="hoeffding-tree")
+    site.send(records[1100:])
+    assert site.answers(400) == answer(make_engine(), records)[1100:]
+
+
+@pytest.mark.parametrize(
+    ("records", "message"),
+    [
+        ([{"id": n, "label": n % 2} for n in range(300)], "no column that is a feature"),
+        ([{"x": n, "label": int(n < 50)} for n in range(300)], "sorted by class, use --folds"),
+    ],
+)
+def test_a_file_that_gives_no_figures_says_why(imbframe, tmp_path, records, message):
+    assert message in imbframe("evaluate", write_csv(tmp_path / "data.csv", records), *QUICK).err
 
 
 def test_feed_can_send_the_labels_apart(imbframe, tmp_path, kafka):

@@ -5,7 +5,7 @@ import shutil
 import time
 
 import pytest
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, Producer
 from confluent_kafka.admin import NewPartitions
 
 from imbframe.daemon import vitals
@@ -219,10 +219,25 @@ def test_a_daemon_stops_when_one_with_a_copy_of_its_state_takes_over(full_kafka,
     run_through(site, stream(10), 10)
     shutil.copytree(site.state, copy := site.state.with_name("copy"))
     first = site.start()
-    second = site.start(state=copy)
-    site.send(stream(10, start=10))
+    second, sent = site.launch(state=copy), 10
+    while first.running:
+        site.send(stream(5, start=sent))
+        sent += 5
+        time.sleep(0.005)
     assert "Run only one" in first.failure()
+    last_answers(site, sent)
     assert second.running
+    assert len(site.answers()) == sent or delivery == "at-least-once"
+
+
+def test_a_transaction_that_the_broker_has_fenced_off_is_done_again(full_kafka, deploy):
+    """A broker does this to a transaction that has timed out."""
+    site, records = deploy(full_kafka, delivery="exactly-once", name="fenced"), stream(500)
+    daemon = site.start()
+    Producer(full_kafka.config | {"transactional.id": "fenced"}).init_transactions(30)
+    site.send(records)
+    assert site.answers(500) == answer(make_engine(), records)
+    assert daemon.metric("rewinds_total") == 1
 
 
 def test_a_fit_longer_than_the_poll_interval_loses_nothing(mock, deploy, monkeypatch):

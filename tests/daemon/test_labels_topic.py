@@ -28,13 +28,13 @@ def test_with_labels_20000_late_the_gmean_is_that_of_the_output_topic(kafka, dep
             due = records[max(first - 20_000, 0) : max(first - 19_000, 0)]
             kafka.send(site.settings["labels"], labels_of(due))
             time.sleep(0.002)  # so that the next timestamps are later
-        daemon.await_metric("labels_total", stop - 20_000, outcome="joined")
+        daemon.await_metric("labels_total", stop - max(start, 20_000), outcome="joined")
         return daemon
 
     play(0, 27_000).stop()
     daemon = play(27_000, 34_000)
     kafka.send(site.settings["labels"], labels_of(records[14_000:]))
-    daemon.await_metric("learned_rows_total", 34_000)
+    daemon.await_metric("model_version", 34)
 
     said = [a["prediction"] for a in site.answers(34_000)][-10_000:]
     truth = [r["label"] for r in records[-10_000:]]
@@ -50,6 +50,7 @@ def test_two_backlogs_are_read_in_time_order_so_no_label_is_lost_to_a_bound(
     monkeypatch.setattr(merge, "_RESUME_AT", 1500)
     records, labels = timed(stream(20_000)), kafka.topic("labels", 2)
     site = deploy(kafka, partitions=3, labels=labels, late_labels={"max_rows": 5000})
+    records[10]["_time"] = time.time()  # one clock that is out must not drag the others along
     site.send(unlabelled(records))
     kafka.send(labels, timed(labels_of(records), LONG_AGO + 500))
 

@@ -7,6 +7,7 @@ import socket
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
+from imbframe.daemon import desk
 from imbframe.io.kafka import source
 from imbframe.io.kafka.cluster import Cluster
 from imbframe.metrics import auc, gmean
@@ -39,7 +40,13 @@ def test_an_answer_has_the_inputs_key_and_the_type_of_the_labels(kafka, deploy):
     messages = kafka.read(site.output, 300)
     first, last = json.loads(messages[0].value()), json.loads(messages[-1].value())
     assert {message.key() for message in messages} == {b"the key"}
-    assert first == dict(id=0, prediction=None, probabilities=None, model="ecisd", version=0)
+    assert first == {
+        "id": 0,
+        "prediction": None,
+        "probabilities": None,
+        "model": "ecisd",
+        "version": 0,
+    }
     assert (last["id"], last["version"], type(last["prediction"])) == (299, 1, bool)
     assert list(last["probabilities"]) == ["false", "true"]
     assert sum(last["probabilities"].values()) == pytest.approx(1)
@@ -85,6 +92,17 @@ def test_metrics_equal_those_worked_out_from_the_output_topic(kafka, deploy):
     assert daemon.metric("lag_records") == 0
 
 
+def test_counters_start_from_zero_but_the_window_survives_a_restart(kafka, deploy):
+    site = deploy(kafka)
+    site.send(stream(600))
+    daemon = site.start()
+    daemon.await_metric("learned_rows_total", 600)
+    daemon.stop()
+    daemon = site.start()
+    assert daemon.metric("learned_rows_total") == daemon.metric("confusion_total") == 0
+    assert daemon.metric("window_rows") == 400
+
+
 def test_what_cannot_be_used_becomes_a_dead_letter_and_the_stream_goes_on(kafka, deploy):
     site = deploy(kafka)
     bad = [b"\xff not json", b"[1]", None, b'{"x0": "abc"}', b'{"x0": 1, "label": [1]}', b"{}"]
@@ -116,6 +134,15 @@ def test_a_dead_letter_too_large_to_send_is_cut_and_says_so(kafka, deploy):
     (letter,) = kafka.read(site.dead_letters, 1)
     assert dict(letter.headers())["imbframe.truncated"] == b"300000"
     assert len(site.answers(1)) == 1
+
+
+def test_a_record_past_the_size_limit_is_a_dead_letter(kafka, deploy, monkeypatch):
+    monkeypatch.setattr(desk, "MAX_RECORD_BYTES", 1000)
+    site = deploy(kafka)
+    site.send([{"id": 1, "x": "long" * 300}, {"id": 2, "x": 1}])
+    site.start()
+    assert b"larger than" in dict(kafka.read(site.dead_letters, 1)[0].headers())["imbframe.reason"]
+    assert [a["id"] for a in site.answers(1)] == [2]
 
 
 def test_a_producer_queue_of_ten_delivers_a_hundred_answers(kafka, deploy):

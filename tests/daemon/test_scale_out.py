@@ -96,9 +96,26 @@ def test_a_new_snapshot_does_not_top_up_a_scorers_alert_budget(kafka, deploy):
         answer(engine, stream(1000, share=0))  # the learner's copy saves up alerts
         kafka.send(site.settings["snapshots"], parts_of(engine))
         scorer.await_metric("model_version", engine.first.version)
-        site.send([{"id": 1, "x0": 5, "x1": 5, "x2": 5, "colour": "red"}] * 100)
-        alerts = sum(a["prediction"] for a in site.answers(100 * turn))
-    assert 1 <= alerts <= 3
+        site.send([{"id": 1, "x0": 5, "x1": 5, "x2": 5, "colour": "red"}] * 700)
+        alerts = sum(a["prediction"] for a in site.answers(700 * turn))
+    assert 1 <= alerts <= 21
+
+
+def test_one_daemon_hands_over_to_scorers_and_back_without_a_repeat(full_kafka, deploy):
+    site = fleet(full_kafka, deploy, kafka={})
+    for turn, roles in enumerate([["all"], ["learner", "scorer"], ["all"]], 1):
+        daemons = [site.start(role=role) for role in roles]
+        site.send(stream(300, start=300 * turn))
+        site.answers(300 * turn)
+        daemons[0].await_metric("records_total", 300)
+        for daemon in daemons:
+            daemon.stop()
+    assert [a["id"] for a in site.answers()] == [f"r{n}" for n in range(300, 1200)]
+
+    site.send(stream(1))
+    (learner := site.start(role="learner")).await_metric("records_total", 1)
+    learner.stop()
+    assert "has not been answered" in site.launch().failure()
 
 
 def test_a_learner_can_learn_from_some_partitions_only(kafka, deploy):

@@ -129,7 +129,7 @@ def test_a_daemon_compiles_nothing_after_the_images_build_step(mock, deploy, mon
         daemon = site.start(process=True)
         site.send(unlabelled(part))
         mock.send(site.settings["labels"], labels_of(part))
-        daemon.await_metric("learned_rows_total", int(part[-1]["id"][1:]) + 1)
+        daemon.await_metric("learned_rows_total", len(part))
         daemon.stop()
     before, after = ({file.name for file in cache.rglob("*.nbc")} for cache in (built, used))
     assert before

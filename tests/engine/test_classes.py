@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from imbframe.engine import replay
+from imbframe.engine import chunks, replay
 from imbframe.engine.classes import NO_LABEL, Classes
 from imbframe.engine.scoreboard import Scoreboard
 from imbframe.metrics import auc
@@ -12,7 +12,9 @@ from tests.support.records import answer, make_engine, stream
 
 def test_spellings_of_a_label_are_one_class():
     classes = Classes()
-    ids, faults = classes.read([1, 1.0, "1", "Fraud", "fraud ", None, "", float("nan"), {"a": 1}])
+    ids, faults = classes.read(
+        [1, 1.0, "1", "Fraud", "fraud\0 ", None, "N/A", float("nan"), {"a": 1}]
+    )
     assert ids.tolist() == [0, 0, 0, 1, 1, *[NO_LABEL] * 4]
     assert (classes.spellings, list(faults)) == ([1, "Fraud"], [8])
 
@@ -26,6 +28,15 @@ def test_one_junk_label_changes_neither_the_answers_nor_the_metrics():
     assert soiled.first.board.gmean(2) == clean.first.board.gmean(2)
 
 
+def test_a_slip_that_recurs_now_and_then_becomes_no_class(monkeypatch):
+    monkeypatch.setattr(chunks, "TRIAL_ROWS", 500)
+    engine, records = make_engine(), stream(3000)
+    for record in records[100::400]:
+        record["label"] = "frad"
+    answer(engine, records)
+    assert sorted(engine.classes.labels) == [0, 1]
+
+
 def test_a_class_that_appears_late_is_learned_with_its_first_rows():
     records = stream(3000)
     for record in records[1000::25]:
@@ -34,6 +45,15 @@ def test_a_class_that_appears_late_is_learned_with_its_first_rows():
     last = answer(engine, [*records, records[1000]])[-1]
     assert (last["prediction"], list(last["probabilities"])) == ("other", ["0", "1", "other"])
     assert engine.first.board.confusion[2].sum() == 81
+
+
+def test_rows_held_since_before_any_model_are_scored_for_none():
+    records = stream(1000)
+    for row in (50, 500, 600):
+        records[row]["label"] = 2
+    engine = make_engine(model=["ecisd", "hoeffding-tree"])
+    answer(engine, records)
+    assert [contender.board.confusion[2].sum() for contender in engine.contenders] == [2, 2]
 
 
 def test_a_class_may_have_any_name():

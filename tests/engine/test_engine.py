@@ -13,8 +13,8 @@ from imbframe.engine.history import remember, roll_back
 from imbframe.engine.scorer import Scorer
 from imbframe.errors import UserError
 from imbframe.io.json_codec import JsonCodec
-from imbframe.io.packing import pack, unpack
 from imbframe.metrics import gmean
+from imbframe.packing import pack, unpack
 from tests.support.records import answer, make_engine, published, stream, unlabelled
 
 
@@ -96,9 +96,7 @@ def test_adding_or_removing_a_challenger_keeps_the_other_models():
     ("change", "message"),
     [
         ({"parameters": {"ecisd": {"n_estimators": 3}}}, "ecisd was learned with ecisd {}"),
-        ({"features": {"exclude": ["x0"]}}, "use 'x0' as a number"),
         ({"features": {"types": {"x0": "category"}}}, "use 'x0' as a number"),
-        ({"label": "colour"}, "use 'colour' as a category"),
     ],
 )
 def test_state_that_does_not_fit_the_settings_is_refused(change, message):

@@ -12,10 +12,9 @@ from imbframe.engine.schema import Schema
 from imbframe.engine.settings import EngineSettings
 from imbframe.engine.shift import Shift
 from imbframe.engine.values import infer_kind
-from imbframe.errors import UserError
-from imbframe.io.packing import pack
 from imbframe.metrics import gmean
-from tests.support.records import answer, make_engine, stream
+from imbframe.packing import pack
+from tests.support.records import answer, make_engine, stream, unlabelled
 
 
 def schema_of(records, **features):
@@ -93,9 +92,48 @@ def test_the_log_shows_what_was_inferred_and_a_name_that_matches_nothing(caplog)
     assert "names 'color', which the first records lack. Did you mean 'colour'?" in caplog.text
 
 
-def test_too_many_fields_are_refused():
-    with pytest.raises(UserError, match="more than 4,096 fields"):
-        schema_of([{"vector": list(range(5000))}])
+def nested(depth):
+    return {"a": nested(depth - 1)} if depth else 1
+
+
+@pytest.mark.parametrize(
+    ("odd", "reason"), [(list(range(5000)), "more than 4,096 fields"), (nested(40), "32 levels")]
+)
+def test_a_record_past_a_limit_is_refused_alone_unless_that_part_is_excluded(odd, reason):
+    records = [{"blob": odd} | r if n < 5 else r for n, r in enumerate(stream(300))]
+    answers = answer(make_engine(), records)
+    assert [reason in str(a) for a in answers] == [True] * 5 + [False] * 295
+    assert answers[-1]["version"] == 1
+    for rule in ({"exclude": ["blob"]}, {"include": ["x0", "x1", "x2", "colour"]}):
+        assert answer(make_engine(features=rule), records) == answer(make_engine(), stream(300))
+
+
+def test_the_first_records_can_be_saved_whatever_they_hold():
+    engine = make_engine(store := {})
+    answer(engine, [{"id": 10**30, "iccid": -(10**25), "note": "x" * 10**6}])
+    engine.save()
+    assert len(pack(store)) < 2000
+
+
+def test_a_field_whose_type_was_a_guess_never_rejects_a_record():
+    records = stream(4000)
+    for n, record in enumerate(records):
+        record["postcode"] = f"AB{n}" if n % 7 == 0 else 10_000 + n
+        record |= {"app": "3.1" if n < 3000 else "3.1.1"} if n > 300 and n % 2 else {}
+    engine = make_engine()
+    assert all(isinstance(a, dict) for a in answer(engine, records))
+    assert (engine.schema.fields["postcode"], engine.schema.fields["app"]) == ("number", "number")
+    assert engine.schema.unreadable == 572 + 500
+
+
+def test_a_feature_of_the_saved_models_can_be_excluded():
+    engine, probe = make_engine(store := {}), unlabelled(stream(20, seed=1))
+    answer(engine, stream(1000))
+    engine.save()
+    found = answer(
+        make_engine(store, features={"exclude": ["x0"]}), [r | {"x0": "junk"} for r in probe]
+    )
+    assert found == answer(engine, [r | {"x0": None} for r in probe])
 
 
 @pytest.mark.parametrize("absent", [{}, {"tell": None}])

@@ -11,8 +11,8 @@ from imbframe.engine import shelf
 from imbframe.engine.settings import LateLabelSettings
 from imbframe.engine.slots import hash_ids
 from imbframe.engine.waiting import Waiting
-from imbframe.io.packing import pack, unpack
 from imbframe.metrics import gmean
+from imbframe.packing import pack, unpack
 from tests.support.records import answer, give_labels, labels_of, make_engine, stream, unlabelled
 
 
@@ -116,7 +116,7 @@ def test_label_messages_without_an_id_or_a_label_are_faults():
 
 
 def test_early_positives_and_late_negatives_skew_nothing():
-    """Positives are reported at once, and negatives never: the model must be that of inline labels."""
+    """Positives are reported at once and negatives never; the model is that of inline labels."""
     records = [r | {"_time": float(n)} for n, r in enumerate(stream(5000))]
     engine = make_engine(late=True, late_labels={"max_age": 1000, "default": 0})
     for start in range(0, 5000, 100):
@@ -130,6 +130,13 @@ def test_early_positives_and_late_negatives_skew_nothing():
     assert answer(engine, probe) == answer(inline, probe)
     positives = sum(r["label"] for r in records[:4000])
     assert outcomes(engine)[1] == {"labelled": positives, "defaulted": 4000 - positives}
+
+
+def test_a_labelled_record_needs_no_id_to_come_of_age():
+    engine = make_engine(late_labels={"max_age": 10, "default": 0})
+    answer(engine, [record | {"id": None} for record in stream(400)])
+    engine.advance(10)
+    assert engine.learned == 400
 
 
 def test_near_the_count_bound_a_uniform_sample_still_meets_its_labels():

@@ -94,6 +94,14 @@ def test_the_decision_table_applies_to_any_model():
     assert alerts(threshold=0.9) < alerts(threshold=0.5) < alerts() < alerts(cost={"1": {"0": 50}})
 
 
+def test_a_cost_for_a_class_that_does_not_exist_is_pointed_out(caplog):
+    records = [r | {"label": ["ok", "fraud"][r["label"]]} for r in stream(200)]
+    answer(make_engine(decision={"cost": {"frauds": {"OK": 9}}}), records)
+    assert caplog.messages == [
+        "[decision] names 'frauds', which is no class so far. Did you mean 'fraud'?"
+    ]
+
+
 def test_a_window_keeps_older_rows_of_a_small_class():
     window = {"x": np.empty((0, 1)), "y": np.empty(0, int), "age": np.empty(0, int), "chunks": 0}
     for numbers in np.split(np.arange(50_000), 50):

@@ -53,7 +53,7 @@ def avro(record, schema_id=1):
 
 @pytest.fixture
 def registry():
-    """Answers `GET /schemas/ids/N` as Confluent's does, or with `registry.outage` if that is set."""
+    """Answers `GET /schemas/ids/N` as Confluent's does, or with `registry.outage` if set."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -75,9 +75,12 @@ def registry():
 
 
 def test_pythons_nan_and_infinity_are_missing_values():
-    assert JsonCodec().decode(b'{"a": NaN, "b": -Infinity, "c": 1e999, "d": 1}') == dict(
-        a=None, b=None, c=None, d=1
-    )
+    assert JsonCodec().decode(b'{"a": NaN, "b": -Infinity, "c": 1e999, "d": 1}') == {
+        "a": None,
+        "b": None,
+        "c": None,
+        "d": 1,
+    }
 
 
 @pytest.mark.parametrize(

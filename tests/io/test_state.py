@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from imbframe.errors import UserError
-from imbframe.io.packing import pack, unpack
 from imbframe.io.state import StateFile
+from imbframe.packing import pack, unpack
 
 SECTIONS = {f"section/{n}": {"values": list(range(n, n + 3000))} for n in range(8)}
 

@@ -8,12 +8,12 @@ from scipy.special import softmax
 from scipy.stats import entropy, norm
 
 from imbframe import HoeffdingTree
-from imbframe.io.packing import pack
 from imbframe.methods.categories import OTHER, Categories
 from imbframe.methods.hoeffding import layout
 from imbframe.methods.hoeffding.scoring import route
 from imbframe.methods.hoeffding.splits import hellinger, information_gain, normal_cdf
 from imbframe.metrics import auc, gmean
+from imbframe.packing import pack
 
 
 def blobs(rows, seed=0, classes=3, missing=0.0):

@@ -4,12 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
 
 from imbframe.errors import UserError
-from imbframe.io.packing import pack, unpack
+from imbframe.packing import pack
 from imbframe.plugin import hookimpl
 from imbframe.plugin.conformance import Nonconformance, cases
 from imbframe.plugin.conformance.case import failures
@@ -114,24 +111,6 @@ def test_the_command_fails_with_the_remedy_and_names_what_it_skips(install, cli)
     assert "FAIL bad fails seeding: two runs with the same seed differ. Take a parameter" in words
     assert "ok good" in words
     assert "skip needy needs key" in words
-
-
-SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text()
-NUMPY = arrays.arrays(
-    st.sampled_from(["?", "u1", "i8", "f4", "U3"]), arrays.array_shapes(max_side=2)
-)
-STATES = st.recursive(
-    SCALARS | st.binary() | NUMPY | NUMPY.map(lambda array: array.flat[0]),
-    lambda inner: (
-        st.lists(inner) | st.tuples(inner) | st.dictionaries(st.text() | st.just(3), inner)
-    ),
-    max_leaves=5,
-)
-
-
-@given(STATES)
-def test_the_kit_restores_a_state_as_a_checkpoint_does(state):
-    assert repr(stored(state)) == repr(unpack(pack(state)))
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imbframe.io.packing import pack
 from imbframe.io.state import StateFile
+from imbframe.packing import pack
 from tests.support.records import answer, make_engine, stream
 
 
@@ -42,7 +42,7 @@ def kill_repeatedly(site, kills, seed, rows_per_life=2000):
         site.send(part[sent:])
 
     daemon = site.start(process=True)
-    daemon.await_metric("learned_rows_total", len(records), timeout=240)
+    daemon.await_metric("model_version", len(records) // site.settings["chunk"], timeout=240)
     daemon.stop()
 
     engine = make_engine(

@@ -1,4 +1,4 @@
-"""The daemon under test: on a thread, which starts at once, or as a process, which can be killed."""
+"""The daemon under test: on a thread, which starts at once, or as a process, to be killed."""
 
 import json
 import os

@@ -4,7 +4,6 @@ Their metadata names the state that made them and the process that holds it. Tha
 learns that its state directory has been lost, or that a second daemon has its name.
 """
 
-import secrets
 from collections.abc import Iterable
 
 from confluent_kafka import TopicPartition
@@ -13,25 +12,27 @@ from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster, Partition
 
 _PREFIX = "imbframe:"
+SCORERS_MARK = f"{_PREFIX}scorers"
 
 
 class Claim:
-    def __init__(self, cluster: Cluster, group: str, lineage: str) -> None:
+    def __init__(self, cluster: Cluster, group: str, lineage: str, process: str) -> None:
         # Uncommitted reads do not wait for the open transaction of a process that has died.
         self.consumer = cluster.consumer(group, {"isolation.level": "read_uncommitted"})
         self._group, self._lineage = group, f"{_PREFIX}{lineage}:"
-        self._mark = self._lineage + secrets.token_hex(8)
+        self._mark = self._lineage + process
         self._marked: set[Partition] = set()
 
     def published(self, partitions: Iterable[Partition], *, adopt: bool) -> dict[Partition, int]:
         """The offsets below which all answers are out. Another state's count only with `adopt`."""
         found = self._read(partitions)
-        if not adopt and any(not mark.startswith(self._lineage) for _, mark in found.values()):
-            raise UserError(
-                f"A daemon named {self._group} has read these topics with another state "
-                "directory. If it still runs, give this one its own --name and --output. If its "
-                'state is lost, restore that, or set on_lost_state = "relearn".'
-            )
+        for _, mark in found.values():
+            if not (adopt or mark == SCORERS_MARK or mark.startswith(self._lineage)):
+                raise UserError(
+                    f"A daemon named {self._group} has read these topics with another state "
+                    "directory. If it still runs, give this one its own --name and --output. If "
+                    'its state is lost, restore that, or set on_lost_state = "relearn".'
+                )
         return {partition: offset for partition, (offset, _) in found.items()}
 
     def marked(self, offsets: dict[Partition, int]) -> list[TopicPartition]:
@@ -42,8 +43,9 @@ class Claim:
             done = self.consumer.commit(offsets=self.marked(offsets), asynchronous=False)
             self._marked |= {(p.topic, p.partition) for p in done if not p.error}
 
-    def verify(self) -> None:
-        if any(mark != self._mark for _, mark in self._read(self._marked).values()):
+    def verify(self, partitions: Iterable[Partition] = ()) -> None:
+        """Raise if another has marked these, or any that this one has marked."""
+        if any(mark != self._mark for _, mark in self._read({*self._marked, *partitions}).values()):
             raise UserError(
                 f"A second daemon named {self._group} has started on these topics, so this one "
                 "stops. Run only one, or give each its own --name and --output."

@@ -74,6 +74,8 @@ class Cluster:
         """A `member` will join the group; any other consumer is assigned its partitions."""
         classic = self._properties.get("group.protocol", "classic") == "classic"
         defaults = _CONSUMER | (_MEMBER if member and classic else {})
+        if member:  # by default it would notice an added partition after five minutes
+            defaults["topic.metadata.refresh.interval.ms"] = 5000
         return self._make(Consumer, defaults, {**_FIXED, "group.id": group, **(fixed or {})})
 
     def producer(self, defaults: Mapping[str, Any], **fixed: Any) -> Producer:

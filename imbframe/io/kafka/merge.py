@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 from confluent_kafka import Message, TopicPartition
+from numpy.lib.stride_tricks import sliding_window_view
 
-from imbframe.compiled import Floats
+from imbframe.compiled import Bools, Floats
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.source import BATCH, Source
 
 _PAUSE_AT, _RESUME_AT = 20_000, 10_000  # messages held of one partition
 _SILENCE = 3.0  # seconds for which a partition with a backlog may hold up the others
+_SLACK, _WITNESSES = 60.0, 101  # seconds of disorder that are normal; stamps that outvote one
 
 Timed = tuple[list[Message], Floats]  # with each message's time, in seconds
 
@@ -96,8 +98,7 @@ class Merge:
         for partition, group in groups.items():
             lane = self._lanes[partition]
             stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, group)), float) / 1000
-            # One timestamp from the future must not age every waiting row.
-            stamps = np.where((stamps > 0) & (stamps < time() + 60), stamps, -np.inf)
+            stamps = np.where(_credible(stamps), stamps, -np.inf)
             start = lane.times[-1] if lane.messages else lane.reached
             times = np.maximum.accumulate(np.maximum(stamps, start))
             times[times == -np.inf] = self.clock if self.clock > 0 else time()
@@ -120,6 +121,16 @@ class Merge:
         if crowded != lane.paused:
             lane.paused, consumer = crowded, self._source.consumer
             (consumer.pause if crowded else consumer.resume)([TopicPartition(*partition)])
+
+
+def _credible(stamps: Floats) -> Bools:
+    """A partition's time never goes back, so a stamp that is ahead of the present, or of those
+    that follow it, would drag all the others forward, and age every waiting row."""
+    credible = (stamps > 0) & (stamps < time() + _SLACK)
+    if (np.diff(stamps) < -_SLACK).any():
+        following = sliding_window_view(np.pad(stamps, (0, _WITNESSES), "edge")[1:], _WITNESSES)
+        credible &= stamps < np.median(following, axis=1) + _SLACK
+    return credible
 
 
 def _joined(parts: list[Timed]) -> Timed:

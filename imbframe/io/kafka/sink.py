@@ -16,6 +16,10 @@ class DeliveryFailed(UserError):
     """Something sent since the last commit has not arrived. Going back to there may help."""
 
 
+def _failure(what: str, error: KafkaException) -> DeliveryFailed:
+    return DeliveryFailed(f"{what} failed: {error.args[0].str()}.")
+
+
 class Sink:
     """With a `transactional_id`, all that is sent between two commits is one transaction.
 
@@ -63,7 +67,7 @@ class Sink:
                         self._pulse()
         except KafkaException as error:
             self.poll()  # a delivery report names the cause better
-            raise self._explain(error.args[0], f"Publishing to {topic}") from error
+            raise _failure(f"Publishing to {topic}", error) from error
         self.poll()
 
     def dead_letter(self, topic: str, message: Message, reason: str) -> None:
@@ -124,7 +128,7 @@ class Sink:
                 if cause.__cause__ is None:
                     raise
                 cause = cause.__cause__
-            raise self._explain(cause.args[0], "Publishing") from cause
+            raise _failure("Publishing", cause) from cause
         if self._failure:
             raise DeliveryFailed(self._failure)
         return result
@@ -140,16 +144,8 @@ class Sink:
                 return step(2.0)
             except KafkaException as error:
                 if not error.args[0].retriable():
-                    raise self._explain(error.args[0], "The transaction") from error
+                    raise _failure("The transaction", error) from error
             self._pulse()
-
-    def _explain(self, error: KafkaError, what: str) -> UserError:
-        if error.code() == KafkaError._FENCED or "fenced" in error.str():
-            return UserError(
-                "Another daemon of this name has taken over the transactions. Run only one, or "
-                "give each its own --name."
-            )
-        return DeliveryFailed(f"{what} failed: {error.str()}.")
 
     def _failed(self, error: KafkaError | None, message: Message) -> None:
         if error and not self._failure:

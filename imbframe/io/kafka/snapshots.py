@@ -10,7 +10,7 @@ import msgspec
 from confluent_kafka import Message
 
 from imbframe.io.kafka.sink import Sink
-from imbframe.io.packing import FORMAT, pack, unpack
+from imbframe.packing import FORMAT, pack, unpack
 
 log = logging.getLogger(__name__)
 

@@ -21,8 +21,7 @@ from imbframe.methods.awelm.ridge import (
     weighted_sums,
 )
 from imbframe.methods.awelm.weights import ImbalanceRatio, Weighting, row_weights
-from imbframe.methods.inputs import Seed, draw_seed, read_labels
-from imbframe.methods.numeric import read_numeric
+from imbframe.methods.inputs import Seed, draw_seed, read_labels, read_numeric
 from imbframe.methods.scaling import fit_scaling, standardise
 
 _BLOCK = 1024  # rows of H that exist at one time

@@ -20,10 +20,10 @@ from imbframe.methods.inputs import Seed
 from imbframe.methods.linear import WindowLogistic
 from imbframe.methods.stack import judged_rows
 from imbframe.methods.stream import State, StreamClassifier
+from imbframe.methods.traits import STREAM_METHODS
 from imbframe.methods.trees import WindowBoosting
 from imbframe.methods.window import retention
 
-_VERBS = ("partial_fit", "predict_proba", "get_state", "set_state")
 _RACE_HALF_LIFE, _RACE_CLASS_ROWS = 1000, 20  # of the lead in a race
 _RACE_OVER = 0.02  # a race ends when its start has faded to this
 
@@ -213,7 +213,9 @@ def _named(members: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
     if not named:
         raise ValueError("members is empty: name at least one stream learner, or leave it None")
     for name, model in named.items():
-        if missing := [verb for verb in _VERBS if not hasattr(model, verb)]:
+        if missing := [
+            verb for verb in ("predict_proba", *STREAM_METHODS) if not hasattr(model, verb)
+        ]:
             raise ValueError(
                 f"the member {name} ({model!r}) is not a stream learner: it has no "
                 + " and no ".join(missing)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import get_tags
 
 from imbframe.compiled import Bools, Floats, Ints
 from imbframe.methods.dense import Dense
 from imbframe.methods.stack import Memory, Stack
 from imbframe.methods.stream import Embedded, State, StreamClassifier
+from imbframe.methods.traits import takes_mixed
 
 _MEMORY = Memory(rows=400, half_life=4000, class_rows=100, weight_prior=3.0, bias_prior=20.0)
 _FLOOR = 1e-3  # added to a probability, so that no member has a veto
@@ -21,8 +21,7 @@ class Guest:
 
     def __init__(self, model: Any, categorical: Bools, chunk_size: int, seed: int) -> None:
         self._model, self._columns = clone(model, safe=False), np.empty(0, dtype=np.int64)
-        tags = get_tags(model).input_tags if hasattr(model, "__sklearn_tags__") else None
-        self._dense = None if tags and tags.allow_nan and tags.categorical else Dense(categorical)
+        self._dense = None if takes_mixed(model) else Dense(categorical)
         own = model.get_params() if hasattr(model, "get_params") else {}
         settings: dict[str, Any] = {"chunk_size": chunk_size}
         if own.get("random_state") is None:

@@ -60,7 +60,7 @@ class HoeffdingTree(StreamClassifier):
     tie_threshold : once the bound is below this, the best feature wins by any margin.
     criterion : "hellinger", which ignores how rare a class is, or "entropy".
     balanced : whether each class weighs the same, in splits and in answers.
-    shrinkage : how far, 0 to 1, a leaf's normals are drawn together; it tames naive Bayes.
+    shrinkage : how far, 0 to 1, a leaf leans on its parent and tames naive Bayes.
     half_life : rows after which a row counts half, so that leaves follow drift; None for never.
     max_depth, max_leaves : where growth stops. Leaves go on learning.
     chunk_size : rows learned at a time.

@@ -27,9 +27,10 @@ from imbframe.methods.hoeffding.scoring import route
 from imbframe.methods.hoeffding.splits import choose_split
 
 _LARGEST = 1e100  # of a value learned, so that sums of squares stay finite
-_HERITAGE = 0.2  # what a parent's rows count for in its children
-_SHRINKAGE_ROWS = 60  # at full shrinkage, a class's variance needs this many rows to count half
-_PRIOR_ROWS = 5  # rows at the whole tree's class shares that each leaf is taken to have had
+# These three are at full shrinkage, and in proportion to it.
+_HERITAGE = 0.4  # what a parent's rows count for in its children
+_SHRINKAGE_ROWS = 60  # rows that a class's own variance needs to count half
+_PRIOR_ROWS = 10  # rows at the whole tree's class shares that each leaf is taken to have had
 
 
 @kernel
@@ -86,7 +87,7 @@ def _grow(trees: Trees, t: int, rules: Rules, X: Floats, y: Ints, by_class: Ints
 
     scratch = np.empty((6, trees.gaussians.shape[4]))
     inside = np.empty(trees.totals.shape[1])
-    tallies = trees.tallies[t]
+    tallies, heritage = trees.tallies[t], _HERITAGE * rules.shrinkage
     node = -1
     while (node := node + 1) < 2 * trees.leaves[t] - 1:
         start, stop, leaf = spans[node, 0], spans[node, 1], trees.nodes[t, node, LEAF] + 0
@@ -107,7 +108,7 @@ def _grow(trees: Trees, t: int, rules: Rules, X: Floats, y: Ints, by_class: Ints
             tallies[leaf, SEEN_AT_ATTEMPT] = tallies[leaf, SEEN]
             feature, low, high = choose_split(trees, t, leaf, rules, inside)
             if feature >= 0:
-                child = _split(trees, t, node, feature, low, high, inside)
+                child = _split(trees, t, node, feature, low, high, inside, heritage)
                 middle = start + _partition(X, rows[start:stop], feature, low, high)
                 spans[child, 0], spans[child, 1] = start, middle
                 spans[child + 1, 0], spans[child + 1, 1] = middle, stop
@@ -179,7 +180,14 @@ def _partition(X: Floats, rows: Ints, feature: int, low: float, high: float) -> 
 
 @kernel
 def _split(
-    trees: Trees, t: int, node: int, feature: int, low: float, high: float, inside: Floats
+    trees: Trees,
+    t: int,
+    node: int,
+    feature: int,
+    low: float,
+    high: float,
+    inside: Floats,
+    heritage: float,
 ) -> int:
     """Give a leaf two children, which start from its statistics; return the first one's node."""
     child, leaf, sibling = (
@@ -199,7 +207,7 @@ def _split(
         tally[SEEN], tally[SEEN_AT_ATTEMPT], tally[BAYES_LEAD], tally[DEPTH] = 0.0, 0.0, 0.0, depth
         for c in range(len(inside)):
             share = inside[c] if side else 1 - inside[c]
-            trees.counts[t, place, c] = _HERITAGE * trees.counts[t, leaf, c] * max(share, 0.0)
+            trees.counts[t, place, c] = heritage * trees.counts[t, leaf, c] * max(share, 0.0)
             _copy(trees.gaussians[t, leaf, c], trees.gaussians[t, place, c])
             _copy(trees.shares[t, leaf, c], trees.shares[t, place, c])
             _confine(
@@ -279,7 +287,7 @@ def _refresh_bayes(gaussians: Floats, counts: Floats, shrinkage: float, work: Fl
 def _refresh_priors(trees: Trees, t: int, rules: Rules) -> None:
     """Each leaf's class shares, smoothed towards the tree's; if balanced, relative to them."""
     totals = trees.totals[t]
-    smoothing = _PRIOR_ROWS / totals.sum()
+    smoothing = _PRIOR_ROWS * rules.shrinkage / totals.sum()
     for leaf in range(trees.leaves[t]):
         for c in range(len(totals)):
             share = trees.counts[t, leaf, c] / totals[c] + smoothing

@@ -17,7 +17,7 @@ from imbframe.methods.hoeffding.layout import (
 
 Places = NDArray[np.uint32]  # unsigned, so that indexing needs no test for a negative
 
-_BLOCK = 256  # rows that pass through all the trees while they are in the cache
+_BLOCK = 512  # rows that pass through all the trees while they are in the cache
 # Both are divided by the shrinkage. One wild value must not outvote all the other features, and
 # hundreds of features are not independent witnesses.
 _FARTHEST = 9.0  # the largest z²/2 that counts
@@ -32,15 +32,19 @@ def vote(trees: Trees, weights: Floats, shrinkage: float, X: Floats) -> Floats:
     result = np.zeros((len(X), classes))
     for start in range(0, len(X), _BLOCK):
         block = X[start : start + _BLOCK]
-        scores = np.empty((classes, len(block)))
+        scores, total = np.empty((classes, len(block))), np.zeros((classes, len(block)))
         for t in range(len(weights)):
             if weights[t] > 0:
                 leaves = route(trees, t, block)[1]
                 log_likelihoods(trees, t, shrinkage, block, leaves, scores)
                 _posterior(trees, t, leaves, scores)
-                for i in range(len(block)):
-                    for c in range(classes):
-                        result[start + i, c] += weights[t] * scores[c, i]
+                weight = weights[t]
+                for c in range(classes):
+                    for i in range(len(block)):
+                        total[c, i] += weight * scores[c, i]
+        for i in range(len(block)):
+            for c in range(classes):
+                result[start + i, c] = total[c, i]
     return result
 
 
@@ -145,11 +149,15 @@ def _posterior(trees: Trees, t: int, leaves: Places, scores: Floats) -> None:
     priors, tallies = trees.log_priors[t], trees.tallies[t]
     classes, rows = scores.shape
     top, total = np.full(rows, -np.inf), np.zeros(rows)
+    trust, prior = np.empty(trees.leaves[t]), np.empty(trees.leaves[t])
     for c in range(classes):
+        for leaf in range(len(trust)):  # a leaf that answers by its majority ignores likelihoods
+            trust[leaf], prior[leaf] = tallies[leaf, BAYES_LEAD] >= 0, priors[leaf, c]
+        row = scores[c]
         for i in range(rows):
-            trust = tallies[leaves[i], BAYES_LEAD] >= 0
-            scores[c, i] = joint = priors[leaves[i], c] + trust * scores[c, i]
-            top[i] = joint if joint > top[i] else top[i]
+            row[i] = prior[leaves[i]] + trust[leaves[i]] * row[i]
+        for i in range(rows):
+            top[i] = row[i] if row[i] > top[i] else top[i]
     for c in range(classes):
         for i in range(rows):
             # exp(x) = exp(x / 256) ** 256: within 0.02% down to x = −40, and it vectorises.
@@ -160,6 +168,8 @@ def _posterior(trees: Trees, t: int, leaves: Places, scores: Floats) -> None:
                 power *= power
             scores[c, i] = power
             total[i] += power
+    for i in range(rows):
+        total[i] = 1 / total[i]
     for c in range(classes):
         for i in range(rows):
-            scores[c, i] /= total[i]
+            scores[c, i] *= total[i]

@@ -15,7 +15,7 @@ from imbframe.methods.hoeffding.layout import (
 )
 
 THRESHOLDS = 10  # candidates for each numeric feature
-_FEWEST_ROWS = 8  # of a class in a leaf, for it to have a say in the split
+_FEWEST_ROWS = 16  # of a class in a leaf, at full shrinkage, for it to have a say in the split
 _LEAST_MERIT = 1e-4
 _SMALLEST_BRANCH = 0.01  # as a share of the leaf's weight
 
@@ -59,7 +59,7 @@ def _class_weights(trees: Trees, t: int, leaf: int, rules: Rules) -> Floats:
     weights, total = np.zeros(trees.totals.shape[1]), 0.0
     for c in range(len(weights)):
         count = trees.counts[t, leaf, c]
-        if count >= _FEWEST_ROWS:
+        if count >= _FEWEST_ROWS * rules.shrinkage:
             weights[c] = count / trees.totals[t, c] if rules.balanced else count
             total += weights[c]
     for c in range(len(weights)):

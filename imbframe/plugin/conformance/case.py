@@ -8,10 +8,10 @@ from inspect import Parameter
 from typing import Any
 
 from imbframe.errors import UserError
+from imbframe.methods.traits import takes_mixed
 from imbframe.plugin.conformance.checks import CHECKS
 from imbframe.plugin.conformance.subject import Nonconformance, Subject
 from imbframe.plugin.registry import BUILT_IN, Entry, Registry
-from imbframe.plugin.traits import takes_mixed
 
 _TO_BUILD = "Its factory must import, and make it from its defaults and the given parameters."
 

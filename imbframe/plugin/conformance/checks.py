@@ -8,6 +8,7 @@ from inspect import getdoc
 
 import numpy as np
 
+from imbframe.methods.traits import STREAM_METHODS
 from imbframe.plugin.conformance.stored import stored
 from imbframe.plugin.conformance.subject import (
     CHUNK,
@@ -20,7 +21,6 @@ from imbframe.plugin.conformance.subject import (
     same,
 )
 from imbframe.plugin.hooks import CodecUnavailable
-from imbframe.plugin.traits import STREAM_METHODS
 
 Test = Callable[[Subject], None]
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats, Labels
+from imbframe.methods.traits import is_stream_learner
 from imbframe.plugin.registry import Entry
-from imbframe.plugin.traits import is_stream_learner
 
 CHUNK = 60
 
