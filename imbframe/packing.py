@@ -23,7 +23,7 @@ def _pack_numpy(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufU":
-        what = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else type(value)
+        what = f"an array of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
         raise TypeError(f"state may hold plain values and arrays of numbers or text, not {what}")
     parts = value.dtype.str, value.shape, np.ascontiguousarray(value).data
     return msgspec.msgpack.Ext(_ARRAY, msgspec.msgpack.encode(parts))

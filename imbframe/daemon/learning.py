@@ -16,6 +16,7 @@ from imbframe.daemon.session import POLL_SECONDS, TRANSACTION_SECONDS, Equipment
 from imbframe.engine.contender import Contender
 from imbframe.engine.engine import Engine
 from imbframe.engine.history import remember
+from imbframe.errors import UserError
 from imbframe.io.kafka.claim import Claim
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.merge import Merge
@@ -187,7 +188,7 @@ class Learning(Session):
         self.survey.look()
         self.report_missing_topics()
         partitions, relearn = self.survey.partitions, self.settings.on_lost_state == "relearn"
-        # Before fencing anyone off. A broker fences a transaction that has timed out just as it does
+        # Before fencing anyone off. A broker fences a transaction that has timed out as it does
         # for a second daemon, so after a failure only the marks tell which it was.
         self._claim.verify(partitions if self.vitals.counts["claims"] else ())
         self._claim.published(partitions, adopt=relearn)

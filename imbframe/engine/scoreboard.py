@@ -52,7 +52,7 @@ def measure(confusion: Ints, truth: Ints, proba: Floats, labels: list[Any]) -> Q
 
 
 class Scoreboard:
-    """A ring of the last scored rows, and counts of all since it was made. Any thread may read it."""
+    """A ring of the last scored rows, and counts since it was made. Any thread may read it."""
 
     def __init__(self, section: str) -> None:
         self._section = section

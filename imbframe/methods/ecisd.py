@@ -140,7 +140,9 @@ class ECISD(StreamClassifier):
         if self.max_class_rows is not None:
             rows = thin(y, sizes, self.max_class_rows, rng)
             X, y = X[rows], y[rows]
-        self._renew(X, y, sizes / sizes.sum())
+        # A chunk of one class would find fault only with the trees that know the others.
+        if not (self.balanced and classes > 1 and sizes.max() == sizes.sum()):
+            self._renew(X, y, sizes / sizes.sum())
         self._forest.train(*self._sample(X, y, rng), int(sizes.sum()))
 
     def _renew(self, X: Floats, y: Ints, shares: Floats) -> None:

@@ -7,7 +7,7 @@ same for any BLAS and any number of threads.
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints, Singles, vector_kernel
+from imbframe.compiled import Bools, Floats, Ints, Singles, inlined, vector_kernel
 from imbframe.methods.scaling import fit_scaling, standardise
 
 _QUERY_BLOCK, _POINT_BLOCK = 128, 512  # their product, in floats, stays in the L2 cache
@@ -185,6 +185,10 @@ def _measure(
     for row in range(len(bounds)):
         q = active[row]
         limit = np.float32(distance[q, last] / area)
+        if last == 0 and limit == np.inf:  # a good first guess spares measuring most of the others
+            guess = p0 + _about_least(bounds[row])
+            if guess != skip[q]:
+                limit = np.float32(_square(queries, q, points, guess) / area)
         hits = np.int32(0)
         for b in range(size):
             hits = np.int32(hits + (bounds[row, b] <= limit))
@@ -199,13 +203,32 @@ def _measure(
                 p = p0 + start + b
                 if run[b] > limit or p == skip[q]:
                     continue
-                square = 0.0
-                for j in range(points.shape[1]):
-                    square += (queries[q, j] - points[p, j]) ** 2
+                square = _square(queries, q, points, p)
                 if square < distance[q, last]:
                     at = last
                     while at > 0 and distance[q, at - 1] > square:
                         distance[q, at], found[q, at] = distance[q, at - 1], found[q, at - 1]
                         at -= 1
                     distance[q, at], found[q, at] = square, p
-                    limit = np.float32(distance[q, last] / area)
+                    limit = min(limit, np.float32(distance[q, last] / area))
+            if distance[q, last] == 0:
+                break
+
+
+@inlined
+def _square(queries: Floats, q: int, points: Floats, p: int) -> float:
+    square = 0.0
+    for j in range(points.shape[1]):
+        square += (queries[q, j] - points[p, j]) ** 2
+    return square
+
+
+@vector_kernel
+def _about_least(bounds: Singles) -> int:
+    """Where one of the least bounds is. Floats order as their bits do, and the index replaces the
+    last of these, so it is an integer minimum, which vectorises."""
+    bits, least = bounds.view(np.int32), np.int32(2**31 - 1)
+    for b in range(len(bits)):
+        key = np.int32((bits[b] & -_POINT_BLOCK) | b)
+        least = key if key < least else least
+    return int(least & (_POINT_BLOCK - 1))

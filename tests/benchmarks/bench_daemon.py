@@ -12,7 +12,8 @@ from tests.benchmarks.harness import heading, row
 from tests.benchmarks.load import bodies, rig
 from tests.support.daemons import QUICK_GROUP
 
-ROWS, REPEATS, LATE = 500_000, 3, 20_000
+ROWS, LATE = 500_000, 20_000
+REPEATS = 3  # of the bare loop and the plain daemons, for their median; the variants run once
 LOOPS = Path(__file__).with_name("loops.py")
 QUIX = Path(__file__).parents[2] / ".bench/quix/bin/python"  # it pins an older Kafka client
 
@@ -66,7 +67,7 @@ def throughput():
     heading("Throughput with 20 features", "", "Records a second", "Share of the bare loop")
     ceiling = None
     for name, run in runs.items():
-        rate = float(np.median([run() for _ in range(REPEATS)]))
+        rate = float(np.median([run() for _ in range(1 if "," in name else REPEATS)]))
         ceiling = ceiling or rate
         row(name, rate, rate / ceiling)
 

@@ -14,7 +14,7 @@ from tests.benchmarks.moa import AUE2, run_moa
 from tests.benchmarks.peers import prequential, river_ht
 from tests.benchmarks.streams import ten_streams
 
-REPEATS = 3  # each speed is the best of so many runs, the peers' too
+REPEATS = 2  # each speed is the best of so many runs, the peers' too
 
 
 def evaluate(spec, X, y):

@@ -30,15 +30,9 @@ def run_through(site, records, total, **settings):
     daemon.stop()
 
 
-@pytest.mark.parametrize(
-    ("model", "delivery"),
-    [
-        ("ecisd", "exactly-once"),
-        pytest.param("ecisd", "at-least-once", marks=pytest.mark.slow),
-        pytest.param("blend", "exactly-once", marks=pytest.mark.slow),
-        pytest.param("blend", "at-least-once", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["ecisd", "blend"])
+@pytest.mark.parametrize("delivery", ["at-least-once", "exactly-once"])
 def test_kills_at_random_moments_lose_nothing(full_kafka, deploy, model, delivery):
     site = deploy(full_kafka, model=[model], delivery=delivery)
     found = kill_repeatedly(site, kills=3, seed=1)

@@ -236,6 +236,7 @@ def test_liveness_fails_when_the_loop_is_stuck(mock, deploy, monkeypatch):
     assert daemon.get("/healthz") == daemon.get("/readyz") == (503, "the loop is stuck\n")
 
 
+@pytest.mark.slow
 def test_batch_methods_run_as_challengers_and_survive_a_restart(kafka, deploy):
     models = ["ecisd", "idesf", "adwebdo+fsldl+awelm"]
     small = {"idesf": {"n_estimators": 3}}

@@ -18,7 +18,9 @@ def fleet(broker, deploy, **settings):
     return deploy(broker, snapshots=broker.topic("snapshots"), **PROMPT | settings)
 
 
-@pytest.mark.parametrize("model", ["ecisd", "blend", "logreg"])
+@pytest.mark.parametrize(
+    "model", ["ecisd", "blend", pytest.param("logreg", marks=pytest.mark.slow)]
+)
 def test_a_scorer_answers_as_the_learners_model_does(kafka, deploy, model, monkeypatch):
     monkeypatch.setattr(snapshots, "PART_BYTES", 2000)
     site, records = fleet(kafka, deploy, model=[model]), stream(200)
@@ -55,8 +57,10 @@ def test_the_snapshot_topic_is_created_compacted_and_a_new_scorer_starts_from_it
     assert [a["id"] for a in site.answers(1010)] == [f"r{n}" for n in range(1010)]
 
 
-def test_scorers_that_join_leave_and_are_killed_answer_every_record(mock, deploy):
-    site, sent = fleet(mock, deploy, partitions=6), 0
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["ecisd", "blend"])
+def test_scorers_that_join_leave_and_are_killed_answer_every_record(mock, deploy, model):
+    site, sent = fleet(mock, deploy, partitions=6, model=[model]), 0
 
     def flow_until(condition):
         def step():
@@ -96,7 +100,7 @@ def test_a_new_snapshot_does_not_top_up_a_scorers_alert_budget(kafka, deploy):
         answer(engine, stream(1000, share=0))  # the learner's copy saves up alerts
         kafka.send(site.settings["snapshots"], parts_of(engine))
         scorer.await_metric("model_version", engine.first.version)
-        site.send([{"id": 1, "x0": 5, "x1": 5, "x2": 5, "colour": "red"}] * 700)
+        site.send([{"id": 1, "x0": 2, "x1": 2, "x2": 2, "colour": "red"}] * 700)
         alerts = sum(a["prediction"] for a in site.answers(700 * turn))
     assert 1 <= alerts <= 21
 

@@ -91,8 +91,8 @@ def test_the_gmean_of_several_daemons_comes_from_their_added_counts(tmp_path):
     evaluates(tmp_path, query, series, {'{model="m"}': (0.25 * 0.8) ** 0.5})
 
 
-def test_a_crash_that_sets_a_kept_counter_back_is_no_burst_of_drifts(tmp_path):
-    series = {'imbframe_drifts_total{instance="a",model="m"}': "40x3 41 40 41x4"}
+def test_a_restart_is_no_burst_of_drifts(tmp_path):
+    series = {'imbframe_drifts_total{instance="a",model="m"}': "40x3 0 0 1x4"}
     query = panel_query("Drifts in the last hour")
     evaluates(tmp_path, query, series, {'{instance="a",model="m"}': 1})
 

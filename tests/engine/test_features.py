@@ -121,7 +121,7 @@ def test_a_field_whose_type_was_a_guess_never_rejects_a_record():
         record["postcode"] = f"AB{n}" if n % 7 == 0 else 10_000 + n
         record |= {"app": "3.1" if n < 3000 else "3.1.1"} if n > 300 and n % 2 else {}
     engine = make_engine()
-    assert all(isinstance(a, dict) for a in answer(engine, records))
+    assert all(isinstance(a, dict) for a in answer(engine, records, [200] * 20))
     assert (engine.schema.fields["postcode"], engine.schema.fields["app"]) == ("number", "number")
     assert engine.schema.unreadable == 572 + 500
 

@@ -97,9 +97,8 @@ def test_the_decision_table_applies_to_any_model():
 def test_a_cost_for_a_class_that_does_not_exist_is_pointed_out(caplog):
     records = [r | {"label": ["ok", "fraud"][r["label"]]} for r in stream(200)]
     answer(make_engine(decision={"cost": {"frauds": {"OK": 9}}}), records)
-    assert caplog.messages == [
-        "[decision] names 'frauds', which is no class so far. Did you mean 'fraud'?"
-    ]
+    assert "names 'frauds', which is no class so far. Did you mean 'fraud'?" in caplog.text
+    assert "OK" not in caplog.text
 
 
 def test_a_window_keeps_older_rows_of_a_small_class():

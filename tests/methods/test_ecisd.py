@@ -71,6 +71,12 @@ def test_it_finds_a_rare_class_and_recovers_from_an_abrupt_drift():
     assert gmean(truth, model.partial_fit(*rare_corner(8000, 2, feature=1)).predict(later)) > 0.9
 
 
+def test_a_long_run_of_chunks_without_a_positive_does_not_erase_them():
+    (X, y), (probe, truth) = rare_corner(30_000, 1), rare_corner(10_000, 2)
+    model = ECISD(random_state=0).fit(*rare_corner(15_000)).partial_fit(X[y == 0], y[y == 0])
+    assert gmean(truth, model.predict(probe)) > 0.9
+
+
 def test_a_cost_matrix_enters_the_weights_and_the_decision():
     X, y = rare_corner(12_000)
     y = np.where(y ^ (X[:, 2] > 2), "fraud", "ok")

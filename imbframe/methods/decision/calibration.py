@@ -55,7 +55,7 @@ class Calibration:
         known = balanced.shape[1]
         # At the chunk's own shares, where it tells them, the calibration alone is to blame.
         hindsight = sizes[:known] + self.shares[:known] * (_HINDSIGHT / self.shares.min(initial=1))
-        foretold = _at_shares(balanced, hindsight).sum(axis=0)
+        foretold = np.einsum("ij->j", _at_shares(balanced, hindsight))
         self._stack.widen(len(sizes))
         return self._shares.learn(sizes, foretold)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints
+from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.decision.budget import Quantiles
 from imbframe.methods.decision.calibration import Calibration
 from imbframe.methods.decision.drift import DriftDetector
@@ -111,7 +111,7 @@ class Decision:
     def _best_gmean(self, balanced: Floats) -> Ints:
         """G-mean is highest where each class's likelihood is divided by its recall."""
         hits, rows, _ = self._tallies[: balanced.shape[1]].T + _RECALL_PRIOR
-        return np.asarray((balanced * (rows / hits)).argmax(axis=1))
+        return _highest(balanced, rows / hits)
 
     def _normal(self, label: Any) -> int:
         keys = [class_key(known) for known in self.labels]
@@ -125,6 +125,18 @@ def widened(scores: Floats, classes: int) -> Floats:
     if scores.shape[1] < classes:
         return np.hstack([scores, np.zeros((len(scores), classes - scores.shape[1]))])
     return np.ascontiguousarray(scores[:, :classes], dtype=np.float64)
+
+
+@kernel
+def _highest(scores: Floats, factors: Floats) -> Ints:
+    """`(scores * factors).argmax(axis=1)`, which numpy is slow at for so few columns."""
+    best = np.zeros(len(scores), dtype=np.int64)
+    for i in range(len(scores)):
+        top = scores[i, 0] * factors[0]
+        for c in range(1, len(factors)):
+            if scores[i, c] * factors[c] > top:
+                best[i], top = c, scores[i, c] * factors[c]
+    return best
 
 
 def _cheapest(proba: Floats, costs: Floats) -> Ints:
