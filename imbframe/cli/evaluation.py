@@ -14,13 +14,13 @@ from imbframe.cli.source import find_column, label_column
 from imbframe.engine.batch import Columns
 from imbframe.engine.classes import label_text, sorted_codes
 from imbframe.engine.folds import Dataset, cross_validate
-from imbframe.engine.learner import warm_up
 from imbframe.engine.prelude import PRELUDE
 from imbframe.engine.recipe import recipes
 from imbframe.engine.replay import Replay, Result
 from imbframe.engine.settings import EngineSettings, LateLabelSettings
 from imbframe.engine.store import Store
 from imbframe.engine.values import Faults
+from imbframe.engine.warm_up import warm_up
 from imbframe.errors import UserError
 from imbframe.io.predictions import PredictionFile
 from imbframe.io.tables import Table

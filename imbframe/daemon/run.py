@@ -19,8 +19,8 @@ from imbframe.daemon.server import serving
 from imbframe.daemon.session import Equipment, Session
 from imbframe.daemon.settings import Settings
 from imbframe.daemon.vitals import Vitals
-from imbframe.engine.learner import warm_up
 from imbframe.engine.recipe import recipes
+from imbframe.engine.warm_up import warm_up
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster
 from imbframe.io.kafka.sink import DeliveryFailed
@@ -50,7 +50,7 @@ def run(settings: Settings, vitals: Vitals) -> None:
         stack.enter_context(serving(settings.metrics_host, settings.metrics_port, exporter, vitals))
         _connect(equipment, settings.connect_timeout)
         for recipe in equipment.recipes:
-            warm_up(recipe)
+            warm_up(recipe, late=bool(settings.labels or settings.late_labels.default is not None))
         vitals.beat, vitals.started = monotonic(), True
         stack.enter_context(threadpool_limits(1))  # the matrices are small, and idle threads spin
 

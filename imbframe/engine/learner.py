@@ -1,8 +1,6 @@
 """A model and its decision stage, over a fixed set of features."""
 
-import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -77,19 +75,3 @@ class Learner:
 
     def _own(self, X: Floats) -> Floats:
         return np.ascontiguousarray(X[:, : len(self.categorical)])
-
-
-def warm_up(recipe: Recipe) -> None:
-    """Run a throwaway learner, so that its kernels are compiled before any record comes."""
-    rng = np.random.default_rng(0)
-    size = min(recipe.settings.chunk, 200)
-    small = Recipe(recipe.spec, recipe.settings.model_copy(update={"chunk": size}), recipe.registry)
-    learner = Learner(small, np.array([False, False, False, True]), Work())
-    with (
-        suppress(Exception),
-        warnings.catch_warnings(action="ignore"),
-    ):  # these rows may not suit it
-        for _ in range(3 if recipe.is_stream else 1):
-            X, y = rng.random((size, 4)).round(1), (np.arange(size) % 4 == 0).astype(np.int64)
-            learner.learn(X, y, ["0", "1"])
-            learner.decision.decide(learner.scores(X))

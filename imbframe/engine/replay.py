@@ -11,11 +11,11 @@ from imbframe.engine.answers import Outcome
 from imbframe.engine.batch import Columns, listed
 from imbframe.engine.classes import MAX_CLASSES, is_unlabelled
 from imbframe.engine.engine import Engine
-from imbframe.engine.learner import warm_up
 from imbframe.engine.recipe import Recipe
 from imbframe.engine.rows import padded
 from imbframe.engine.scoreboard import Quality, confusion_matrix, measure
 from imbframe.engine.store import Store
+from imbframe.engine.warm_up import warm_up
 from imbframe.errors import UserError
 
 SAMPLE_VALUES = 4_000_000  # scores kept for the ranking metrics

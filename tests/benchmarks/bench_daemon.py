@@ -75,7 +75,8 @@ def throughput():
 def latency(rate, models, seconds=30):
     """Milliseconds from sending a record to reading its answer; then the idle share of a core."""
     pool, sent, received = bodies(rate * seconds)[0], [], {}
-    with rig(partitions=16) as site, site.broker.reader(site.output, wait_ms=1) as reader:
+    # The embedded broker searches a partition's batches one by one, which many would slow down.
+    with rig(partitions=2) as site, site.broker.reader(site.output, wait_ms=1) as reader:
         daemon = site.daemon(model=models).await_ready()
 
         def listen():

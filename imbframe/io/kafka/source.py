@@ -56,6 +56,9 @@ class Source:
 
     def assign(self, positions: dict[Partition, Position]) -> None:
         """Start reading these partitions too, from the last message read if it is still there."""
+        for topic in {topic for topic, _ in positions}:
+            # Without the leaders at hand, the client would pause half a second before it fetches.
+            self.consumer.list_topics(topic, timeout=30)
         starts = []
         for partition, position in positions.items():
             self.positions[partition] = position

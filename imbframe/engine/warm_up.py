@@ -1,0 +1,41 @@
+"""Run throwaway models on made-up rows, so that no real record waits for a kernel to compile."""
+
+import logging
+import warnings
+from contextlib import suppress
+
+import numpy as np
+
+from imbframe.engine.batch import Columns
+from imbframe.engine.engine import Engine
+from imbframe.engine.recipe import Recipe
+from imbframe.engine.settings import EngineSettings, LateLabelSettings
+
+_CHUNK = 200
+
+
+def warm_up(recipe: Recipe, *, late: bool = False) -> None:
+    """With `late`, the kernels that join late labels too."""
+    settings = EngineSettings(
+        chunk=_CHUNK,
+        parameters=recipe.settings.parameters,
+        decision=recipe.settings.decision,
+        late_labels=LateLabelSettings(max_rows=_CHUNK // 2, max_age=1),
+    )
+    engine = Engine([Recipe(recipe.spec, settings, recipe.registry)], {}, late=late)
+    ids = np.arange(_CHUNK * (3 if recipe.is_stream else 1))
+    numbers = np.random.default_rng(0).random((3, len(ids)))
+    features = dict(zip("abc", numbers, strict=True)) | {"d": [f"v{n % 3}" for n in ids]}
+    labelled = Columns({"id": ids, "label": (ids % 4 == 0) * 1, **features})
+    quiet = logging.getLogger("imbframe.engine")
+    quiet.setLevel(logging.CRITICAL)
+    try:
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):  # they may not suit it
+            engine.process(labelled)
+            engine.process(Columns({"id": ids, **features}))
+            engine.first.board.quality(engine.classes.labels)
+            if late:
+                engine.take_labels(labelled, np.zeros(len(ids)))
+                engine.advance(2)
+    finally:
+        quiet.setLevel(logging.NOTSET)
