@@ -12,7 +12,14 @@ from confluent_kafka import KafkaException, Message
 
 from imbframe.compiled import Floats
 from imbframe.daemon.desk import without
-from imbframe.daemon.session import POLL_SECONDS, TRANSACTION_SECONDS, Equipment, Session, Timer
+from imbframe.daemon.session import (
+    POLL_SECONDS,
+    TRANSACTION_SECONDS,
+    Equipment,
+    Session,
+    Timer,
+    return_memory,
+)
 from imbframe.engine.contender import Contender
 from imbframe.engine.engine import Engine
 from imbframe.engine.history import remember
@@ -91,6 +98,7 @@ class Learning(Session):
             if checkpoints.due():
                 if saved != (saved := self._progress()) or self._claim_is_old():
                     self._checkpoint()
+                    return_memory()
                 checkpoints.done()
             elif self.sink.in_transaction and transactions.due():
                 self._commit_answers()

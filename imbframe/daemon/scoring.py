@@ -16,7 +16,14 @@ from confluent_kafka import (
 )
 
 from imbframe.daemon.desk import without
-from imbframe.daemon.session import POLL_SECONDS, TRANSACTION_SECONDS, Equipment, Session, Timer
+from imbframe.daemon.session import (
+    POLL_SECONDS,
+    TRANSACTION_SECONDS,
+    Equipment,
+    Session,
+    Timer,
+    return_memory,
+)
 from imbframe.engine.contender import Contender
 from imbframe.engine.scorer import Scorer
 from imbframe.io.kafka.claim import SCORERS_MARK
@@ -139,12 +146,16 @@ class Scoring(Session):
             self.settings.input, self._on_assign, self._on_revoke, self._on_lost
         )
         commits = Timer(TRANSACTION_SECONDS if self.sink.transactional else _COMMIT_SECONDS)
+        trims = Timer(self.settings.checkpoint_interval)
         while not self.vitals.stop_asked:
             self.vitals.pulse()
             self._step()
             if commits.due():
                 self._commit()
                 commits.done()
+            if trims.due():
+                return_memory()
+                trims.done()
         self._commit()
 
     def _step(self) -> None:

@@ -1,5 +1,6 @@
 """What a session of either role starts from, and what the exporter asks of it."""
 
+import ctypes
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -53,6 +54,12 @@ class Timer:
     def done(self) -> None:
         now = monotonic()
         self._next = now + max(self._period, (now - self._started) / self._share)
+
+
+def return_memory() -> None:
+    """glibc keeps the holes that fetched messages leave, and the process would grow for hours."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class Session:

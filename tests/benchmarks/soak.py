@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from imbframe.io.state import StateFile
+from imbframe.packing import pack
 from tests.benchmarks.harness import heading, row
 from tests.benchmarks.load import bodies, resident_megabytes, rig
 from tests.support.brokers import full_broker, until
@@ -114,6 +116,13 @@ def restart_seconds(site, daemon, pool, **settings):
     return time.perf_counter() - start
 
 
+def state_megabytes(site):
+    """The file's size, and that of its sections other than the earlier models."""
+    with StateFile(site.folder / "state", create=False, read_only=True) as state:
+        live = sum(len(pack(state[name])) for name in state if not name.startswith("history"))
+        return state.size() / 1e6, live / 1e6
+
+
 def endurance(rows=20_000_000, parts=10):
     """The stream is 200,000 records over and over, so it drifts abruptly a hundred times."""
     heading(
@@ -122,6 +131,7 @@ def endurance(rows=20_000_000, parts=10):
         "Memory, MB",
         "Thousand records a second",
         "State file, MB",
+        "Of that, not history, MB",
         "Checkpoints, % of time",
         "Restart, s",
     )
@@ -135,7 +145,7 @@ def endurance(rows=20_000_000, parts=10):
                     (
                         resident_megabytes(daemon),
                         rows / parts / seconds / 1000,
-                        daemon.metric("state_bytes") / 1e6,
+                        *state_megabytes(site),
                     )
                 )
                 print("  ", *np.round(marks[-1], 1), file=sys.stderr)

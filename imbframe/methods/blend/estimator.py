@@ -24,7 +24,7 @@ from imbframe.methods.traits import STREAM_METHODS
 from imbframe.methods.trees import WindowBoosting
 from imbframe.methods.window import retention
 
-_RACE_HALF_LIFE, _RACE_CLASS_ROWS = 1000, 20  # of the lead in a race
+_RACE_HALF_LIFE, _RACE_CLASS_ROWS = 1000.0, 20.0  # of the lead in a race
 _RACE_OVER = 0.02  # a race ends when its start has faded to this
 
 
