@@ -26,9 +26,9 @@ def _one_thread():
 
 
 @pytest.fixture
-def mock():
-    """A broker of the test's own, whose faults it controls."""
-    broker = MockBroker()
+def mock(request):
+    """A cluster of the test's own, whose faults it controls. Its parameter is its size."""
+    broker = MockBroker(getattr(request, "param", 1))
     yield broker
     broker.close()
 

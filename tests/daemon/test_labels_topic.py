@@ -76,19 +76,22 @@ def test_rows_default_by_record_time_once_the_labels_topic_is_read_to_its_end(ka
     assert daemon.metric("waiting_rows") == 601
 
 
+@pytest.mark.parametrize("mock", [2], indirect=True)
 def test_while_the_labels_cannot_be_read_no_fraud_becomes_a_negative(mock, deploy):
     records, labels = timed(stream(1000)), mock.topic("labels")
-    site = deploy(mock, labels=labels, late_labels={"max_age": 100, "default": 0})
+    site = deploy(mock, name="mine", labels=labels, late_labels={"max_age": 100, "default": 0})
+    mock.set_leader(labels, 0, 2)
+    mock.set_coordinator("mine", 1)
     daemon = site.start()
     until(lambda: daemon.metric("lag_records", topic=labels) == 0)
-    mock.set_leader(labels, 0, -1)
+    mock.set_down(2)
     site.send(unlabelled(records))
     site.answers(1000)
     until(lambda: daemon.get("/readyz")[0] == 503)
     assert daemon.metric("waiting_rows") == 1000
 
-    daemon.stop()
-    mock.set_leader(labels, 0, 1)
+    daemon.stop()  # so that the labels can be put in place while it is not looking
+    mock.set_up(2)
     mock.send(labels, labels_of([r for r in records if r["label"]]))
     daemon = site.start()
     daemon.await_metric("waiting_outcomes_total", 900)

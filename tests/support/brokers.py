@@ -115,7 +115,7 @@ class Reader:
 class MockBroker(Broker):
     """librdkafka's mock cluster, with its controls for faults. It keeps 5 MiB a partition."""
 
-    def __init__(self):
+    def __init__(self, brokers=1):
         package = Path(confluent_kafka.__file__).parent
         found = [*package.parent.glob("confluent_kafka.libs/librdkafka*")]
         self._lib = lib = ctypes.CDLL(str(next(iter(found or package.glob(".dylibs/librdkafka*")))))
@@ -125,7 +125,7 @@ class MockBroker(Broker):
         conf, error = ctypes.c_void_p(lib.rd_kafka_conf_new()), ctypes.create_string_buffer(512)
         lib.rd_kafka_conf_set(conf, b"log_level", b"0", error, ctypes.c_size_t(512))
         self._host = ctypes.c_void_p(lib.rd_kafka_new(0, conf, error, ctypes.c_size_t(512)))
-        self._cluster = ctypes.c_void_p(lib.rd_kafka_mock_cluster_new(self._host, 1))
+        self._cluster = ctypes.c_void_p(lib.rd_kafka_mock_cluster_new(self._host, brokers))
         self._call("group_initial_rebalance_delay_ms", 0)
         super().__init__(self._call("cluster_bootstraps").decode())
 
@@ -137,16 +137,20 @@ class MockBroker(Broker):
 
     def create(self, name, partitions=1):
         self._call("topic_create", name.encode(), partitions, 1)
+        for partition in range(partitions):
+            self.set_leader(name, partition, 1)
 
-    def set_down(self):
-        self._call("broker_set_down", 1)
+    def set_down(self, broker=1):
+        self._call("broker_set_down", broker)
 
-    def set_up(self):
-        self._call("broker_set_up", 1)
+    def set_up(self, broker=1):
+        self._call("broker_set_up", broker)
 
     def set_leader(self, topic, partition, broker):
-        """With broker −1 the partition is offline."""
         self._call("partition_set_leader", topic.encode(), partition, broker)
+
+    def set_coordinator(self, group, broker):
+        self._call("coordinator_set", b"group", group.encode(), broker)
 
     def set_round_trip(self, milliseconds):
         self._call("broker_set_rtt", 1, milliseconds)
