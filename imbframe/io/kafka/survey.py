@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from imbframe.errors import UserError
@@ -65,6 +65,10 @@ class Survey:
                 request_timeout=_TIMEOUT,
             )
             ends = {(p.topic, p.partition): found.result().offset for p, found in futures.items()}
+            for (topic, partition), end in ends.items():
+                if end < 0:  # how the client reports one broker of several that does not answer
+                    cause = f"the leader of {topic}[{partition}] is not answering"
+                    raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE, cause))
             self.findings = Findings(clock, ends)
 
     def start(self) -> None:
