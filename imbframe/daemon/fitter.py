@@ -42,7 +42,7 @@ def _start() -> ProcessPoolExecutor:
 
 
 def _settle_in() -> None:
-    os.nice(10)
+    os.nice(5)
     for number in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group; the daemon decides
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()

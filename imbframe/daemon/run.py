@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -52,9 +51,6 @@ def run(settings: Settings, vitals: Vitals) -> None:
         _connect(equipment, settings.connect_timeout)
         for recipe in equipment.recipes:
             warm_up(recipe, late=bool(settings.labels or settings.late_labels.default is not None))
-        # The loop gives up the interpreter at each kernel, and would wait 5 ms to have it back
-        # from a challenger or a scrape.
-        sys.setswitchinterval(0.0005)
         vitals.beat, vitals.started = monotonic(), True
         stack.enter_context(threadpool_limits(1))  # the matrices are small, and idle threads spin
 
