@@ -28,7 +28,7 @@ from imbframe.io.kafka.claim import Claim
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.merge import Merge
 from imbframe.io.kafka.snapshots import Snapshots
-from imbframe.io.kafka.source import Position, Source
+from imbframe.io.kafka.source import BATCH, Position, Source
 from imbframe.io.kafka.survey import Survey
 from imbframe.io.state import StateFile
 
@@ -110,13 +110,15 @@ class Learning(Session):
 
     def _step(self) -> None:
         if self._merge is None:
-            messages = self.source.fetch(POLL_SECONDS / (4 if self.sink.in_transaction else 1))
+            # A batch that ends where a chunk does is answered in one piece.
+            most = BATCH // 2 + (self.engine.chunks.room - BATCH // 2) % BATCH
+            messages = self.source.fetch(self._pause(), most)
             self._forget_restarted()
             self._answer(messages, None)
             self.source.take(messages)
             self.source.settle(self.source.ends)
             return
-        records, labels = self._merge.poll(POLL_SECONDS / (4 if self.sink.in_transaction else 1))
+        records, labels = self._merge.poll(self._pause())
         self._forget_restarted()
         self._answer(*records)
         self._label(*labels)

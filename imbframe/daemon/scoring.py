@@ -159,7 +159,7 @@ class Scoring(Session):
         self._commit()
 
     def _step(self) -> None:
-        messages = self.source.fetch(POLL_SECONDS / (4 if self.sink.in_transaction else 1))
+        messages = self.source.fetch(self._pause())
         if self._failure:
             raise self._failure
         if (newest := self._follower.scorer) is not self.scorer:

@@ -99,6 +99,12 @@ class Session:
             return f"waiting for the topic {missing[0]}"
         return self.desk.waiting_for
 
+    def _pause(self) -> float:
+        """Send off the answers, unless more records are at hand. Returns how long to wait."""
+        if not self.source.behind:
+            self.sink.hurry()
+        return POLL_SECONDS / (4 if self.sink.in_transaction else 1)
+
     def report_missing_topics(self) -> None:
         for topic in self.survey.missing:
             hint = suggest(topic, self.equipment.cluster.topics(10))

@@ -8,8 +8,12 @@ from itertools import repeat
 from typing import Any, Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 MAX_FIELDS, MAX_DEPTH = 4096, 32
+_ALL = slice(None)
+
+Column = Sequence[Any] | NDArray[Any]
 
 
 class Batch(Protocol):
@@ -17,11 +21,11 @@ class Batch(Protocol):
 
     def __getitem__(self, rows: slice) -> Self: ...
 
-    def values(self, name: str) -> Iterable[Any]:
+    def values(self, name: str) -> Column:
         """The field's value in each record, None where it is absent."""
 
-    def records(self, without: Set[str] = frozenset()) -> list[dict[str, Any]]:
-        """Each record's fields, other than those named."""
+    def records(self, without: Set[str] = frozenset(), rows: slice = _ALL) -> list[dict[str, Any]]:
+        """The fields of each of those records, other than the ones named."""
 
 
 class Records:
@@ -34,11 +38,11 @@ class Records:
     def __getitem__(self, rows: slice) -> "Records":
         return Records(self._records[rows])
 
-    def values(self, name: str) -> Iterable[Any]:
-        return map(_dig if "." in name else dict.get, self._records, repeat(name))
+    def values(self, name: str) -> Column:
+        return list(map(_dig if "." in name else dict.get, self._records, repeat(name)))
 
-    def records(self, without: Set[str] = frozenset()) -> list[dict[str, Any]]:
-        return [{name: r[name] for name in r if name not in without} for r in self._records]
+    def records(self, without: Set[str] = frozenset(), rows: slice = _ALL) -> list[dict[str, Any]]:
+        return [{name: r[name] for name in r if name not in without} for r in self._records[rows]]
 
 
 class Columns:
@@ -60,21 +64,19 @@ class Columns:
     def replacing(self, columns: Mapping[str, Any]) -> "Columns":
         return Columns({**self._columns, **columns})
 
-    def values(self, name: str) -> Iterable[Any]:
-        heads = [head for head, _ in _splits(name) if head in self._columns]
+    def values(self, name: str) -> Column:
+        heads = [head for head, _ in _splits(name) if head in self._columns] if "." in name else []
+        if not heads:
+            return self._columns[name] if name in self._columns else [None] * self._size
         if len(heads) == 1 and name not in self._columns:
-            return map(_dig, self._columns[heads[0]], repeat(name[len(heads[0]) + 1 :]))
-        if heads:
-            others = self._columns.keys() - {name, *heads}
-            return map(_dig, self.records(others), repeat(name))
-        if name in self._columns:
-            return self._columns[name]
-        return repeat(None, self._size)
+            return list(map(_dig, self._columns[heads[0]], repeat(name[len(heads[0]) + 1 :])))
+        return list(map(_dig, self.records(self._columns.keys() - {name, *heads}), repeat(name)))
 
-    def records(self, without: Set[str] = frozenset()) -> list[dict[str, Any]]:
-        kept = {name: column for name, column in self._columns.items() if name not in without}
-        rows = zip(*map(listed, kept.values()), strict=True) if kept else repeat((), self._size)
-        return [dict(zip(kept, row, strict=True)) for row in rows]
+    def records(self, without: Set[str] = frozenset(), rows: slice = _ALL) -> list[dict[str, Any]]:
+        kept = {name: listed(c[rows]) for name, c in self._columns.items() if name not in without}
+        if not kept:
+            return [{} for _ in range(self._size)[rows]]
+        return [dict(zip(kept, row, strict=True)) for row in zip(*kept.values(), strict=True)]
 
 
 def listed(values: Iterable[Any]) -> list[Any]:

@@ -26,13 +26,13 @@ class Chunks:
         self._trial_ages: dict[int, int] = {}
         self.refused = 0  # rows of classes past the limit
 
+    @property
+    def room(self) -> int:
+        return max(self._size - self.filled, 1)
+
     def span(self, labels: Ints) -> int:
         """How many of these rows can be answered before the model might have to learn."""
-        labelled = np.flatnonzero(labels >= 0)
-        room = max(self._size - self.filled, 1)
-        stop = int(labelled[room - 1]) + 1 if len(labelled) >= room else len(labels)
-        new = labelled[self._classes.codes[labels[labelled]] < 0]
-        return min(stop, int(new[0]) + 1) if len(new) else stop
+        return _span(labels, self._classes.codes, self.room)
 
     def add(self, rows: Rows) -> Rows:
         """Take labelled rows; return those that count now, which is `rows` itself if all do."""
@@ -105,6 +105,15 @@ class Chunks:
         classes.admit(label)
         log.info("Class %r is new.", classes.spellings[label])
         return [held]
+
+
+@kernel
+def _span(labels: Ints, codes: Ints, room: int) -> int:
+    for row, label in enumerate(labels):
+        room -= label >= 0
+        if label >= 0 and (room == 0 or codes[label] < 0):
+            return row + 1
+    return len(labels)
 
 
 @kernel

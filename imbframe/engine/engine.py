@@ -202,13 +202,13 @@ class Engine:
                     log.warning("%d of the first records have faults (%s).", len(faults), example)
                 faults = {offset + row: why for row, why in faults.items() if not lenient}
                 learnable = at_once.copy()
-                learnable[[*outcome.rejected, *faults]] = NO_LABEL
+                learnable.put([*outcome.rejected, *faults], NO_LABEL)
             stop = start + self.chunks.span(learnable[start:])
-            self.schema.watch(batch[start:stop])
+            self.schema.watch(batch, start, stop)
             outcome.rejected |= {row: why for row, why in faults.items() if start <= row < stop}
             now, start = usable(start, stop, outcome.rejected), stop
             if len(now):
-                rows, scores = self._predict(X[now - offset], now, outcome)
+                rows, scores = self._predict(X.take(now - offset, axis=0), now, outcome)
                 rows |= {"label": labels[now], "key": keys[now]}
                 self._route(rows, scores, learnable[now] != NO_LABEL, times[now])
 
@@ -229,7 +229,7 @@ class Engine:
         outcome.answers.append(answers)
         self.feature_shift.add(X)
         if not answers.is_null:
-            self.score_shift.add(said[:, 1:])
+            self.score_shift.add(said[:, 1:].copy())
         pending = NOT_YET if self.learned else NO_ANSWER
         others = {challenger.column: unsaid(len(X), pending) for challenger in self._challengers}
         return {"x": X, said_by(self.first.name): said, **others}, scores

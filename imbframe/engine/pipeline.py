@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from imbframe.compiled import Bools, Floats, Ints, Labels
 from imbframe.methods.dense import Dense
+from imbframe.methods.inputs import spread
 
 
 class Pipeline:
@@ -52,12 +53,12 @@ class Pipeline:
 
     def scores(self, X: Floats, keys: Sequence[str]) -> Floats:
         """A column for each class of `keys`, of zeros if the classifier has not met it."""
-        proba = np.asarray(self.classifier.predict_proba(self.features(X)), dtype=np.float64)
+        proba = np.array(self.classifier.predict_proba(self.features(X)), np.float64, order="C")
+        if proba.ndim != 2 or len(proba) != len(X):
+            raise ValueError(f"predict_proba returned the shape {proba.shape} for {len(X)} rows")
         if not np.isfinite(proba).all():
             raise ValueError("predict_proba returned NaN or infinity")
-        scores = np.zeros((len(X), len(keys)))
-        scores[:, [keys.index(key) for key in self.classifier.classes_]] = proba
-        return scores
+        return spread(proba, [keys.index(key) for key in self.classifier.classes_], len(keys))
 
     def answers(self, X: Floats, keys: Sequence[str]) -> Ints:
         """The codes of the classes that the classifier itself picks."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints
+from imbframe.compiled import Floats, Ints, kernel
 
 Rows = dict[str, Any]
 
@@ -20,8 +20,14 @@ def said_by(model: str) -> str:
     return f"said/{model}"
 
 
+@kernel
 def said(codes: Ints, proba: Floats) -> Floats:
-    return np.column_stack([codes, proba])
+    result = np.empty((len(codes), 1 + proba.shape[1]))
+    for i in range(len(codes)):
+        result[i, 0] = codes[i]
+        for c in range(proba.shape[1]):
+            result[i, 1 + c] = proba[i, c]
+    return result
 
 
 def unsaid(size: int, code: int = NO_ANSWER) -> Floats:

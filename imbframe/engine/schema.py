@@ -6,11 +6,9 @@ text, NaN for what is missing. So it stays valid however the models' own encodin
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import partial
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -18,14 +16,7 @@ import numpy as np
 from imbframe.compiled import Bools, Floats, kernel
 from imbframe.engine.batch import MAX_FIELDS, Batch, flatten
 from imbframe.engine.settings import EngineSettings, Kind
-from imbframe.engine.values import (
-    Faults,
-    infer_kind,
-    is_untidy,
-    read_categories,
-    read_numbers,
-    read_timestamps,
-)
+from imbframe.engine.values import READERS, Faults, infer_kind, is_untidy
 from imbframe.errors import UserError, suggest
 
 log = logging.getLogger(__name__)
@@ -38,28 +29,22 @@ _LARGEST = 1e30  # so that a square, or a cast to single precision, stays finite
 
 
 class Schema:
-    """The features in column order. It only grows, so a model of fewer columns reads the first."""
+    """The features in column order. It only grows, so a model of fewer columns reads the first.
+
+    Attributes:
+        fields: The kind of each field.
+        columns: The name of each column, of which a timestamp has two.
+        categorical: Which columns hold categories.
+    """
 
     def __init__(self, settings: EngineSettings) -> None:
         self._settings = settings
-        self.fields: dict[str, Kind] = {}
+        self._use({})
         self._sightings: dict[str, list[Any]] = {}
         self._seen = 0
         self._doubtful: set[str] = set()  # fields whose kind is a guess, so junk rejects no record
         self._dropped: set[str] = set()  # fields of the saved models that the settings now rule out
         self.unreadable = 0  # values of doubtful fields that were taken as missing
-
-    @property
-    def columns(self) -> list[str]:
-        return [
-            name + part
-            for name, kind in self.fields.items()
-            for part in ((":hour", ":weekday") if kind == "timestamp" else ("",))
-        ]
-
-    @property
-    def categorical(self) -> Bools:
-        return np.array([self.fields.get(column) == "category" for column in self.columns])
 
     def flat(self, record: dict[str, Any]) -> dict[str, Any]:
         """The record's scalars by name. Raises `ValueError` if it is past a limit."""
@@ -80,7 +65,9 @@ class Schema:
         samples: defaultdict[str, list[Any]] = defaultdict(list)
         for record in records:
             for name, value in record.items():
-                samples[name] += [] if value is None else [value]  # null is the same as absent
+                sample = samples[name]
+                if value is not None:  # null is the same as absent
+                    sample.append(value)
         rules = self._settings.features
         for pattern in (*rules.include, *rules.exclude, *rules.types):
             if not any(_matches(name, [pattern]) for name in samples):
@@ -95,19 +82,22 @@ class Schema:
         self._adopt({name: [] for name in declared} | common, "Features")
         self._doubt(name for name, kind in self.fields.items() if is_untidy(samples[name], kind))
 
-    def watch(self, batch: Batch) -> None:
-        """Look in a sample of these records for fields that are not features yet."""
-        first = -self._seen % _WATCH_EVERY
+    def watch(self, batch: Batch, start: int, stop: int) -> None:
+        """Look in a sample of these rows for fields that are not features yet."""
+        first, earlier = -self._seen % _WATCH_EVERY, self._seen
+        self._seen += stop - start
+        if start + first >= stop:
+            return
         known = self.fields.keys() | {self._settings.id, self._settings.label}
-        sample = batch[first::_WATCH_EVERY].records(known) if first < len(batch) else []
-        for number, record in enumerate(sample, (self._seen + first) // _WATCH_EVERY):
+        sample = batch.records(known, slice(start + first, stop, _WATCH_EVERY))
+        for number, record in enumerate(sample, (earlier + first) // _WATCH_EVERY):
             if number % _WATCH_SPAN == 0:
                 self._sightings.clear()  # names that came once must not fill it for good
-            with suppress(ValueError):
-                fields = self.flat(record)
-                for name in sorted(fields.keys() - known):
-                    self._sight(name, fields[name])
-        self._seen += len(batch)
+            if record:
+                with suppress(ValueError):
+                    fields = self.flat(record)
+                    for name in sorted(fields.keys() - known):
+                        self._sight(name, fields[name])
 
     def grow(self) -> None:
         """Adopt the new fields that have been seen often enough."""
@@ -121,16 +111,10 @@ class Schema:
         columns: list[Floats] = []
         faults: Faults = {}
         for name, kind in self.fields.items():
-            column: Callable[[], Iterable[Any]] = partial(batch.values, name)
-            if name in self._dropped:
-                column = partial(repeat, None, len(batch))
-            if kind == "number":
-                values, bad = read_numbers(column, len(batch))
-            else:
-                read = read_categories if kind == "category" else read_timestamps
-                values, bad = read(column())
+            column = [None] * len(batch) if name in self._dropped else batch.values(name)
+            values, bad = READERS[kind](column)
             columns.extend(values.T if kind == "timestamp" else [values])
-            if name in self._doubtful:
+            if bad and name in self._doubtful:
                 self.unreadable += len(bad)
                 continue
             for row, reason in bad.items():
@@ -149,7 +133,8 @@ class Schema:
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.fields, self._seen = dict(state["fields"]), state["seen"]
+        self._use(dict(state["fields"]))
+        self._seen = state["seen"]
         self._sightings = {name: list(values) for name, values in state["sightings"].items()}
         self._doubtful = set(state["doubtful"])
         self._dropped = {name for name in self.fields if not self._wants(name)}
@@ -159,6 +144,15 @@ class Schema:
                     f"The saved models use {name!r} as a {kind}, and it cannot be retyped. "
                     "Exclude it, or start afresh with another --name and --state."
                 )
+
+    def _use(self, fields: dict[str, Kind]) -> None:
+        self.fields = fields
+        self.columns = [
+            name + part
+            for name, kind in fields.items()
+            for part in ((":hour", ":weekday") if kind == "timestamp" else ("",))
+        ]
+        self.categorical = np.array([fields.get(c) == "category" for c in self.columns], bool)
 
     def _sight(self, name: str, value: Any) -> None:
         room = len(self._sightings) < MAX_FIELDS or name in self._sightings
@@ -183,7 +177,7 @@ class Schema:
         kinds = {name: self._declared(name) or infer_kind(samples[name]) for name in samples}
         # Sorted, so that the order of a file's columns or of a message's keys does not matter.
         found = {name: kind for name in sorted(kinds) if (kind := kinds[name])}
-        self.fields = self.fields | found
+        self._use(self.fields | found)
         for kind in sorted(set(found.values())):
             names = [name for name in found if found[name] == kind]
             more = f" and {len(names) - 40} more" if len(names) > 40 else ""
@@ -215,10 +209,16 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 def _transpose(columns: Floats) -> tuple[Floats, Bools]:
     """Rows from columns, with infinities as missing; and which rows are wholly missing."""
     width, size = columns.shape
-    X, empty = np.empty((size, width)), np.ones(size, dtype=np.bool_)
+    X, empty = np.empty((size, width)), np.empty(size, dtype=np.bool_)
+    for start in range(0, width, 8):  # a cache line of each row at a time
+        for i in range(size):
+            for j in range(start, min(start + 8, width)):
+                X[i, np.uint64(j)] = columns[np.uint64(j), i]
     for i in range(size):
+        present = 0
         for j in range(width):
-            value = columns[j, i]
-            X[i, j] = min(max(value, -_LARGEST), _LARGEST) if np.isfinite(value) else np.nan
-            empty[i] &= not np.isfinite(value)
+            value, finite = X[i, j], abs(X[i, j]) < np.inf
+            value = _LARGEST if value > _LARGEST else -_LARGEST if value < -_LARGEST else value
+            X[i, j], present = value if finite else np.nan, present + finite
+        empty[i] = present == 0
     return X, empty

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.metrics import average_precision_score
 
-from imbframe.compiled import Floats, Ints
+from imbframe.compiled import Floats, Ints, kernel
 from imbframe.engine.classes import MAX_CLASSES, sorted_codes
 from imbframe.engine.rows import padded
 from imbframe.engine.store import PagedTable, Store
@@ -70,26 +71,17 @@ class Scoreboard:
 
     def add(self, truth: Ints, said: Floats, keys: Ints) -> None:
         """Score the rows for which the model had an answer."""
-        if not (answered := said[:, 0] >= 0).all():
-            truth, said, keys = truth[answered], said[answered], keys[answered]
-        if not len(truth):
-            return
-        answers, proba = said[:, 0].astype(np.int64), said[:, 1:]
-        places = (self.scored + np.arange(len(truth))) % LONGEST_WINDOW
+        ring = self._ring
         with self._lock:
-            ring = self._ring
-            ring.widen("proba", proba.shape[1])
-            ring["truth"][places], ring["answer"][places], ring["key"][places] = (
-                truth,
-                answers,
-                keys,
-            )
-            ring["proba"][places] = padded("", proba, ring["proba"].shape[1])
+            ring.widen("proba", said.shape[1] - 1)
+            columns = ring["truth"], ring["answer"], ring["key"], ring["proba"]
+            places = _enter(*columns, self.confusion, self.scored, truth, said, keys)
             ring.touch(places)
-            self.confusion += confusion_matrix(truth, answers, MAX_CLASSES)
-            self.scored += len(truth)
-        if self.listener:
-            self.listener(truth, answers, proba)
+            self.scored += len(places)
+        if self.listener and len(places):
+            answered = said[:, 0] >= 0
+            said = said.compress(answered, axis=0)
+            self.listener(truth[answered], said[:, 0].astype(np.int64), said[:, 1:])
 
     def amend(self, keys: Ints, truth: Ints) -> None:
         """Correct the labels of rows that are still in the ring."""
@@ -136,3 +128,29 @@ class Scoreboard:
         if state := store.get(self._section):
             self.scored = state["scored"]
             self._ring.load(store)
+
+
+@kernel
+def _enter(
+    truths: NDArray[np.int8],
+    answers: NDArray[np.int8],
+    ring_keys: Ints,
+    proba: Floats,
+    confusion: Ints,
+    scored: int,
+    truth: Ints,
+    said: Floats,
+    keys: Ints,
+) -> Ints:
+    """Write the answered rows into the ring's four arrays, count them, and return their places."""
+    places, count = np.empty(len(truth), dtype=np.int64), 0
+    for i in range(len(truth)):
+        answer = np.int64(said[i, 0])
+        if answer >= 0:
+            place = places[count] = (scored + count) % LONGEST_WINDOW
+            truths[place], answers[place], ring_keys[place] = truth[i], answer, keys[i]
+            for c in range(proba.shape[1]):
+                proba[place, c] = said[i, 1 + c] if 1 + c < said.shape[1] else 0.0
+            confusion[truth[i], answer] += 1
+            count += 1
+    return places[:count]

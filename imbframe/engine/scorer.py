@@ -37,6 +37,9 @@ class Scorer:
             faults |= bad_values
         rows = usable(0, len(batch), faults)
         answers = Answers(
-            rows, self.first.answer(X[rows])[0], self.classes.labels, self.first.version
+            rows,
+            self.first.answer(X.take(rows, axis=0))[0],
+            self.classes.labels,
+            self.first.version,
         )
         return Outcome(ids, faults, [answers])

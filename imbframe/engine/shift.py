@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imbframe.compiled import Floats
+from imbframe.compiled import Floats, Singles, kernel
 
 _SAMPLE = 1000  # rows in each of the two samples
 _RECENT_STEP, _REFERENCE_STEP = 5, 100  # one row in so many: the last 5,000 and the last 100,000
@@ -18,9 +18,7 @@ class Shift:
     def add(self, X: Floats) -> None:
         if X.shape[1] != self._samples.shape[2]:
             self._seen, self._samples = 0, np.empty((2, _SAMPLE, X.shape[1]), np.float32)
-        for sample, step in zip(self._samples, (_RECENT_STEP, _REFERENCE_STEP), strict=True):
-            if len(rows := X[-self._seen % step :: step]):
-                sample[(-(-self._seen // step) + np.arange(len(rows))) % _SAMPLE] = rows
+        _sample(self._samples, X, self._seen)
         self._seen += len(X)
 
     def distances(self) -> Floats:
@@ -36,3 +34,11 @@ class Shift:
             shares = [np.searchsorted(side, both, "right") / len(side) for side in (new, old)]
             gaps.append(np.abs(shares[0] - shares[1]).max())
         return np.array(gaps)
+
+
+@kernel
+def _sample(samples: Singles, X: Floats, seen: int) -> None:
+    for which, step in enumerate((_RECENT_STEP, _REFERENCE_STEP)):
+        for i in range(-seen % step, len(X), step):
+            for j in range(X.shape[1]):
+                samples[which, (seen + i) // step % _SAMPLE, j] = X[i, j]

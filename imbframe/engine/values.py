@@ -1,6 +1,7 @@
 """Read one field's values as numbers, categories or timestamps, and tell which they are."""
 
 import re
+import struct
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from reprlib import repr as brief
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats
-from imbframe.engine.batch import listed
+from imbframe.engine.batch import Column, listed
 from imbframe.engine.settings import Kind
 from imbframe.methods.inputs import category_number
 
@@ -37,15 +38,17 @@ class _Numbered(dict[Any, float]):
 _CATEGORIES = _Numbered()
 
 
-def read_numbers(values: Callable[[], Iterable[Any]], size: int) -> tuple[Floats, Faults]:
-    """`values` yields the column anew at each call, so a clean one is never copied to a list."""
-    column = values()
-    if isinstance(column, np.ndarray):
-        return column, {}
+def read_numbers(values: Column) -> tuple[Floats, Faults]:
+    if isinstance(values, np.ndarray):
+        return values, {}
+    try:  # thrice as fast as numpy, but takes no None and no text
+        return np.frombuffer(struct.Struct(f"{len(values)}d").pack(*values)), {}
+    except struct.error:
+        pass
     try:
-        return np.fromiter(column, np.float64, size), {}
+        return np.fromiter(values, np.float64, len(values)), {}
     except _UNREADABLE:
-        return _read_each(listed(values()), _number, np.nan, "a number")
+        return _read_each(listed(values), _number, np.nan, "a number")
 
 
 def read_categories(values: Iterable[Any]) -> tuple[Floats, Faults]:
@@ -59,6 +62,13 @@ def read_categories(values: Iterable[Any]) -> tuple[Floats, Faults]:
 def read_timestamps(values: Iterable[Any]) -> tuple[Floats, Faults]:
     """The hour of the day and the day of the week. The date itself would never recur."""
     return _read_each(listed(values), _clock, (np.nan, np.nan), "a timestamp")
+
+
+READERS: dict[Kind, Callable[[Column], tuple[Floats, Faults]]] = {
+    "number": read_numbers,
+    "category": read_categories,
+    "timestamp": read_timestamps,
+}
 
 
 def infer_kind(values: list[Any]) -> Kind | None:
@@ -81,12 +91,7 @@ def infer_kind(values: list[Any]) -> Kind | None:
 
 def is_untidy(values: list[Any], kind: Kind) -> bool:
     """Whether over 2% of a sample cannot be read as that kind."""
-    if kind == "category":
-        return False
-    faults = (
-        read_timestamps(values) if kind == "timestamp" else read_numbers(values.copy, len(values))
-    )[1]
-    return len(faults) > _STRAY * len(values)
+    return kind != "category" and len(READERS[kind](values)[1]) > _STRAY * len(values)
 
 
 def is_missing(value: Any) -> bool:

@@ -135,15 +135,15 @@ class ECISD(StreamClassifier):
         self._weights = np.zeros(self.n_estimators)
 
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
-        sizes = np.bincount(y, minlength=classes)
+        sizes, elapsed = np.bincount(y, minlength=classes), len(y)
         self._forest.meet(X, classes)
         if self.max_class_rows is not None:
             rows = thin(y, sizes, self.max_class_rows, rng)
-            X, y = X[rows], y[rows]
+            X, y = X.take(rows, axis=0), y[rows]
         # A chunk of one class would find fault only with the trees that know the others.
-        if not (self.balanced and classes > 1 and sizes.max() == sizes.sum()):
-            self._renew(X, y, sizes / sizes.sum())
-        self._forest.train(*self._sample(X, y, rng), int(sizes.sum()))
+        if not (self.balanced and classes > 1 and np.count_nonzero(sizes) == 1):
+            self._renew(X, y, sizes / elapsed)
+        self._forest.train(*self._sample(X, y, rng), elapsed)
 
     def _renew(self, X: Floats, y: Ints, shares: Floats) -> None:
         """Weigh the trees on real rows that they have not learned, and plant a new one."""
@@ -170,17 +170,16 @@ class ECISD(StreamClassifier):
 
     def _costs(self, shares: Floats) -> Floats:
         """The cost matrix, in units such that the dearest error on every row would average 1."""
-        if cost := self._cost:
-            costs = cost.over(self._labels)
-        else:
-            costs = (1 - np.eye(len(shares))) / np.where(shares > 0, shares, np.inf)[:, None]
+        if not (cost := self._cost):
+            return _by_rarity(shares)
+        costs = cost.over(self._labels)
         return np.asarray(costs / max(shares @ costs.max(axis=1), _ALPHA))
 
     def _sample(self, X: Floats, y: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
         sizes = np.bincount(y)
         extra = np.minimum(shortfall(sizes, 1.0), (self.oversampling * sizes).astype(np.int64))
         X, y, kept = smote_tomek(X, y, extra, self.k_neighbors, self.categorical_, rng)
-        return X[kept], y[kept]
+        return X.compress(kept, axis=0), y[kept]
 
     def _scores(self, X: Floats) -> Floats:
         return self._forest.vote(X, self._weights)
@@ -200,13 +199,23 @@ paper_ecisd = partial(ECISD, **PAPER)
 
 def thin(y: Ints, sizes: Ints, most: int, rng: np.random.Generator) -> Ints:
     """The rows left when the largest class is cut evenly to `most` or twice the next."""
-    second = int(np.sort(sizes)[-2]) if len(sizes) > 1 else 0
+    second = sorted(sizes.tolist())[-2] if len(sizes) > 1 else 0
     return sample_classes(y, max(most, 2 * second), rng)
 
 
 def random_error(shares: Floats) -> float:
     """MSE_r: the squared error of a classifier that answers the class shares."""
     return float(shares @ (1 - shares) ** 2)
+
+
+@kernel
+def _by_rarity(shares: Floats) -> Floats:
+    """The default costs: an error on a class costs in inverse proportion to its share."""
+    costs, present = np.zeros((len(shares), len(shares))), np.count_nonzero(shares)
+    for truth, share in enumerate(shares):
+        for answer in range(len(shares) if share else 0):
+            costs[truth, answer] = (answer != truth) / (share * present)
+    return costs
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Turn what a user passes to an estimator into float matrices, class codes and seeds."""
 
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from imbframe.compiled import Floats, Ints, Labels
+from imbframe.compiled import Floats, Ints, Labels, kernel
 
 Seed = int | np.random.RandomState | None
 
@@ -57,6 +58,16 @@ def read_labels(y: Any, X: Floats) -> tuple[Labels, Ints]:
     if len(y) != len(X):
         check_consistent_length(X, y)
     return np.unique(y, return_inverse=True)
+
+
+def spread(proba: Floats, columns: Sequence[int] | Ints, width: int) -> Floats:
+    """`proba` in those of `width` columns, with zeros in the others."""
+    if list(columns) == list(range(width)) and proba.shape[1] == width:
+        return proba
+    result = np.zeros((len(proba), width))
+    for column, values in zip(columns, proba.T, strict=True):
+        result[:, column] = values
+    return result
 
 
 def read_numeric(estimator: BaseEstimator, X: Any, *, reset: bool) -> Floats:
@@ -111,8 +122,16 @@ def _needs_no_check(estimator: BaseEstimator, X: Any) -> bool:
         and X.size > 0
         and X.flags.writeable
         and not hasattr(estimator, "feature_names_in_")
-        and not np.isinf(X).any()
+        and not _has_infinity(X.ravel())
     )
+
+
+@kernel
+def _has_infinity(values: Floats) -> bool:
+    found = 0
+    for i in range(len(values)):
+        found |= abs(values[i]) == np.inf
+    return found != 0
 
 
 def _declared_columns(estimator: BaseEstimator) -> list[int]:

@@ -7,7 +7,7 @@ same for any BLAS and any number of threads.
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints, Singles, inlined, vector_kernel
+from imbframe.compiled import Bools, Floats, Ints, Singles, inlined, kernel, vector_kernel
 from imbframe.methods.scaling import fit_scaling, standardise
 
 _QUERY_BLOCK, _POINT_BLOCK = 128, 512  # their product, in floats, stays in the L2 cache
@@ -69,18 +69,43 @@ def count_strangers(space: Floats, y: Ints, k: int, at_least: int = 1) -> Ints:
     return np.where(counts >= at_least, counts, 0)
 
 
+@kernel
+def nearest_among(space: Floats, rows: Ints, candidates: Ints) -> Ints:
+    """For each of `rows`, the nearest of `candidates`, of which there must be one."""
+    size, skip, chosen = len(rows), np.full(len(rows), -1), np.empty(len(rows), dtype=np.int64)
+    distance, found = np.full((size, 1), np.inf), np.full((size, 1), -1)
+    _search(_take(space, rows), _take(space, candidates), skip, np.zeros(size), found, distance)
+    for i in range(size):
+        chosen[i] = candidates[found[i, 0]]
+    return chosen
+
+
+@kernel
 def are_nearest(space: Floats, rows: Ints, others: Ints) -> Bools:
     """Whether each of `others` is the nearest neighbour of its row, as `nearest` would find it.
 
     The search for a row ends at the first point that is closer.
     """
-    queries = space[rows]
-    gaps = queries - space[others]
-    squares = np.einsum("ij,ij->i", gaps, gaps)
-    rounding = 1e-9 * squares  # the search adds the same terms in another order
-    distance = np.nextafter(squares + rounding, np.inf)[:, None]
-    found: Ints = _improve(distance, queries, space, rows, squares - rounding)[:, 0]
-    return np.equal(found, others)
+    size, confirmed = len(rows), np.empty(len(rows), dtype=np.bool_)
+    distance, enough, found = np.empty((size, 1)), np.empty(size), np.full((size, 1), -1)
+    for i in range(size):
+        square = _square(space, rows[i], space, others[i])
+        rounding = 1e-9 * square  # the search adds the same terms in another order
+        distance[i, 0], enough[i] = np.nextafter(square + rounding, np.inf), square - rounding
+    if size:
+        _search(_take(space, rows), space, rows, enough, found, distance)
+    for i in range(size):
+        confirmed[i] = found[i, 0] == others[i]
+    return confirmed
+
+
+@kernel
+def _take(space: Floats, rows: Ints) -> Floats:
+    taken = np.empty((len(rows), space.shape[1]))
+    for i, row in enumerate(rows):
+        for j in range(space.shape[1]):
+            taken[i, j] = space[row, j]
+    return taken
 
 
 def _central_first(space: Floats, rows: Ints) -> Ints:

@@ -9,7 +9,7 @@ from sklearn.utils._param_validation import Interval
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.inputs import Seed
-from imbframe.methods.neighbours import are_nearest, embed, nearest
+from imbframe.methods.neighbours import are_nearest, embed, nearest, nearest_among
 from imbframe.methods.sampler import Sampler
 
 
@@ -62,7 +62,7 @@ class SMOTETomek(Sampler):
         self.n_copied_ = int(extra[sizes == 1].sum())
         self.n_synthetic_ = int(extra.sum()) - self.n_copied_
         self.n_removed_ = int((~kept).sum())
-        return X[kept], y[kept]
+        return X.compress(kept, axis=0), y[kept]
 
 
 def shortfall(sizes: Ints, ratio: float) -> Ints:
@@ -99,8 +99,9 @@ def pick_parents(
     for code in np.flatnonzero(extra):
         members = np.flatnonzero(y == code)
         used = rng.permutation(len(members))[: extra[code]]
-        points = space[members]
-        near = nearest(points[used], points, k, skip=used) if len(members) > 1 else used[:, None]
+        points, near = space.take(members, axis=0), used[:, None]
+        if len(members) > 1:
+            near = nearest(points.take(used, axis=0), points, k, skip=used)
         turns = np.arange(extra[code]) % len(used)
         seeds.append(members[used[turns]])
         partners.append(members[near[turns, rng.integers(near.shape[1], size=len(turns))]])
@@ -130,26 +131,38 @@ def extend(X: Floats, seeds: Ints, partners: Ints, gaps: Floats, categorical: Bo
     return grown
 
 
+@kernel
 def tomek_links(space: Floats, y: Ints, sizes: Ints) -> Ints:
     """Pairs of rows of different classes that are each other's nearest neighbour, as (links, 2).
 
     The second row of a pair is of the class that `sizes` says is larger. Links are sought from the
     smaller classes' side, among the larger ones; only those few pairs are checked against all rows.
     """
-    rank = np.argsort(np.argsort(sizes, kind="stable"))[y]
-    links = np.empty((0, 2), dtype=np.int64)
-    for level in np.flatnonzero(np.bincount(rank))[:-1]:
-        small, large = np.flatnonzero(rank == level), np.flatnonzero(rank > level)
-        chosen = large[nearest(space[small], space[large], 1).ravel()]
-        links = np.concatenate([links, _closest_suitors(space, small, chosen)])
-    for end in (0, 1):
-        links = links[are_nearest(space, links[:, end], links[:, 1 - end])]
-    return links
+    ends, count = np.empty((2, len(y)), dtype=np.int64), 0
+    small, large = np.empty(len(y), dtype=np.int64), np.empty(len(y), dtype=np.int64)
+    for c in range(len(sizes)):
+        own = others = 0
+        for i, code in enumerate(y):
+            small[own] = large[others] = i
+            own += code == c
+            others += (sizes[code] > sizes[c]) | ((sizes[code] == sizes[c]) & (code > c))
+        if own and others:
+            chosen = nearest_among(space, small[:own], large[:others])
+            for row, suitor in enumerate(_closest_suitors(space, small[:own], chosen)):
+                if suitor >= 0:
+                    ends[0, count], ends[1, count] = suitor, row
+                    count += 1
+    for end in range(2):
+        confirmed, count = are_nearest(space, ends[end, :count], ends[1 - end, :count]), 0
+        for i in range(len(confirmed)):
+            ends[0, count], ends[1, count] = ends[0, i], ends[1, i]
+            count += confirmed[i]
+    return ends[:, :count].T
 
 
 @kernel
 def _closest_suitors(space: Floats, suitors: Ints, chosen: Ints) -> Ints:
-    """Pair each chosen row with the closest of those that chose it; a tie goes to the first."""
+    """For each row, the closest of those that chose it, or −1; a tie goes to the first."""
     best, closest = np.full(len(space), -1), np.full(len(space), np.inf)
     for i in range(len(suitors)):
         square = 0.0
@@ -157,9 +170,4 @@ def _closest_suitors(space: Floats, suitors: Ints, chosen: Ints) -> Ints:
             square += (space[suitors[i], j] - space[chosen[i], j]) ** 2
         if square < closest[chosen[i]]:
             best[chosen[i]], closest[chosen[i]] = suitors[i], square
-    pairs, found = np.empty((len(suitors), 2), dtype=np.int64), 0
-    for row in range(len(space)):
-        if best[row] >= 0:
-            pairs[found, 0], pairs[found, 1] = best[row], row
-            found += 1
-    return pairs[:found]
+    return best

@@ -34,9 +34,17 @@ def judged_rows(y: Ints, rng: np.random.Generator) -> Ints:
     return sample_classes(y, max(int(_JUDGED_SHARE * len(y)), _JUDGED_ROWS), rng)
 
 
+@kernel
 def pool(said: Floats, weights: Floats, biases: Floats) -> Floats:
     """(rows, classes) probabilities from (rows, members, classes) log probabilities."""
-    return softmax(_logits(said, weights, biases))
+    logits = np.empty((len(said), len(biases)))
+    for c in range(len(biases)):
+        for i in range(len(said)):
+            logits[i, c] = biases[c]
+        for m in range(len(weights)):
+            for i in range(len(said)):
+                logits[i, c] += weights[m] * said[i, m, c]
+    return softmax(logits)
 
 
 class Stack:
@@ -76,28 +84,15 @@ class Stack:
         # A chunk's rows share its quirks, so a crowd proves less about a bias than it seems to.
         crowding = (len(y) - np.bincount(y).max()) / elapsed / _CROWD
         priors = memory.weight_prior, memory.bias_prior * (1 + crowding)
-        self._fit(kept, window.y, *window.weights(_RATIO), priors)
+        _fit(self._fitted, self._anchor, kept, window.y, *window.weights(_RATIO), priors)
         self._anchor += (1 - 0.5 ** (elapsed / _ANCHOR_HALF_LIFE)) * (self._fitted - self._anchor)
 
     def prime(self, said: Floats, y: Ints) -> None:
         """Fit the biases alone, on rows that are not kept."""
-        totals = np.bincount(y, minlength=len(self.biases)).astype(np.float64) + 1e-12
-        self._fit(said, y, np.ones(len(y)), totals, (1e9, self._memory.bias_prior))
+        totals = np.bincount(y, minlength=len(self.biases)) + 1e-12
+        priors = 1e9, self._memory.bias_prior
+        _fit(self._fitted, self._anchor, said, y, np.ones(len(y)), totals, priors)
         self._anchor = self._fitted.copy()
-
-    def _fit(
-        self, said: Floats, y: Ints, weights: Floats, totals: Floats, priors: tuple[float, float]
-    ) -> None:
-        firmness = np.repeat(priors, said.shape[1:])
-        for _ in range(12):
-            proba = pool(said, self.weights, self.biases + np.log(totals))
-            slope, curvature = _derivatives(said, proba, y, weights)
-            slope += firmness * (self._fitted - self._anchor)
-            step = _bounded_step(slope, curvature + np.diag(firmness), self.weights)
-            longest = np.abs(step).max()
-            self._fitted += step * (_LONGEST_STEP / max(longest, _LONGEST_STEP))
-            if longest < 0.2:
-                break
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -114,15 +109,32 @@ class Stack:
 
 
 @kernel
-def _logits(said: Floats, weights: Floats, biases: Floats) -> Floats:
-    logits = np.empty((len(said), len(biases)))
-    for i in range(len(said)):
-        for c in range(len(biases)):
-            total = biases[c]
-            for m in range(len(weights)):
-                total += weights[m] * said[i, m, c]
-            logits[i, c] = total
-    return logits
+def _fit(
+    fitted: Floats,
+    anchor: Floats,
+    said: Floats,
+    y: Ints,
+    weights: Floats,
+    totals: Floats,
+    priors: tuple[float, float],
+) -> None:
+    """Newton's method, with the weights and the biases each held to `anchor` by their prior."""
+    members, biases = said.shape[1], np.empty(len(totals))
+    for _ in range(12):
+        for c in range(len(totals)):
+            biases[c] = fitted[members + c] + np.log(totals[c])
+        slope, curvature = _derivatives(said, pool(said, fitted[:members], biases), y, weights)
+        for k in range(len(fitted)):
+            firmness = priors[0] if k < members else priors[1]
+            slope[k] += firmness * (fitted[k] - anchor[k])
+            curvature[k, k] += firmness
+        step, longest = _bounded_step(slope, curvature, fitted[:members]), 0.0
+        for change in step:
+            longest = max(longest, abs(change))
+        for k in range(len(fitted)):
+            fitted[k] += step[k] * (_LONGEST_STEP / max(longest, _LONGEST_STEP))
+        if longest < 0.2:
+            break
 
 
 @kernel

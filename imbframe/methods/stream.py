@@ -12,15 +12,18 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from imbframe.compiled import Bools, Floats, Ints, Labels
 from imbframe.methods.decision import Budget, Cost, Decision, Policy, Threshold
-from imbframe.methods.inputs import Seed, draw_seed, read_labels, read_mixed
+from imbframe.methods.inputs import Seed, draw_seed, read_labels, read_mixed, spread
 
 State = dict[str, Any]  # named arrays and plain values, which may be nested
+
+_PROVISIONAL_GROWTH = 1.125  # or a first chunk that comes row by row would be learned 1,000 times
 
 
 class StreamClassifier(ClassifierMixin, BaseEstimator):
     """A classifier that learns at exactly every `chunk_size`-th row, however the rows arrive.
 
-    Until the first chunk is full, it answers from a provisional model of the rows so far.
+    Until the first chunk is full, it answers from a provisional model, which is refitted whenever
+    the rows have grown by an eighth.
     Subclasses see classes as codes in the order of their first appearance.
     """
 
@@ -37,6 +40,11 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
     classes_: Labels
     _labels: list[Any]
     _decision: Decision
+    _pending: list[tuple[Floats, Ints]]  # rows of the unfinished chunk, and indices in `classes_`
+    _held: int  # how many those are
+    _provisional: int  # how many the provisional model has learned
+    _seed: int
+    n_chunks_: int
 
     def _start(self) -> None:
         """Set up a model that has learned nothing."""
@@ -80,44 +88,38 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
         if first:
             self._validate_params()
         X = read_mixed(self, X, reset=first)
-        present, codes = read_labels(y, X)
-        if first:
-            self._seed, self.n_chunks_, self._held = draw_seed(self.random_state), 0, 0
-            self._pending: list[tuple[Floats, Labels]] = []
-        known = [present, *([] if first else [self.classes_])]
-        known += [] if classes is None else [np.asarray(classes)]
-        if len({isinstance(labels[0], str) for labels in known}) > 1:
-            raise ValueError(f"y mixes text and numbers: {[k.tolist() for k in known]}")
-        self.classes_ = np.unique(np.concatenate(known))
-
-        y, start = present[codes], 0
-        while len(y) - start >= (room := self.chunk_size - self._held):
-            self._pending.append((X[start : start + room], y[start : start + room]))
+        ranks = None if first or classes is not None else self._known_ranks(y, len(X))
+        if ranks is None:
+            ranks = self._meet_classes(*read_labels(y, X), classes)
+        start = 0
+        while len(X) - start >= (room := self.chunk_size - self._held):
+            self._pending.append((X[start : start + room], ranks[start : start + room]))
             self._learn_chunk(*self._release())
             self.n_chunks_, start = self.n_chunks_ + 1, start + room
-        if start < len(y):
-            self._pending.append((X[start:].copy(), y[start:]))
-            self._held += len(y) - start
-            if not self.n_chunks_:
+        if start < len(X):
+            self._pending.append((X[start:].copy(), ranks[start:]))
+            self._held += len(X) - start
+            if not self.n_chunks_ and self._held > _PROVISIONAL_GROWTH * self._provisional:
                 self._learn_chunk(*self._gather())
-        self._locate_classes()
+                self._provisional = self._held
         return self
 
     def predict_proba(self, X: Any) -> Floats:
         """(rows, classes) probabilities, in the order of `classes_`."""
-        proba = self._decide(X)[0]
-        result = np.zeros((len(proba), len(self.classes_)))
-        result[:, self._columns] = proba
-        return result
+        proba = self._raw_scores(X)
+        if not self._is_raw():
+            proba = self._decision.probabilities(proba)
+        return spread(proba, self._columns, len(self.classes_))
 
     def predict(self, X: Any) -> Labels:
         """The class that the policy picks, which for a rare class is not the most probable one."""
-        codes = self._decide(X)[1]
+        scores = self._raw_scores(X)
+        codes = scores.argmax(axis=1) if self._is_raw() else self._decision.decide(scores, None)[1]
         return self.classes_[self._columns[codes]]
 
     def get_state(self) -> State:
         """Everything learned, as named arrays and plain values that share no memory with it."""
-        rows, labels = self._gather() if self._held else (np.empty((0, 0)), np.empty(0))
+        rows, ranks = self._gather() if self._held else (np.empty((0, 0)), [])
         names = getattr(self, "feature_names_in_", None)
         return {
             "classes": self.classes_.tolist(),
@@ -126,7 +128,11 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
             "categorical": self.categorical_.copy(),
             "seed": self._seed,
             "chunks": self.n_chunks_,
-            "pending": {"rows": rows.copy(), "labels": labels.tolist()},
+            "pending": {
+                "rows": rows.copy(),
+                "labels": self.classes_[ranks].tolist(),
+                "learned": self._provisional,
+            },
             "decision": self._decision.get_state(),
             "model": self._state(),
         }
@@ -134,13 +140,15 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
     def set_state(self, state: State) -> Self:
         """Continue from `get_state` of an estimator with the same parameters."""
         self._validate_params()
-        self.classes_, self.categorical_ = np.array(state["classes"]), state["categorical"].copy()
+        self.categorical_ = state["categorical"].copy()
+        self._set_classes(np.array(state["classes"]))
         self.n_features_in_ = len(self.categorical_)
         if state["feature_names"] is not None:
             self.feature_names_in_ = np.array(state["feature_names"], dtype=object)
         self._seed, self.n_chunks_ = state["seed"], state["chunks"]
-        rows, labels = state["pending"]["rows"].copy(), np.array(state["pending"]["labels"])
-        self._pending, self._held = [(rows, labels)] if len(rows) else [], len(rows)
+        rows, labels = state["pending"]["rows"].copy(), state["pending"]["labels"]
+        self._pending = [(rows, np.searchsorted(self.classes_, labels))] if len(rows) else []
+        self._held, self._provisional = len(rows), state["pending"]["learned"]
         self._reset()
         self._labels = list(state["labels"])
         self._locate_classes()
@@ -153,25 +161,57 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
         self._decision = Decision(self.policy or self._default_policy())
         self._start()
 
-    def _gather(self) -> tuple[Floats, Labels]:
+    def _known_ranks(self, y: Any, size: int) -> Ints | None:
+        """Each label's index in `classes_`, if all are there: far quicker than validating them."""
+        try:
+            labels = y if isinstance(y, list) else y.tolist()
+            ranks = np.fromiter(map(self._ranks.__getitem__, labels), np.int64)
+        except (AttributeError, KeyError, TypeError):
+            return None
+        return ranks if len(ranks) == size else None
+
+    def _meet_classes(self, present: Labels, codes: Ints, foretold: Any) -> Ints:
+        """Add to `classes_`, and return each row's index in it."""
+        earlier = getattr(self, "classes_", None)
+        known = [
+            np.asarray(labels) for labels in (present, earlier, foretold) if labels is not None
+        ]
+        if len({isinstance(labels[0], str) for labels in known}) > 1:
+            raise ValueError(f"y mixes text and numbers: {[k.tolist() for k in known]}")
+        self._set_classes(np.unique(np.concatenate(known)))
+        if earlier is None:
+            self._seed, self.n_chunks_ = draw_seed(self.random_state), 0
+            self._pending, self._held, self._provisional = [], 0, 0
+        elif len(earlier) < len(self.classes_):
+            moved = np.searchsorted(self.classes_, earlier)
+            self._pending = [(rows, moved[ranks]) for rows, ranks in self._pending]
+            self._provisional = 0
+            self._locate_classes()
+        return np.searchsorted(self.classes_, present)[codes]
+
+    def _set_classes(self, classes: Labels) -> None:
+        self.classes_ = classes
+        self._ranks = {label: rank for rank, label in enumerate(classes.tolist())}
+
+    def _gather(self) -> tuple[Floats, Ints]:
         if len(self._pending) > 1:
-            rows, labels = zip(*self._pending, strict=True)
-            self._pending = [(np.concatenate(rows), np.concatenate(labels))]
+            rows, ranks = zip(*self._pending, strict=True)
+            self._pending = [(np.concatenate(rows), np.concatenate(ranks))]
         return self._pending[0]
 
-    def _release(self) -> tuple[Floats, Labels]:
+    def _release(self) -> tuple[Floats, Ints]:
         chunk = self._gather()
         self._pending, self._held = [], 0
         return chunk
 
-    def _learn_chunk(self, X: Floats, labels: Labels) -> None:
+    def _learn_chunk(self, X: Floats, ranks: Ints) -> None:
         if not self.n_chunks_:
             self._reset()
-        ranks = np.searchsorted(self.classes_, labels)
-        present = self.classes_[np.flatnonzero(np.bincount(ranks))].tolist()
-        self._labels += [label for label in present if label not in self._labels]
-        codes = {label: code for code, label in enumerate(self._labels)}
-        y = np.array([codes.get(label, -1) for label in self.classes_.tolist()])[ranks]
+        if len(self._labels) < len(self.classes_):
+            present = self.classes_[np.flatnonzero(np.bincount(ranks))].tolist()
+            self._labels += [label for label in present if label not in self._labels]
+            self._locate_classes()
+        y = self._class_codes[ranks]
 
         calibrated = not self._is_raw()
         if calibrated and self.n_chunks_:
@@ -181,18 +221,18 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
             self._decision.learn(self._scores(X), y, self._labels, in_sample=True)
 
     def _locate_classes(self) -> None:
+        """Map the models' codes to indices in `classes_`, and back."""
         self._columns = np.searchsorted(self.classes_, self._labels)
+        self._class_codes = np.full(len(self.classes_), -1)
+        self._class_codes[self._columns] = np.arange(len(self._columns))
 
     def _is_raw(self) -> bool:
         return isinstance(self._decision.policy, str) and self._decision.policy == "raw"
 
-    def _decide(self, X: Any) -> tuple[Floats, Ints]:
+    def _raw_scores(self, X: Any) -> Floats:
         if not hasattr(self, "classes_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call partial_fit")
-        scores = self._scores(read_mixed(self, X, reset=False))
-        if self._is_raw():
-            return scores, scores.argmax(axis=1)
-        return self._decision.decide(scores, credit=None)[:2]
+        return self._scores(read_mixed(self, X, reset=False))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -33,22 +33,28 @@ def fade(y: Ints, classes: int, half_life: float, class_rows: float) -> tuple[Fl
     A majority class fades no faster than the others together. If its rows were the younger ones,
     any feature with a trend, such as a time stamp, would seem to tell the classes apart.
     """
-    past, step, weights = np.zeros(classes), np.ones(classes), np.empty(len(y))
-    for code in y:
-        past[code] += 1
-    for c in range(classes):
-        pace = min(past[c], max(len(y) - past[c], _SLOWEST * len(y)))
-        step[c] = retention(len(y), pace, half_life, class_rows) ** (1 / max(past[c], 1.0))
-        past[c] = 1.0
+    past, step, weights = np.ones(classes), np.ones(classes), np.empty(len(y))
+    for c, size in enumerate(class_sizes(y, classes)):
+        pace = min(size, max(len(y) - size, _SLOWEST * len(y)))
+        step[c] = retention(len(y), pace, half_life, class_rows) ** (1 / max(size, 1))
     for i in range(len(y) - 1, -1, -1):
         weights[i] = past[y[i]]
         past[y[i]] *= step[y[i]]
     return past, weights
 
 
+@kernel
+def class_sizes(y: Ints, classes: int) -> Ints:
+    """`np.bincount(y, minlength=classes)`, for kernels."""
+    sizes = np.zeros(classes, dtype=np.int64)
+    for code in y:
+        sizes[code] += 1
+    return sizes
+
+
 def sample_classes(y: Ints, most: int, rng: np.random.Generator) -> Ints:
     """Rows in their order, at most `most` of each class, spread evenly from a random start."""
-    return _sample_classes(y, np.bincount(y), most, rng.random())
+    return _sample_classes(y, most, rng.random())
 
 
 class Window:
@@ -71,35 +77,19 @@ class Window:
 
     def add(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
         past, fresh = fade(y, classes, self.half_life, self.class_rows)
-        cuts, held, ageing = np.zeros(classes), len(self.y), past[self.y]
-        cuts[: len(self._cuts)] = self._cuts * past[: len(self._cuts)]
-        weights = np.concatenate([self._weights * ageing, fresh])
-        priorities = np.concatenate([self._priorities * ageing, fresh / (1 - rng.random(len(y)))])
-        y = np.concatenate([self.y, y])
         room = max(self.size * 3 // max(classes, 3), 1)  # many classes share the room of three
-        for c in np.flatnonzero(np.bincount(y) > room):
-            cuts[c] = max(cuts[c], np.partition(priorities[y == c], -room - 1)[-room - 1])
-        self._cuts = np.maximum(cuts, _NEGLIGIBLE)
-        kept = np.flatnonzero(priorities > self._cuts[y])
-        old = np.searchsorted(kept, held)
-        rows = np.empty((len(kept), X.shape[1]), dtype=X.dtype)
-        if old:
-            self.X.take(kept[:old], axis=0, out=rows[:old], mode="clip")
-        X.take(kept[old:] - held, axis=0, out=rows[old:], mode="clip")
-        self.X, self.y = rows, y[kept]
-        self._weights, self._priorities = weights[kept], priorities[kept]
+        held = self.y, self._weights, self._priorities
+        kept, self._cuts, self.y, self._weights, self._priorities = _admit(
+            held, self._cuts, past, y, fresh, rng.random(len(y)), room
+        )
+        self.X = _gather(self.X, X, kept)
 
     def weights(self, ratio: float) -> tuple[Floats, Floats]:
         """The rows' weights, and each class's total: the rows that it is statistically worth.
 
         The largest class is scaled down to at most `ratio` times the second largest.
         """
-        weights, classes = np.maximum(self._weights, self._cuts[self.y]), len(self._cuts)
-        sums = np.bincount(self.y, weights, classes) + 1e-12
-        totals = sums**2 / (np.bincount(self.y, weights**2, classes) + 1e-12)
-        if classes > 1:
-            totals = np.minimum(totals, ratio * max(np.sort(totals)[-2], 1.0))
-        return weights * (totals / sums)[self.y], totals
+        return _weigh(self.y, self._weights, self._cuts, ratio)
 
     def get_state(self) -> dict[str, Any]:
         return {name.lstrip("_"): getattr(self, name).copy() for name in _ARRAYS}
@@ -109,7 +99,94 @@ class Window:
 
 
 @kernel
-def _sample_classes(y: Ints, sizes: Ints, most: int, start: float) -> Ints:
+def _admit(
+    held: tuple[Ints, Floats, Floats],
+    old_cuts: Floats,
+    past: Floats,
+    y: Ints,
+    fresh: Floats,
+    draws: Floats,
+    room: int,
+) -> tuple[Ints, Floats, Ints, Floats, Floats]:
+    """Which of the held rows and the new ones after them stay; the classes' cuts; and those rows'
+    classes, weights and priorities."""
+    cuts = np.full(len(past), _NEGLIGIBLE)
+    for c in range(len(old_cuts)):
+        cuts[c] = max(cuts[c], old_cuts[c] * past[c])
+    old, size = len(held[0]), len(held[0]) + len(y)
+    kept, codes = np.empty(size, np.int64), np.empty(size, np.int64)
+    weights, priorities = np.empty(size), np.empty(size)
+    for i in range(old):
+        c = codes[i] = held[0][i]
+        weights[i], priorities[i] = held[1][i] * past[c], held[2][i] * past[c]
+    for i in range(len(y)):
+        codes[old + i], weights[old + i] = y[i], fresh[i]
+        priorities[old + i] = fresh[i] / (1 - draws[i])
+    rivals = np.empty(size)
+    for c in range(len(cuts)):
+        count = 0
+        for i in range(size):
+            rivals[count] = priorities[i]
+            count += (codes[i] == c) & (priorities[i] > cuts[c])
+        if count > room:
+            cuts[c] = _nth_lowest(rivals[:count], count - room - 1)
+    count = 0
+    for i in range(size):
+        stays = priorities[i] > cuts[codes[i]]
+        kept[count], codes[count] = i, codes[i]
+        weights[count], priorities[count] = weights[i], priorities[i]
+        count += stays
+    return kept[:count], cuts, codes[:count], weights[:count], priorities[:count]
+
+
+@kernel
+def _nth_lowest(values: Floats, n: int) -> float:
+    """Quickselect without a branch to mispredict, which overwrites `values`. Counts from 0."""
+    size = len(values)
+    while True:
+        pivot, below, equal = values[size // 2], 0, 0
+        for i in range(size):
+            below, equal = below + (values[i] < pivot), equal + (values[i] == pivot)
+        if below <= n < below + equal:
+            return pivot
+        lower, count = n < below, 0
+        for i in range(size):
+            value = values[count] = values[i]
+            count += value < pivot if lower else value > pivot
+        size, n = count, n if lower else n - below - equal
+
+
+@kernel
+def _gather(held: Floats, X: Floats, kept: Ints) -> Floats:
+    rows = np.empty((len(kept), X.shape[1]))
+    for i in range(len(kept)):
+        source, row = (held, kept[i]) if kept[i] < len(held) else (X, kept[i] - len(held))
+        for j in range(X.shape[1]):
+            rows[i, j] = source[np.uint64(row), j]
+    return rows
+
+
+@kernel
+def _weigh(y: Ints, own: Floats, cuts: Floats, ratio: float) -> tuple[Floats, Floats]:
+    weights, sums, totals = np.empty(len(y)), np.full(len(cuts), 1e-12), np.full(len(cuts), 1e-12)
+    for i in range(len(y)):
+        weights[i] = max(own[i], cuts[y[i]])
+        sums[y[i]] += weights[i]
+        totals[y[i]] += weights[i] ** 2
+    largest = second = 0.0
+    for c in range(len(cuts)):
+        totals[c] = sums[c] ** 2 / totals[c]
+        largest, second = max(largest, totals[c]), max(second, min(largest, totals[c]))
+    for c in range(len(cuts) if len(cuts) > 1 else 0):
+        totals[c] = min(totals[c], ratio * max(second, 1.0))
+    for i in range(len(y)):
+        weights[i] *= totals[y[i]] / sums[y[i]]
+    return weights, totals
+
+
+@kernel
+def _sample_classes(y: Ints, most: int, start: float) -> Ints:
+    sizes = class_sizes(y, y.max() + 1 if len(y) else 0)
     rows, found = np.empty(len(y), dtype=np.int64), 0
     due = np.empty(len(sizes), dtype=np.int64)
     for c in range(len(sizes)):

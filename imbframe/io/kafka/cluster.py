@@ -33,7 +33,7 @@ _MEMBER = {"partition.assignment.strategy": "cooperative-sticky", "session.timeo
 _PRODUCER = {
     "enable.idempotence": True,
     "partitioner": "murmur2_random",  # as Java's, so that a key's answers share its partition
-    "linger.ms": 1,
+    "linger.ms": 25,  # under a backlog; otherwise `Sink.hurry` cuts it short
     "compression.type": "lz4",
 }
 # The guarantees rest on these, so `[kafka]` may not change them.

@@ -95,6 +95,10 @@ class Sink:
     def poll(self, timeout: float = 0) -> None:
         self._serve(self.producer.poll, timeout)
 
+    def hurry(self) -> None:
+        """Have what is queued sent now. The client waits for no fuller batch during a flush."""
+        self._serve(self.producer.flush, 0.002)
+
     def flush(self) -> None:
         """Return once everything has been acknowledged. An empty queue alone does not show that."""
         while self._serve(self.producer.flush, 0.25):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, TopicPartition
 
@@ -43,6 +44,7 @@ class Source:
     Attributes:
         ends: For each partition, the offset at which the consumer last met its end.
         restarted: Partitions whose positions were lost and skipped past; the caller empties it.
+        behind: Whether the last fetch left messages waiting.
     """
 
     def __init__(self, consumer: Consumer, *, skip_lost: bool) -> None:
@@ -50,15 +52,18 @@ class Source:
         self.positions: dict[Partition, Position] = {}
         self.ends: dict[Partition, int] = {}
         self.restarted: list[Partition] = []
+        self._topics: set[str] = set()
         self._unverified: set[Partition] = set()
         self._released: set[Partition] = set()
         self._warned = ""
+        self.behind = False
 
     def assign(self, positions: dict[Partition, Position]) -> None:
         """Start reading these partitions too, from the last message read if it is still there."""
         for topic in {topic for topic, _ in positions}:
             # Without the leaders at hand, the client would pause half a second before it fetches.
             self.consumer.list_topics(topic, timeout=30)
+            self._topics.add(topic)
         starts = []
         for partition, position in positions.items():
             self.positions[partition] = position
@@ -76,12 +81,13 @@ class Source:
             self.ends.pop(partition, None)
         self._released.update(partitions)
 
-    def fetch(self, timeout: float) -> list[Message]:
+    def fetch(self, timeout: float, most: int = BATCH) -> list[Message]:
         """What has arrived, waiting only if nothing has."""
         self._released.clear()
-        messages = self.consumer.consume(BATCH, 0)
+        messages = self.consumer.consume(most, 0)
         if not messages and (first := self.consumer.poll(timeout)) is not None:
-            messages = [first, *self.consumer.consume(BATCH - 1, 0)]
+            messages = [first, *self.consumer.consume(most - 1, 0)]
+        self.behind = len(messages) == most
         if self._unverified or self._released or any(map(Message.error, messages)):
             rewound = set(self._released)  # taken away during this very fetch
             messages = [message for message in messages if self._is_new(message, rewound)]
@@ -89,9 +95,9 @@ class Source:
 
     def take(self, messages: list[Message]) -> None:
         """Count these messages as read."""
-        partitions = zip(
-            map(Message.topic, messages), map(Message.partition, messages), strict=True
-        )
+        partitions: Iterable[Any] = map(Message.partition, messages)
+        if len(self._topics) > 1:
+            partitions = zip(map(Message.topic, messages), partitions, strict=True)
         for last in dict(zip(partitions, messages, strict=True)).values():
             offset: int = last.offset()  # type: ignore[assignment]
             self.positions[partition_of(last)] = Position(offset + 1, offset, last.timestamp()[1])

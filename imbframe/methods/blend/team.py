@@ -8,6 +8,7 @@ from sklearn.base import clone
 
 from imbframe.compiled import Bools, Floats, Ints
 from imbframe.methods.dense import Dense
+from imbframe.methods.inputs import spread
 from imbframe.methods.stack import Memory, Stack
 from imbframe.methods.stream import Embedded, State, StreamClassifier
 from imbframe.methods.traits import takes_mixed
@@ -39,8 +40,8 @@ class Guest:
         self._classes = len(labels)
 
     def scores(self, X: Floats) -> Floats:
-        scores = np.zeros((len(X), self._classes))
-        scores[:, self._columns] = self._model.predict_proba(self._encoded(X))
+        proba = np.asarray(self._model.predict_proba(self._encoded(X)), dtype=np.float64)
+        scores = spread(proba, self._columns, self._classes)
         return np.clip(np.nan_to_num(scores), 0, 1)  # one NaN would spoil the weights for good
 
     def get_state(self) -> State:

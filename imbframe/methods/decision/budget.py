@@ -22,9 +22,7 @@ class Quantiles:
     def learn(self, scores: Floats, share: float, weight: float) -> None:
         if new := scores.shape[1] - len(self._histograms):
             self._histograms = np.pad(self._histograms, ((0, new), (0, 0)))
-        self._histograms *= retention(float(len(scores)), share * len(scores), _HALF_LIFE, _ALERTS)
-        for histogram, places in zip(self._histograms, _places(scores).T, strict=True):
-            histogram += weight * np.bincount(places, minlength=_BINS)
+        _tally(self._histograms, scores, float(share), weight)
 
     def flag(
         self, scores: Floats, normal: int, share: float, credit: float | None
@@ -32,7 +30,7 @@ class Quantiles:
         """Which rows are flagged, and the credit left. With None, the batch has its own budget."""
         running = np.cumsum(self._histograms[normal])
         edge, reach = np.searchsorted(running, share * running[-1] * np.array([1, _SPARE_REACH]))
-        beyond = edge - _places(scores[:, normal])
+        beyond = edge - _places(scores, normal)
         if credit is not None:
             return _ration(beyond, int(edge - reach), share, float(credit))
         allowed = int(share * len(scores))
@@ -47,9 +45,25 @@ class Quantiles:
         self._histograms = state["histograms"].copy()
 
 
-def _places(scores: Floats) -> Ints:
-    odds = (scores + 2e-7) / (np.abs(1 - scores) + 2e-7)
-    return np.asarray((np.log(odds) + _REACH) * (_BINS / (2 * _REACH)), dtype=np.int64)
+@kernel
+def _places(scores: Floats, c: int) -> Ints:
+    """The bin of each row's score for class `c`."""
+    places = np.empty(len(scores), dtype=np.int64)
+    for i in range(len(scores)):
+        odds = (scores[i, c] + 2e-7) / (abs(1 - scores[i, c]) + 2e-7)
+        place = (np.log(odds) + _REACH) * (_BINS / (2 * _REACH))
+        places[i] = min(place, _BINS - 1) if place > 0 else 0
+    return places
+
+
+@kernel
+def _tally(histograms: Floats, scores: Floats, share: float, weight: float) -> None:
+    past = retention(len(scores), share * len(scores), _HALF_LIFE, _ALERTS)
+    for c in range(len(histograms)):
+        for place in range(_BINS):
+            histograms[c, place] *= past
+        for place in _places(scores, c):
+            histograms[c, place] += weight
 
 
 @kernel

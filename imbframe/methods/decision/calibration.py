@@ -11,7 +11,7 @@ import numpy as np
 from imbframe.compiled import Floats, Ints, kernel
 from imbframe.methods.decision.shares import Shares
 from imbframe.methods.stack import Memory, Stack, judged_rows, pool
-from imbframe.methods.window import retention
+from imbframe.methods.window import class_sizes, retention
 
 _MEMORY = Memory(rows=600, half_life=10_000, class_rows=200, weight_prior=10.0, bias_prior=3.0)
 _FLOOR = 1e-6  # added to a score before its logarithm is taken
@@ -39,9 +39,7 @@ class Calibration:
 
     def balanced(self, scores: Floats) -> Floats:
         """(rows, classes) probabilities, each in proportion to the likelihood of its class."""
-        trust = (1 + np.tanh(self._advantage / _DOUBT - 1)) / 2
-        slope = np.maximum(1 + trust * (self._stack.weights - 1), _FLATTEST)
-        return pool(_logs(scores), slope, trust * self._stack.biases)
+        return _corrected(scores, self._stack.weights, self._stack.biases, self._advantage)
 
     def probabilities(self, balanced: Floats) -> Floats:
         """`balanced` probabilities at the stream's class shares."""
@@ -52,10 +50,7 @@ class Calibration:
 
         `balanced` is what was said of the chunk beforehand, and is empty if nothing was.
         """
-        known = balanced.shape[1]
-        # At the chunk's own shares, where it tells them, the calibration alone is to blame.
-        hindsight = sizes[:known] + self.shares[:known] * (_HINDSIGHT / self.shares.min(initial=1))
-        foretold = np.einsum("ij->j", _at_shares(balanced, hindsight))
+        foretold = _foretold(balanced, sizes, self.shares)
         self._stack.widen(len(sizes))
         return self._shares.learn(sizes, foretold)
 
@@ -63,12 +58,14 @@ class Calibration:
         """Add a chunk. In-sample scores flatter, so they set only the biases, and are not kept."""
         rng, self._chunks = np.random.default_rng(self._chunks), self._chunks + 1
         rows = judged_rows(y, rng)
-        said = _logs(scores[rows])
+        said, truth, stack = _logs(scores.take(rows, axis=0)), y[rows], self._stack
         if in_sample:
-            self._stack.prime(said, y[rows])
-        self._judge(said, y[rows], len(y))
+            stack.prime(said, truth)
+        evidence, gain = _gain(said, truth, stack.weights, stack.biases)
+        past = retention(float(len(y)), evidence, _TRUST_HALF_LIFE, _TRUST_ROWS)
+        self._advantage = past * self._advantage + evidence * gain
         if not in_sample:
-            self._stack.learn(said, y[rows], len(y), rng)
+            stack.learn(said, truth, len(y), rng)
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -83,18 +80,47 @@ class Calibration:
         self._shares.set_state(state["shares"])
         self._chunks, self._advantage = state["chunks"], state["advantage"]
 
-    def _judge(self, said: Floats, y: Ints, elapsed: int) -> None:
-        """Add the log likelihood that the correction gains, with the classes weighing the same."""
-        sizes, truth = np.bincount(y), (np.arange(len(y)), y)
-        plain = pool(said, np.ones(1), np.zeros(said.shape[2]))
-        gains = np.log((self._stack.pool(said)[truth] + 1e-3) / (plain[truth] + 1e-3))
-        evidence = float(len(y) - sizes.max())
-        self._advantage *= retention(float(elapsed), evidence, _TRUST_HALF_LIFE, _TRUST_ROWS)
-        self._advantage += evidence * float(np.sum(gains / sizes[y]))
 
-
+@kernel
 def _logs(scores: Floats) -> Floats:
-    return np.log(scores + _FLOOR).reshape(len(scores), 1, scores.shape[1])
+    said = np.empty((len(scores), 1, scores.shape[1]))
+    for i in range(len(scores)):
+        for c in range(scores.shape[1]):
+            said[i, 0, c] = np.log(scores[i, c] + _FLOOR)
+    return said
+
+
+@kernel
+def _corrected(scores: Floats, slope: Floats, biases: Floats, advantage: float) -> Floats:
+    trust, shifts = (1 + np.tanh(advantage / _DOUBT - 1)) / 2, biases.copy()
+    for c in range(len(shifts)):
+        shifts[c] *= trust
+    return pool(_logs(scores), np.full(1, max(1 + trust * (slope[0] - 1), _FLATTEST)), shifts)
+
+
+@kernel
+def _gain(said: Floats, y: Ints, slope: Floats, biases: Floats) -> tuple[float, float]:
+    """The rows outside the largest class, and the log likelihood that the correction gains, with
+    the classes weighing the same."""
+    sizes, gain = class_sizes(y, len(biases)), 0.0
+    corrected, plain = pool(said, slope, biases), pool(said, np.ones(1), np.zeros(len(biases)))
+    for i, c in enumerate(y):
+        gain += np.log((corrected[i, c] + 1e-3) / (plain[i, c] + 1e-3)) / sizes[c]
+    return float(len(y) - sizes.max()), gain
+
+
+@kernel
+def _foretold(balanced: Floats, sizes: Ints, shares: Floats) -> Floats:
+    """The sum of each class's probabilities at the chunk's own shares, where it tells them. At
+    those, the calibration alone is to blame."""
+    hindsight, sums = np.empty(balanced.shape[1]), np.zeros(balanced.shape[1])
+    for c in range(len(sums)):
+        hindsight[c] = sizes[c] + shares[c] * (_HINDSIGHT / shares.min())
+    proba = _at_shares(balanced, hindsight)
+    for i in range(len(proba)):
+        for c in range(len(sums)):
+            sums[c] += proba[i, c]
+    return sums
 
 
 @kernel

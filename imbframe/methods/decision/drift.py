@@ -35,9 +35,9 @@ class DriftDetector:
         """Take a chunk's out-of-sample scores. After a drift, the detector starts afresh."""
         if new := scores.shape[1] - len(self._tallies):
             self._tallies = np.pad(self._tallies, ((0, new), (0, 0)))
-        sizes = np.bincount(y)
-        for code in np.flatnonzero(sizes).tolist():
-            if code == sizes.argmax() or len(y) - sizes[code] < _FEWEST_OTHERS:
+        sizes = np.bincount(y).tolist()
+        for code, size in enumerate(sizes):
+            if not size or code == sizes.index(max(sizes)) or len(y) - size < _FEWEST_OTHERS:
                 continue
             values = misranks(scores[:, code], y == code)
             first, usual = _watch(self._tallies[code], values)

@@ -24,14 +24,12 @@ class Shares:
 
     @property
     def recent(self) -> Floats:
-        rates = (self._exposure[:, 0] + 0.1) / (self._exposure[:, 1] + 1)
-        return np.asarray(rates / rates.sum())
+        return _recent(self._exposure)
 
     @property
     def levelled(self) -> Floats:
         """The shares, scaled so that probabilities based on them add up to the rows that came."""
-        came, foretold = self._audit.T + _LEVEL_PRIOR
-        return np.asarray(self.recent * (came / foretold))
+        return _levelled(self._exposure, self._audit)
 
     def learn(self, sizes: Ints, foretold: Floats) -> bool:
         """Count a chunk, and say whether a share jumped.
@@ -48,6 +46,25 @@ class Shares:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._exposure, self._audit = state["exposure"].copy(), state["audit"].copy()
+
+
+@kernel
+def _recent(exposure: Floats) -> Floats:
+    shares, total = np.empty(len(exposure)), 0.0
+    for c in range(len(shares)):
+        shares[c] = (exposure[c, 0] + 0.1) / (exposure[c, 1] + 1)
+        total += shares[c]
+    for c in range(len(shares)):
+        shares[c] /= total
+    return shares
+
+
+@kernel
+def _levelled(exposure: Floats, audit: Floats) -> Floats:
+    shares = _recent(exposure)
+    for c in range(len(shares)):
+        shares[c] *= (audit[c, 0] + _LEVEL_PRIOR) / (audit[c, 1] + _LEVEL_PRIOR)
+    return shares
 
 
 @kernel

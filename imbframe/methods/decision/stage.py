@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints, kernel
+from imbframe.compiled import Floats, Ints, kernel
 from imbframe.methods.decision.budget import Quantiles
 from imbframe.methods.decision.calibration import Calibration
 from imbframe.methods.decision.drift import DriftDetector
 from imbframe.methods.decision.policies import Budget, Cost, Policy, Threshold
 from imbframe.methods.inputs import class_key
+from imbframe.methods.window import class_sizes
 
 _RECALL_HALF_LIFE, _RECALL_PRIOR = 5000, 300  # in rows of the class
 _IN_SAMPLE_WEIGHT = 0.1  # of such scores, in a budget's quantile
@@ -28,11 +29,8 @@ class Decision:
         self.policy = policy
         self.labels: list[Any] = []
         self.drifts = 0
-        self.calibration, self.quantiles, self.detector = (
-            Calibration(),
-            Quantiles(),
-            DriftDetector(),
-        )
+        self.calibration, self.quantiles = Calibration(), Quantiles()
+        self.detector = DriftDetector()
         self._tallies = np.zeros((0, 3))  # fading hits, fading rows, and all rows of each class
         self._drifting = False  # whether the last chunk showed a drift
 
@@ -42,14 +40,16 @@ class Decision:
         """Add a scored chunk. A model's first chunk can only be scored `in_sample`."""
         classes, known = len(labels), len(self.labels)
         sizes = np.bincount(y, minlength=classes)
-        met = y < (classes if in_sample or not known else known)  # no model foresees a new class
         scores, balanced, lost = widened(scores, classes), np.empty((0, 0)), False
+        judged, truth = scores, y
         if classes > known:
             self._tallies = np.pad(self._tallies, ((0, classes - known), (0, 0)))
-        if known and not in_sample and met.any():
-            old, truth = widened(scores if met.all() else scores[met], known), y[met]
+            if known and not in_sample:  # no model foresees a new class
+                judged, truth = scores[y < known], y[y < known]
+        if known and not in_sample and len(truth):
+            old = widened(judged, known)
             balanced = self.calibration.balanced(old)
-            self._count_hits(self._best_gmean(balanced) == truth, truth)
+            _count_hits(self._tallies, _best_gmean(balanced, self._tallies), truth)
             lost = self.detector.learn(old, truth) is not None
         self._tallies[:, 2] += sizes
         self.labels = list(labels)
@@ -57,10 +57,14 @@ class Decision:
         jumped = self.calibration.count(sizes, balanced)
         self.drifts += (lost or jumped) and not self._drifting  # one change can span two chunks
         self._drifting = lost or jumped
-        if met.any() and not lost:  # scores from before a model adapts say nothing of its next
-            self.calibration.learn(scores[met], y[met], in_sample=in_sample)
+        if len(truth) and not lost:  # scores from before a model adapts say nothing of its next
+            self.calibration.learn(judged, truth, in_sample=in_sample)
         share = self.policy.share if isinstance(self.policy, Budget) else 1.0
         self.quantiles.learn(scores, share, _IN_SAMPLE_WEIGHT if in_sample else 1.0)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """The calibrated scores alone."""
+        return self.calibration.probabilities(self.calibration.balanced(scores))
 
     def decide(self, scores: Floats, credit: float | None = 0.0) -> tuple[Floats, Ints, float]:
         """The probabilities, each row's class, and the alerts that a budget has left in hand.
@@ -83,7 +87,7 @@ class Decision:
                 code = self._normal(normal)
                 flagged, left = self.quantiles.flag(scores, code, share, credit)
             case _:
-                return proba, self._best_gmean(balanced), left
+                return proba, _best_gmean(balanced, self._tallies), left
         suspects = np.where(np.arange(proba.shape[1]) == code, -1.0, proba).argmax(axis=1)
         return proba, np.where(flagged, suspects, code), left
 
@@ -102,17 +106,6 @@ class Decision:
         self.labels, self._tallies = list(state["labels"]), state["tallies"].copy()
         self.drifts, self._drifting = state["drifts"], state["drifting"]
 
-    def _count_hits(self, right: Bools, y: Ints) -> None:
-        sizes = np.bincount(y, minlength=len(self._tallies))
-        self._tallies[:, :2] *= 0.5 ** (sizes[:, None] / _RECALL_HALF_LIFE)
-        self._tallies[:, 0] += np.bincount(y, right, len(sizes))
-        self._tallies[:, 1] += sizes
-
-    def _best_gmean(self, balanced: Floats) -> Ints:
-        """G-mean is highest where each class's likelihood is divided by its recall."""
-        hits, rows, _ = self._tallies[: balanced.shape[1]].T + _RECALL_PRIOR
-        return _highest(balanced, rows / hits)
-
     def _normal(self, label: Any) -> int:
         keys = [class_key(known) for known in self.labels]
         if label is not None and class_key(label) in keys:
@@ -128,14 +121,24 @@ def widened(scores: Floats, classes: int) -> Floats:
 
 
 @kernel
-def _highest(scores: Floats, factors: Floats) -> Ints:
-    """`(scores * factors).argmax(axis=1)`, which numpy is slow at for so few columns."""
-    best = np.zeros(len(scores), dtype=np.int64)
-    for i in range(len(scores)):
-        top = scores[i, 0] * factors[0]
-        for c in range(1, len(factors)):
-            if scores[i, c] * factors[c] > top:
-                best[i], top = c, scores[i, c] * factors[c]
+def _count_hits(tallies: Floats, answers: Ints, y: Ints) -> None:
+    hits = np.zeros(len(tallies))
+    for i in range(len(y)):
+        hits[y[i]] += answers[i] == y[i]
+    for c, size in enumerate(class_sizes(y, len(tallies))):
+        past = 0.5 ** (size / _RECALL_HALF_LIFE)
+        tallies[c, 0], tallies[c, 1] = past * tallies[c, 0] + hits[c], past * tallies[c, 1] + size
+
+
+@kernel
+def _best_gmean(balanced: Floats, tallies: Floats) -> Ints:
+    """G-mean is highest where each class's likelihood is divided by its recall."""
+    best, top = np.zeros(len(balanced), dtype=np.int64), np.full(len(balanced), -1.0)
+    for c in range(balanced.shape[1]):
+        factor = (tallies[c, 1] + _RECALL_PRIOR) / (tallies[c, 0] + _RECALL_PRIOR)
+        for i in range(len(balanced)):
+            merit = balanced[i, c] * factor
+            best[i], top[i] = (c, merit) if merit > top[i] else (best[i], top[i])
     return best
 
 
