@@ -12,7 +12,7 @@ from imbframe.engine.rows import Rows, concatenate, take
 log = logging.getLogger(__name__)
 
 SIGHTINGS, TRIAL_ROWS = 3, 50_000  # rows, among so many, that make a later label a class
-_EXTREMES, _MARGIN = 3, 10.0  # see `tamed`
+_MARGIN = 10.0  # see `tamed`
 
 
 class Chunks:
@@ -121,27 +121,31 @@ def tamed(X: Floats, categorical: Bools) -> Floats:
     """`X` with each feature's one or two wildest values, if they lie more than ten times the
     range of the others beyond it, drawn in to there. They stay the extremes, but cannot swamp
     a variance that is kept for many chunks."""
-    width = X.shape[1]
-    ends = np.full((2, _EXTREMES, width), -np.inf)  # the largest of x and of −x, descending
-    for i in range(len(X)):
-        for side in range(2):
-            first, second, third = ends[side, 0], ends[side, 1], ends[side, 2]
-            for j in range(width):
-                value = X[i, j] * (1 - 2 * side) if X[i, j] == X[i, j] else -np.inf
-                lower = min(value, first[j])
-                first[j] = max(value, first[j])
-                third[j] = max(third[j], min(lower, second[j]))
-                second[j] = max(second[j], lower)
-    low, high = np.full(width, -np.inf), np.full(width, np.inf)
-    for j in range(width):
-        top, bottom = ends[0, 2, j], -ends[1, 2, j]
-        if top >= bottom and not categorical[j]:
-            # A sparse feature has no range to go by.
-            reach = _MARGIN * (top - bottom) if top > bottom else 1e6 * (1 + abs(top))
-            low[j], high[j] = bottom - reach, top + reach
-    result = np.empty(X.shape)
-    for i in range(len(X)):
-        for j in range(width):
-            value = X[i, j]
-            result[i, j] = high[j] if value > high[j] else low[j] if value < low[j] else value
+    tops, bottoms = _extremes(X, 1.0), _extremes(X, -1.0)
+    result = X
+    for j in range(X.shape[1]):
+        top, bottom = tops[2, j], -bottoms[2, j]
+        # A sparse feature has no range to go by.
+        reach = _MARGIN * (top - bottom) if top > bottom else 1e6 * (1 + abs(top))
+        low, high = bottom - reach, top + reach
+        if top >= bottom and not categorical[j] and (tops[0, j] > high or -bottoms[0, j] < low):
+            result = X.copy() if result is X else result
+            for i in range(len(X)):
+                result[i, j] = high if X[i, j] > high else low if X[i, j] < low else X[i, j]
     return result
+
+
+@kernel
+def _extremes(X: Floats, sign: float) -> Floats:
+    """The three largest values of each column of `sign * X`, descending."""
+    ends = np.full((3, X.shape[1]), -np.inf)
+    for i in range(len(X)):
+        for j in range(X.shape[1]):
+            value, first, second, third = sign * X[i, j], ends[0, j], ends[1, j], ends[2, j]
+            value = value if value == value else -np.inf
+            lower = value if value < first else first
+            lowest = lower if lower < second else second
+            ends[0, j] = value if value > first else first
+            ends[1, j] = lower if lower > second else second
+            ends[2, j] = lowest if lowest > third else third
+    return ends

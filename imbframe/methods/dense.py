@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.categories import Categories
 
 _MOST_SLOTS, _FEWEST_SLOTS, _ONE_HOT_COLUMNS = 32, 8, 1024
 _SAMPLE_ROWS, _RENEWAL = 512, 8  # once the sample is full, every 8th row enters it
+_REVIEW = 256  # rows that enter it from one look at the scaling to the next
 _LINEAR, _LIMIT = 3.0, 10.0  # in spreads: values grow by their logarithm from one to the other
 _STRAYED, _RESIZED = 2.0, 4.0  # a shift in spreads, and a factor of the spread, that rescale
 
@@ -35,27 +37,30 @@ class Dense:
         slots = min(max(slots, _FEWEST_SLOTS), _MOST_SLOTS)
         self.width = len(self._numeric) + slots * len(self._nominal)
         self._categories = Categories(len(self._nominal), slots)
-        self._sample = np.empty((len(self._numeric), 0))  # recent values, a feature to a row
+        self._sample = np.full((len(self._numeric), _SAMPLE_ROWS), np.nan)  # a ring of recent rows
         self._scaling = np.zeros((2, len(self._numeric)))  # centres and spreads; 0 is no spread yet
-        self._rows = 0
+        self._rows = self._sampled = 0
 
     def learn(self, X: Floats) -> None:
         """Take a chunk into account, before it is transformed."""
         if len(self._nominal):
             self._categories.learn(X[:, self._nominal])
-        room = _SAMPLE_ROWS - self._sample.shape[1]
+        room = max(_SAMPLE_ROWS - self._sampled, 0)
         if room:
             rows = np.linspace(0, len(X) - 1, min(room, len(X))).astype(np.int64)
         else:
             rows = np.arange(-self._rows % _RENEWAL, len(X), _RENEWAL)
         self._rows += len(X)
-        fresh = X[rows][:, self._numeric].T
-        self._sample = np.ascontiguousarray(np.hstack([self._sample, fresh])[:, -_SAMPLE_ROWS:])
-        _rescale(self._scaling, np.sort(self._sample, axis=1), room > 0)
+        _enter(
+            self._sample, self._sampled, np.ascontiguousarray(X, np.float64), rows, self._numeric
+        )
+        earlier, self._sampled = self._sampled, self._sampled + len(rows)
+        if room or self._sampled // _REVIEW > earlier // _REVIEW:
+            _rescale(self._scaling, np.sort(self._sample, axis=1), room > 0)
 
-    def transform(self, X: Floats) -> Floats:
+    def transform(self, X: Floats, dtype: type[Any] = np.float64) -> NDArray[Any]:
         """(rows, `width`) floats between −10 and 10. A row's do not depend on the other rows."""
-        Z = np.zeros((len(X), self.width))
+        Z = (np.zeros if len(self._nominal) else np.empty)((len(X), self.width), dtype)
         _scale(np.ascontiguousarray(X, dtype=np.float64), self._numeric, self._scaling, Z)
         if len(self._nominal):
             starts = np.arange(len(self._numeric), self.width, self._categories.slots)
@@ -68,12 +73,20 @@ class Dense:
             "sample": self._sample.copy(),
             "scaling": self._scaling.copy(),
             "rows": self._rows,
+            "sampled": self._sampled,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._categories.set_state(state["categories"])
         self._sample, self._scaling = state["sample"].copy(), state["scaling"].copy()
-        self._rows = state["rows"]
+        self._rows, self._sampled = state["rows"], state["sampled"]
+
+
+@kernel
+def _enter(sample: Floats, sampled: int, X: Floats, rows: Ints, columns: Ints) -> None:
+    for j, column in enumerate(columns):
+        for i, row in enumerate(rows):
+            sample[j, (sampled + i) % _SAMPLE_ROWS] = X[row, column]
 
 
 @kernel
@@ -108,7 +121,7 @@ def _rescale(scaling: Floats, ordered: Floats, settling: bool) -> None:
 def _scale(X: Floats, columns: Ints, scaling: Floats, Z: Floats) -> None:
     for i in range(len(X)):
         for j in range(len(columns)):
-            z = (X[i, columns[j]] / 2 - scaling[0, j]) / scaling[1, j]
+            z = (X[i, np.uint64(columns[j])] / 2 - scaling[0, j]) / scaling[1, j]
             if not abs(z) <= _LINEAR:
                 far = min(_LINEAR + np.log1p(abs(z) - _LINEAR), _LIMIT)
                 z = 0.0 if np.isnan(z) or scaling[1, j] == 0 else np.copysign(far, z)

@@ -249,8 +249,8 @@ def contributions(scores: Floats, weights: Floats, y: Ints, per_row: Floats) -> 
         for c in range(classes):
             for i in range(rows):
                 rest = votes[c, i] - weight * scores[t, c, i]
-                own[i] = rest if y[i] == c else own[i]
-                rival[i] = rest if (y[i] != c) & (rest > rival[i]) else rival[i]
+                own[i] += rest if y[i] == c else 0.0
+                rival[i] = max(rival[i], 0.0 if y[i] == c else rest)
         for i in range(rows):
             accuracy[out] += per_row[y[i]] * (own[i] > rival[i])
     gains = np.empty(trees)

@@ -74,7 +74,7 @@ class WindowLogistic(StreamClassifier):
         self._window.add(X, y, classes, rng)
         if new := classes - len(self._beta):
             self._beta = np.pad(self._beta, ((0, new), (0, 0)))
-        Z = self._dense.transform(self._window.X).astype(np.float32)
+        Z = self._dense.transform(self._window.X, np.float32)
         weights, totals = self._window.weights(_RATIO)
         beta = self._beta.reshape(-1)
         fit_softmax(Z, self._window.y, weights, np.log(totals), 1 / self.C, beta, _PASSES)

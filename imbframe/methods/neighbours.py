@@ -169,8 +169,7 @@ def _search(
     for rows in (queries, points):
         for i in range(len(rows)):
             for j in range(width):
-                gap = abs(rows[i, j] - origin[j])
-                reach[j] = gap if gap > reach[j] else reach[j]
+                reach[j] = max(reach[j], abs(rows[i, j] - origin[j]))
     unit = 1e-150
     for j in range(width):
         unit = max(unit, reach[j])

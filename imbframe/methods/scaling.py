@@ -13,7 +13,8 @@ def fit_scaling(X: Floats) -> Floats:
     count, mean, squares = np.zeros(width), np.zeros(width), np.zeros(width)
     for i in range(rows):
         for j in range(width):
-            peak[j] = abs(X[i, j]) if abs(X[i, j]) > peak[j] else peak[j]
+            size, most = abs(X[i, j]), peak[j]
+            peak[j] = size if size > most else most
     for i in range(rows):
         for j in range(width):
             z = X[i, j] / peak[j]

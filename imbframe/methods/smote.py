@@ -124,10 +124,9 @@ def extend(X: Floats, seeds: Ints, partners: Ints, gaps: Floats, categorical: Bo
     for i in range(len(seeds)):
         seed, partner, row = X[seeds[i]], X[partners[i]], grown[rows + i]
         for j in range(width):
-            gap = gaps[i, j] if per_feature else gaps[i, 0]
-            between = seed[j] + gap * (partner[j] - seed[j])
-            nearer = seed[j] if gap < 0.5 else partner[j]
-            row[j] = nearer if categorical[j] or not np.isfinite(between) else between
+            gap, start, end = gaps[i, j] if per_feature else gaps[i, 0], seed[j], partner[j]
+            between, nearer = start + gap * (end - start), start if gap < 0.5 else end
+            row[j] = between if (abs(between) < np.inf) & ~categorical[j] else nearer
     return grown
 
 

@@ -85,7 +85,7 @@ def _grow(trees: Trees, t: int, rules: Rules, X: Floats, y: Ints, by_class: Ints
     for node in range(2 * trees.leaves[t] - 1):
         spans[node, 0], spans[node, 1] = starts[node], starts[node + 1]
 
-    scratch = np.empty((6, trees.gaussians.shape[4]))
+    scratch = np.empty((3, trees.gaussians.shape[4]))
     inside = np.empty(trees.totals.shape[1])
     tallies, heritage = trees.tallies[t], _HERITAGE * rules.shrinkage
     node = -1
@@ -122,47 +122,65 @@ def _absorb(trees: Trees, t: int, leaf: int, c: int, X: Floats, rows: Ints, work
     stats, shares = trees.gaussians[t, leaf, c], trees.shares[t, leaf, c]
     numeric, before = stats.shape[1], trees.counts[t, leaf, c]
     after = trees.counts[t, leaf, c] = before + len(rows)
-    count, origin, total, squares, lows, highs = (
-        work[0],
-        work[1],
-        work[2],
-        work[3],
-        work[4],
-        work[5],
-    )
     for f in range(numeric):
         known, first = before * stats[PRESENT, f] > 0, 0
         while not known and first + 1 < len(rows) and not abs(X[rows[first], f]) < _LARGEST:
             first += 1
         sample = X[rows[first], f]
         # Sums are taken about a typical value, or a large mean would swallow a small variance.
-        origin[f] = stats[MEAN, f] if known else sample if abs(sample) < _LARGEST else 0.0
-        lows[f] = stats[LOW, f] if known else np.inf
-        highs[f] = stats[HIGH, f] if known else -np.inf
-        count[f] = total[f] = squares[f] = 0.0
-    for row in rows:
-        for f in range(numeric):
-            value = X[row, f]
-            present = abs(value) < _LARGEST
-            gap = value - origin[f] if present else 0.0
-            count[f] += 1.0 if present else 0.0
-            total[f] += gap
-            squares[f] += gap * gap
-            lows[f] = value if present & (value < lows[f]) else lows[f]
-            highs[f] = value if present & (value > highs[f]) else highs[f]
+        if not known:
+            stats[MEAN, f] = sample if abs(sample) < _LARGEST else 0.0
+            stats[LOW, f], stats[HIGH, f] = np.inf, -np.inf
+    count, total, squares = work[0], work[1], work[2]
+    _add_up(X, rows, stats[MEAN], count, total, squares, stats[LOW], stats[HIGH])
     for f in range(numeric):
         old = before * stats[PRESENT, f]
         size = old + count[f]
         shift = total[f] / size if size > 0 else 0.0
         variance = (old * stats[VARIANCE, f] + squares[f]) / size - shift * shift
-        stats[PRESENT, f], stats[MEAN, f] = size / after, origin[f] + shift
+        stats[PRESENT, f], stats[MEAN, f] = size / after, stats[MEAN, f] + shift
         stats[VARIANCE, f] = variance if variance > 0 else 0.0
-        stats[LOW, f], stats[HIGH, f] = lows[f], highs[f]
     for f in range(len(shares)):
         for code in range(shares.shape[1]):
             shares[f, code] *= before / after
         for row in rows:
             shares[f, int(X[row, numeric + f])] += 1 / after
+
+
+@inlined
+def _add_up(
+    X: Floats,
+    rows: Ints,
+    origin: Floats,
+    count: Floats,
+    total: Floats,
+    squares: Floats,
+    lows: Floats,
+    highs: Floats,
+) -> None:
+    """Each feature's sums about `origin`, and its range. Four rows at a time save most stores."""
+    for f in range(len(origin)):
+        count[f] = total[f] = squares[f] = 0.0
+    last = len(rows) - 1
+    for i in range(0, len(rows), 4):
+        four = rows[i], rows[min(i + 1, last)], rows[min(i + 2, last)], rows[min(i + 3, last)]
+        limits = (
+            _LARGEST,
+            _LARGEST * (i < last),
+            _LARGEST * (i + 1 < last),
+            _LARGEST * (i + 2 < last),
+        )
+        for f in range(len(origin)):
+            n, centre, low, high = count[f], origin[f], lows[f], highs[f]
+            gaps, square = total[f], squares[f]
+            for k in range(4):
+                value = X[np.uint64(four[k]), f]
+                present = abs(value) < limits[k]
+                gap = value - centre if present else 0.0
+                n, gaps, square = n + (1.0 if present else 0.0), gaps + gap, square + gap * gap
+                low = value if present & (value < low) else low
+                high = value if present & (value > high) else high
+            count[f], total[f], squares[f], lows[f], highs[f] = n, gaps, square, low, high
 
 
 @kernel
@@ -249,7 +267,7 @@ def _confine(stats: Floats, shares: Floats, f: int, low: float, high: float, ins
     stats[VARIANCE, f] = min(stats[VARIANCE, f], (high - low) ** 2 / 12)
 
 
-@kernel
+@vector_kernel
 def _refresh_bayes(gaussians: Floats, counts: Floats, shrinkage: float, work: Floats) -> None:
     """Derive each class's normal from its statistics, drawn towards the whole leaf's.
 
@@ -260,27 +278,39 @@ def _refresh_bayes(gaussians: Floats, counts: Floats, shrinkage: float, work: Fl
     for f in range(numeric):
         size[f], mean[f], variance[f] = 1e-300, 0.0, 0.0
     for c in range(classes):
-        for f in range(numeric):
-            rows = counts[c] * gaussians[c, PRESENT, f]
+        count, present, means = counts[c], gaussians[c, PRESENT], gaussians[c, MEAN]
+        for f in range(numeric if count else 0):
+            rows = count * present[f]
             size[f] += rows
-            mean[f] += (gaussians[c, MEAN, f] - mean[f]) * (rows / size[f])
+            mean[f] += (means[f] - mean[f]) * (rows / size[f])
     for c in range(classes):
-        for f in range(numeric):
-            spread = gaussians[c, VARIANCE, f] + (gaussians[c, MEAN, f] - mean[f]) ** 2
-            variance[f] += spread * (counts[c] * gaussians[c, PRESENT, f] / size[f])
+        count, present, means = counts[c], gaussians[c, PRESENT], gaussians[c, MEAN]
+        variances = gaussians[c, VARIANCE]
+        for f in range(numeric if count else 0):
+            variance[f] += (variances[f] + (means[f] - mean[f]) ** 2) * (count * present[f])
+    for f in range(numeric):  # from here on its inverse, or 0 for a feature that does not vary
+        spread = variance[f] / size[f]
+        variance[f] = 1 / spread if spread > 1e-28 * mean[f] ** 2 + 1e-290 else 0.0
     for c in range(classes):
+        count, own = counts[c], gaussians[c]
         for f in range(numeric):
-            rows = counts[c] * gaussians[c, PRESENT, f]
-            own = (1 - shrinkage) * rows / (rows + shrinkage * _SHRINKAGE_ROWS)
-            ratio = own * gaussians[c, VARIANCE, f] / variance[f] + (1 - own)
-            varies = variance[f] > 1e-28 * mean[f] ** 2 + 1e-290
-            gaussians[c, CENTRE, f] = mean[f] + (gaussians[c, MEAN, f] - mean[f]) * rows / (
-                rows + 1
-            )
-            gaussians[c, PRECISION, f] = 0.5 / (ratio * variance[f]) if varies else 0.0
-            gaussians[c, LOG_SPREAD, f] = ratio if varies else 1.0
-        for f in range(numeric):
-            gaussians[c, LOG_SPREAD, f] = 0.5 * np.log(gaussians[c, LOG_SPREAD, f])
+            rows = count * own[PRESENT, f]
+            trust = (1 - shrinkage) * rows / (rows + shrinkage * _SHRINKAGE_ROWS)
+            ratio = trust * own[VARIANCE, f] * variance[f] + (1 - trust)
+            own[CENTRE, f] = mean[f] + (own[MEAN, f] - mean[f]) * rows / (rows + 1)
+            own[PRECISION, f] = 0.5 * variance[f] / ratio
+            own[LOG_SPREAD, f] = 0.5 * _log(ratio) * (variance[f] > 0)
+
+
+@inlined
+def _log(x: float) -> float:
+    """ln x within 1e-9 for a positive, normal x, in arithmetic that vectorises."""
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between √½ and √2
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    s = (mantissa - 1) / (mantissa + 1)
+    series = 1 + s * s * (1 / 3 + s * s * (1 / 5 + s * s * (1 / 7 + s * s / 9)))
+    return float(np.int32(exponent) * np.log(2.0) + 2 * s * series)
 
 
 @kernel

@@ -73,11 +73,14 @@ def route(trees: Trees, t: int, X: Floats) -> tuple[Places, Places]:
     All rows descend one level at a time, so that there is no branch to mispredict.
     """
     nodes, bounds = trees.nodes[t], trees.bounds[t]
-    at = np.zeros(len(X), dtype=np.uint32)
-    moving = np.empty(len(X), dtype=np.uint32)
-    for i in range(len(X)):
-        moving[i] = i
-    count = np.int64(len(X) if nodes[0, CHILD] else 0)
+    at, moving = np.zeros(len(X), dtype=np.uint32), np.empty(len(X), dtype=np.uint32)
+    feature, child, low, high = nodes[0, FEATURE], nodes[0, CHILD], bounds[0, 0], bounds[0, 1]
+    still = np.uint64(0)
+    for i in range(len(X) if child else 0):  # all rows start at one node, which is quicker
+        node = np.uint32(child + np.uint32((low <= X[i, feature]) & (X[i, feature] <= high)))
+        at[i], moving[still] = node, i
+        still += np.uint64(nodes[node, CHILD] != 0)
+    count = np.int64(still)
     while count:
         still = np.uint64(0)
         for m in range(count):
@@ -157,7 +160,7 @@ def _posterior(trees: Trees, t: int, leaves: Places, scores: Floats) -> None:
         for i in range(rows):
             row[i] = prior[leaves[i]] + trust[leaves[i]] * row[i]
         for i in range(rows):
-            top[i] = row[i] if row[i] > top[i] else top[i]
+            top[i] = max(top[i], row[i])
     for c in range(classes):
         for i in range(rows):
             # exp(x) = exp(x / 256) ** 256: within 0.02% down to x = −40, and it vectorises.

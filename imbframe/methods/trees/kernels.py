@@ -1,4 +1,4 @@
-"""Grow, refit and apply histogram trees. One file, as numba's cache misses a callee's change.
+"""Grow, refit and apply histogram trees.
 
 A tree is a row of `NODE`s. A row goes to a node's second child if its value exceeds the threshold
 or if the mask has the bit of its code, which is how categories and missing values are split.
@@ -73,13 +73,15 @@ def bin_edges(ordered: Floats, phase: float) -> Floats:
 @kernel
 def bin_rows(X: Floats, codes: Codes, categorical: Bools, edges: Floats) -> Codes:
     bins = np.empty((X.shape[1], len(X)), dtype=np.uint8)
-    for j in range(X.shape[1]):
-        own = edges[j]
-        for i in range(len(X)):
-            value, below = X[i, j], 0
-            for step in (16, 8, 4, 2, 1):
-                below += step * (value > own[np.uint64(below + step - 1)])
-            bins[j, i] = codes[i, j] if categorical[j] else below
+    for start in range(0, len(X), _BLOCK):
+        block, block_codes = X[start : start + _BLOCK], codes[start : start + _BLOCK]
+        for j in range(X.shape[1]):
+            own, column = edges[j], bins[j, start:]
+            for i in range(len(block)):
+                value, below = block[i, j], 0
+                for step in (16, 8, 4, 2, 1):
+                    below += step * (value > own[np.uint64(below + step - 1)])
+                column[i] = block_codes[i, j] if categorical[j] else below
     return bins
 
 
