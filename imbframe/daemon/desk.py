@@ -41,7 +41,8 @@ class Desk:
     def decode(self, codec: Codec, messages: list[Message]) -> tuple[Batch, Faults]:
         """The records, without those of the messages that are listed as faults."""
         if isinstance(codec, JsonCodec) and max(map(len, messages)) <= MAX_RECORD_BYTES:
-            with suppress(ValueError, TypeError, RecursionError):  # then find out which, and why
+            # If that fails, find out which message it was, and why.
+            with suppress(ValueError, TypeError, RecursionError, CodecUnavailable):
                 return Columns(codec.decode_columns(list(map(Message.value, messages)))), {}  # type: ignore[arg-type]
         records, faults = [], {}
         for index, message in enumerate(messages):

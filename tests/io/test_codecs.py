@@ -1,13 +1,11 @@
 """JSON, and Confluent's framings against a registry on a local port."""
 
-import io
 import json
-import threading
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from uuid import UUID
 
-import fastavro
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,6 +14,7 @@ from imbframe.io.json_codec import JsonCodec
 from imbframe.io.schema_registry import avro_codec, json_schema_codec
 from imbframe.plugin import CodecUnavailable
 from tests.support.brokers import until
+from tests.support.registry import avro_body, framed, schema_registry
 
 AVRO = {
     "type": "record",
@@ -30,9 +29,17 @@ AVRO = {
         {"name": "label", "type": ["null", "int"]},
     ],
 }
-SCHEMAS = {
-    "1": {"schema": json.dumps(AVRO)},
-    "2": {"schemaType": "JSON", "schema": '{"type": "object", "required": ["amount"]}'},
+ORDER = {"type": "record", "name": "Order", "fields": [{"name": "payment", "type": "Payment"}]}
+GUID = UUID(int=7)
+PAGES = {
+    "/schemas/ids/1": {"schema": json.dumps(AVRO)},
+    "/schemas/ids/2": {"schemaType": "JSON", "schema": '{"required": ["amount"]}'},
+    "/schemas/ids/3": {
+        "schema": json.dumps(ORDER),
+        "references": [{"name": "Payment", "subject": "payment", "version": 4}],
+    },
+    "/subjects/payment/versions/4": {"subject": "payment", "id": 1, "schema": json.dumps(AVRO)},
+    f"/schemas/guids/{GUID}": {"schema": json.dumps(AVRO)},
 }
 PAYMENT = {
     "id": "a",
@@ -42,36 +49,14 @@ PAYMENT = {
 }
 
 
-def framed(schema_id, body):
-    return b"\0" + schema_id.to_bytes(4) + body
-
-
 def avro(record, schema_id=1):
-    fastavro.schemaless_writer(body := io.BytesIO(), AVRO, record)
-    return framed(schema_id, body.getvalue())
+    return framed(schema_id, avro_body(AVRO, record))
 
 
 @pytest.fixture
 def registry():
-    """Answers `GET /schemas/ids/N` as Confluent's does, or with `registry.outage` if set."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            schema = SCHEMAS.get(self.path.partition("?")[0].removeprefix("/schemas/ids/"))
-            absent = {"error_code": 40403, "message": "Schema not found"}
-            status, body = server.outage or (200 if schema else 404, json.dumps(schema or absent))
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-        def log_message(self, *_):
-            return
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.outage, server.url = None, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with schema_registry(PAGES) as server:
         yield server
-        server.shutdown()
 
 
 def test_pythons_nan_and_infinity_are_missing_values():
@@ -107,10 +92,20 @@ def test_columns_hold_what_the_records_do_as_fields_come_and_go(batches):
 
 def test_avro_gives_the_values_that_json_would(registry):
     expected = {"id": "a", "amount": 12.5, "at": "2024-03-01T00:00:00Z", "label": None}
-    assert avro_codec(registry.url).decode(avro(PAYMENT)) == expected
+    codec = avro_codec(registry.url)
+    assert codec.decode(avro(PAYMENT)) == expected
+    assert codec.decode(b"\1" + GUID.bytes + avro_body(AVRO, PAYMENT)) == expected
+    assert codec.decode(avro(PAYMENT, schema_id=3)) == {"payment": expected}
+    assert codec.decode_columns([avro(PAYMENT)] * 2) == {k: [v, v] for k, v in expected.items()}
 
 
-def test_json_schema_is_enforced(registry):
+def test_framed_json_needs_no_registry():
+    assert json_schema_codec().decode(framed(2, b'{"other": 3}')) == {"other": 3}
+    with pytest.raises(ValueError, match="not in the Schema Registry's framing"):
+        json_schema_codec().decode(b'{"other": 3}')
+
+
+def test_json_schema_is_enforced_if_a_registry_is_named(registry):
     codec = json_schema_codec(registry.url)
     assert codec.decode(framed(2, b'{"amount": 3}')) == {"amount": 3}
     with pytest.raises(ValueError, match="'amount' is a required property"):
@@ -128,7 +123,7 @@ def test_any_bytes_are_a_record_or_the_messages_fault(registry):
         try:
             assert codec.decode(head + body).keys() == PAYMENT.keys()
         except ValueError as error:
-            assert "does not match its schema" in str(error)  # noqa: PT017
+            assert re.search("does not match its schema|framing", str(error))  # noqa: PT017
 
     check()
 
