@@ -5,20 +5,18 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from scipy.special import expit
-from sklearn.base import BaseEstimator
-from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted
 
-from imbframe.compiled import Bools, Floats, Ints, vector_kernel
+from imbframe.compiled import Bools, Floats, Ints
+from imbframe.methods.blas import one_blas_thread
 from imbframe.methods.inputs import Seed, read_labels, read_numeric
 from imbframe.methods.neighbours import embed
+from imbframe.methods.selector import Selector
 
 _AUTO_SHARE = 0.2
 
 
-class FSLDL(SelectorMixin, BaseEstimator):
+class FSLDL(Selector):
     """Keep the features that a softmax model needs for any class, however rare the class is.
 
     After Li, Xie and Lu, "Feature selection method by label distribution learning based on
@@ -92,17 +90,8 @@ class FSLDL(SelectorMixin, BaseEstimator):
         epsilon = _AUTO_SHARE * weights.max(axis=1, keepdims=True) if auto else self.threshold
         return np.asarray((weights > epsilon).any(axis=0) | (ranks == 0))
 
-    def _get_support_mask(self) -> Bools:
-        check_is_fitted(self, "support_")
-        return self.support_
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-
+@one_blas_thread()
 def descend(Z: Floats, y: Ints, max_iter: int, tol: float) -> tuple[Floats, int]:
     """Minimise `product_loss` from θ = 0. Returns θ, with the intercepts last, and the steps.
 
@@ -126,34 +115,12 @@ def descend(Z: Floats, y: Ints, max_iter: int, tol: float) -> tuple[Floats, int]
 
 def product_loss(theta: Floats, Z: Floats, y: Ints) -> tuple[float, Floats]:
     """ln Π (1 + K_j), where K_j is class j's mean divergence, and its gradient in θ."""
-    divergences, gradients = _class_divergences(theta, Z, y)
-    sizes = np.bincount(y)
-    means = divergences / sizes
-    gradient = (gradients / (sizes * (1 + means))[:, None, None]).sum(axis=0)
-    return float(np.log1p(means).sum()), gradient
-
-
-@vector_kernel
-def _class_divergences(theta: Floats, Z: Floats, y: Ints) -> tuple[Floats, Floats]:
-    """For each class, the sum of −ln p(class | x) over its rows, and the gradient of that sum."""
-    classes, width = len(theta), Z.shape[1]
-    divergences, gradients = np.zeros(classes), np.zeros((classes, classes, width + 1))
-    odds = np.empty(classes)
-    for i in range(len(Z)):
-        own, top = y[i], -np.inf
-        for c in range(classes):
-            logit = theta[c, width]
-            for j in range(width):
-                logit += theta[c, j] * Z[i, j]
-            odds[c], top = logit, max(top, logit)
-        margin, total = top - odds[own], 0.0
-        for c in range(classes):
-            odds[c] = np.exp(odds[c] - top)
-            total += odds[c]
-        divergences[own] += margin + np.log(total)
-        for c in range(classes):
-            error, gradient = odds[c] / total - (c == own), gradients[own, c]
-            for j in range(width):
-                gradient[j] += error * Z[i, j]
-            gradient[width] += error
-    return divergences, gradients
+    own, sizes = y * len(y) + np.arange(len(y)), np.bincount(y)
+    logits = theta[:, :-1] @ Z.T + theta[:, -1:]
+    logits -= logits.max(axis=0)
+    errors = np.exp(logits)
+    totals = errors.sum(axis=0)
+    divergences = np.bincount(y, np.log(totals) - logits.take(own)) / sizes
+    errors.ravel()[own] -= totals
+    errors /= totals * (sizes * (1 + divergences))[y]
+    return float(np.log1p(divergences).sum()), np.column_stack([errors @ Z, errors.sum(axis=1)])

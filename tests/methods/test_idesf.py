@@ -76,6 +76,15 @@ def test_the_search_improves_on_using_every_feature(split):
     assert searched.fitness_.mean() > unsearched.fitness_.mean()
 
 
+def test_among_hundreds_of_features_each_member_searches_the_few_that_matter():
+    X = np.random.default_rng(0).normal(size=(600, 300))
+    y = X[:, 70] + X[:, 200] > 1.5
+    shortlists = small(search_features=5, max_iter=0).fit(X, y).supports_
+    assert shortlists.sum(axis=1).tolist() == [5] * 4
+    assert shortlists[:, [70, 200]].all()
+    assert small(search_features=None, max_iter=0).fit(X, y).supports_.all()
+
+
 def test_fitness_is_not_measured_on_rows_that_the_member_learned():
     rng = np.random.default_rng(0)
     model = small().fit(rng.normal(size=(600, 4)), rng.random(600) < 0.3)

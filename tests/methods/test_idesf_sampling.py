@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from imbframe.methods.idesf import TwoStageSampler
+from imbframe.methods.idesf import TwoStageSampler, sampling
 from imbframe.methods.idesf.sampling import bootstrap, clean
 
 
@@ -60,17 +60,25 @@ def test_cleaning_drops_both_ends_of_the_mutually_nearest_pairs_of_every_two_cla
             if distances[:, j].argmin() == i:
                 expected[[first[i], second[j]]] = False
     assert not expected.all()
-    np.testing.assert_array_equal(clean(X, y), expected)
+    np.testing.assert_array_equal(clean(X, y, np.zeros(len(y), dtype=bool)), expected)
 
 
 def test_cleaning_drops_a_pair_that_is_no_tomek_link():
-    kept = clean(np.array([[0.0], [1.0], [10.0], [11.0]]), np.array([0, 0, 1, 1]))
+    kept = clean(
+        np.array([[0.0], [1.0], [10.0], [11.0]]), np.array([0, 0, 1, 1]), np.zeros(4, dtype=bool)
+    )
     assert kept.tolist() == [True, False, False, True]
 
 
 def test_cleaning_never_empties_a_class():
-    kept = clean(np.array([[0.0], [1.0], [10.0]]), np.array([0, 0, 1]))
+    kept = clean(np.array([[0.0], [1.0], [10.0]]), np.array([0, 0, 1]), np.zeros(3, dtype=bool))
     assert kept.tolist() == [True, False, True]
+
+
+def test_leaving_repeated_rows_out_of_the_search_changes_no_sample(table, monkeypatch):
+    X, _ = TwoStageSampler(random_state=0).fit_resample(*table)
+    monkeypatch.setattr(sampling, "clean", lambda space, y, marks: clean(space, y, marks & False))
+    np.testing.assert_array_equal(TwoStageSampler(random_state=0).fit_resample(*table)[0], X)
 
 
 def test_a_bootstrap_draws_as_many_rows_as_there_are_and_misses_about_one_in_e():

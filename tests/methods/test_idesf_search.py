@@ -33,7 +33,7 @@ def table(rng):
 def test_the_swarm_follows_the_paper_particle_by_particle(rng):
     worth = rng.normal(size=30) / 100
     found = Swarm(6, 15, 0.1, 0.8, 1.5, 2).search(
-        lambda masks: (masks * worth).sum(axis=1), 30, np.random.default_rng(1)
+        lambda masks: (masks * worth).sum(axis=1), np.arange(30), np.random.default_rng(1)
     )
 
     def fitness(x):
@@ -49,14 +49,14 @@ def test_the_swarm_follows_the_paper_particle_by_particle(rng):
         ]
         own = [max(pair, key=fitness) for pair in zip(own, swarm, strict=True)]
         best = max([best, *swarm], key=fitness)
-    np.testing.assert_array_equal(found.mask, best > 0.1)
+    np.testing.assert_array_equal(found.features, np.flatnonzero(best > 0.1))
     assert (found.fitness, found.rounds) == (fitness(best), 16)
 
 
 def test_the_swarm_stops_at_a_fitness_of_one(rng):
     target = np.arange(8) % 3 == 0
-    found = PAPER.search(lambda masks: (masks == target).mean(axis=1), 8, rng)
-    np.testing.assert_array_equal(found.mask, target)
+    found = PAPER.search(lambda masks: (masks == target).mean(axis=1), np.arange(8), rng)
+    np.testing.assert_array_equal(found.features, [0, 3, 6])
     assert 1 < found.rounds < 40
 
 
@@ -67,30 +67,28 @@ def test_no_subset_is_tried_twice_and_the_empty_one_never(rng):
         tried.extend(masks @ [1, 2, 4])
         return np.full(len(masks), 0.5)
 
-    PAPER.search(fitness, 3, rng)
+    PAPER.search(fitness, np.arange(3), rng)
     assert sorted(tried) == [1, 2, 3, 4, 5, 6, 7]
 
 
 def test_a_swarm_that_diverges_stays_finite(rng):
     with np.errstate(all="raise"):
-        found = Swarm(4, 400, 0, 0.8, 50, 50).search(lambda m: m[:, 0] / 2, 3, rng)
+        found = Swarm(4, 400, 0, 0.8, 50, 50).search(lambda m: m[:, 0] / 2, np.arange(3), rng)
     assert (found.fitness, found.rounds) == (0.5, 401)
 
 
 def test_a_swarm_that_switches_nothing_on_keeps_everything(rng):
-    found = Swarm(2, 0, 1 - 1e-9, 0.8, 2, 2).search(lambda m: m.mean(axis=1), 3, rng)
-    assert found.mask.all()
+    found = Swarm(2, 0, 1 - 1e-9, 0.8, 2, 2).search(lambda m: m.mean(axis=1), np.arange(3), rng)
+    assert found.features.tolist() == [0, 1, 2]
     assert np.isnan(found.fitness)
 
 
 @pytest.mark.parametrize("built_in", [True, False])
 def test_fitness_is_the_held_out_aucarea_of_the_model_on_those_features(table, rng, built_in):
     X, y = table
-    learner = (
-        TreeLearner(10, 2, 2, rng) if built_in else EstimatorLearner(LogisticRegression(), 2, rng)
-    )
+    learner = TreeLearner(2, 2) if built_in else EstimatorLearner(LogisticRegression(), 2, rng)
     masks = rng.random((6, 10)) < 0.6
-    models = [learner.fit(X[:500], y[:500], mask) for mask in masks]
+    models = [learner.fit(X[:500], y[:500], np.flatnonzero(mask)) for mask in masks]
     expected = [roc_auc_score(y[500:], m.predict_proba(X[500:])[:, 1]) ** 2 for m in models]
     fitness = learner.fitness(X[:500], y[:500], X[500:], y[500:])
     np.testing.assert_allclose(fitness(masks), expected)

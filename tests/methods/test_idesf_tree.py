@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn.tree import DecisionTreeClassifier
 
+from imbframe.methods.idesf.learners import TreeLearner
 from imbframe.methods.idesf.tree import blank_memo, grow, tabulate
 
 
@@ -35,8 +36,7 @@ def noisy_table(rng, rows, width):
 
 
 def fit(X, y):
-    table = tabulate(X, y, y.max() + 1, 2, np.arange(X.shape[1]))
-    return grow(table, blank_memo(table, 0), np.ones(X.shape[1], dtype=bool))
+    return TreeLearner(y.max() + 1, 2).fit(X, y, np.arange(X.shape[1]))
 
 
 @pytest.mark.parametrize("min_split", [2, 12])
@@ -44,11 +44,10 @@ def fit(X, y):
 def test_it_is_the_tree_that_trying_every_cut_gives(seed, min_split):
     rng = np.random.default_rng(seed)
     X, y = noisy_table(rng, 150, 5)
-    order, mask = rng.permutation(5), np.arange(5) != seed
-    table = tabulate(X, y, 3, min_split, order)
-    plain = plain_tree(X, y, order[mask[order]], min_split)
+    features = rng.permutation(5)[:4]
+    plain = plain_tree(X, y, features, min_split)
     fresh = rng.normal(size=(400, 5))
-    found = grow(table, blank_memo(table, 0), mask).predict_proba(fresh)
+    found = TreeLearner(3, min_split).fit(X, y, features).predict_proba(fresh)
     np.testing.assert_array_equal(found, [plain(row) for row in fresh])
 
 
@@ -61,11 +60,17 @@ def test_it_agrees_with_scikit_learn_where_no_two_features_can_tie():
     np.testing.assert_allclose(fit(X, y).predict_proba(fresh), expected)
 
 
+def test_a_feature_gains_the_impurity_that_its_cuts_remove():
+    X = np.array([[0, 0, 5]] * 4 + [[1, 0, 5], [1, 1, 5]], dtype=float)
+    # Rows times Gini impurity is 6 · 1/2 at the root, and 2 · 1/2 in the node that is split again.
+    assert fit(X, np.array([0, 0, 0, 0, 1, 2])).gains(3).tolist() == [2, 1, 0]
+
+
 @pytest.mark.parametrize("cells", [8, 400, 1_000_000])
 def test_a_memo_of_any_size_changes_no_tree(cells):
     rng = np.random.default_rng(0)
     X, y = noisy_table(rng, 200, 8)
-    table = tabulate(X, y, 3, 2, np.arange(8))
+    table = tabulate(X, y, 3, 2)
     memo = blank_memo(table, cells)
     for mask in rng.random((150, 8)) < 0.5:
         remembered, alone = grow(table, memo, mask), grow(table, blank_memo(table, 0), mask)
@@ -75,7 +80,7 @@ def test_a_memo_of_any_size_changes_no_tree(cells):
 
 def test_a_repeated_tree_adds_nothing_to_the_memo():
     X, y = noisy_table(np.random.default_rng(0), 200, 4)
-    table = tabulate(X, y, 3, 2, np.arange(4))
+    table = tabulate(X, y, 3, 2)
     memo, mask = blank_memo(table, 10_000), np.ones(4, dtype=bool)
     splits = np.count_nonzero(grow(table, memo, mask).left)
     grow(table, memo, mask)

@@ -10,12 +10,12 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from imbframe.compiled import Floats, Ints, Labels
-from imbframe.methods.idesf.learners import MaskedClassifier, TreeLearner
+from imbframe.methods.idesf.learners import MaskedClassifier
 from imbframe.methods.idesf.sampling import two_stage_sample
 from imbframe.methods.idesf.search import FeatureSearch, SearchRows
 from imbframe.methods.idesf.swarm import Found
 from imbframe.methods.idesf.tree import Tree
-from imbframe.methods.inputs import Seed, draw_seed
+from imbframe.methods.inputs import Seed, draw_seed, read_numeric
 from imbframe.methods.neighbours import embed
 
 
@@ -36,8 +36,10 @@ class IDESF(ClassifierMixin, FeatureSearch):
     threshold : a feature is on where a particle's coordinate, at first in (0, 1), exceeds this.
     inertia, cognitive, social : the weights of a particle's position, and of the pulls towards its
         own best position and the swarm's.
+    search_features : the most features that a swarm searches among for the built-in tree: those
+        that do most in a tree on all of them. None for all.
     search_rows : the most rows that a subset is tried on, and scored on; None for all. "auto" is
-        40,000 / features, kept between 200 and 2,000. A member itself learns its whole sample.
+        40,000 / features, kept between 500 and 2,000. A member itself learns its whole sample.
     min_samples_split : the fewest rows that the built-in tree splits.
     n_jobs : how many members are fitted at once; -1 for one a core. The result is the same.
     random_state : the seed, also of `estimator`.
@@ -47,7 +49,7 @@ class IDESF(ClassifierMixin, FeatureSearch):
     estimators_ : the members, each with a `predict_proba` that takes all the features.
     supports_ : the masks (members, features) of the features that each may use.
     fitness_ : each member's out-of-bag AUCarea, which the search flatters; NaN where the rows out
-        of its bag held fewer than two classes, so that it kept every feature.
+        of its bag held fewer than two classes, so that there was no search.
     n_iter_ : how many times each swarm was scored: at its start, and after each move.
 
     Examples
@@ -76,6 +78,7 @@ class IDESF(ClassifierMixin, FeatureSearch):
         inertia: float = 0.8,
         cognitive: float = 2.0,
         social: float = 2.0,
+        search_features: int | None = 32,
         search_rows: SearchRows = "auto",
         min_samples_split: int = 2,
         n_jobs: int | None = None,
@@ -90,6 +93,7 @@ class IDESF(ClassifierMixin, FeatureSearch):
         self.inertia = inertia
         self.cognitive = cognitive
         self.social = social
+        self.search_features = search_features
         self.search_rows = search_rows
         self.min_samples_split = min_samples_split
         self.n_jobs = n_jobs
@@ -105,7 +109,9 @@ class IDESF(ClassifierMixin, FeatureSearch):
         parallel = Parallel(self.n_jobs, prefer="threads" if self.estimator is None else None)
         members = parallel(delayed(self._fit_member)(rows, space, codes, rng) for rng in generators)
         self.estimators_, searches = map(list, zip(*members, strict=True))
-        self.supports_, self.fitness_, self.n_iter_ = map(np.array, zip(*searches, strict=True))
+        chosen, fitness, rounds = zip(*searches, strict=True)
+        self.supports_ = np.array([np.isin(range(rows.shape[1]), kept) for kept in chosen])
+        self.fitness_, self.n_iter_ = np.array(fitness), np.array(rounds)
         return self
 
     def _fit_member(
@@ -113,16 +119,16 @@ class IDESF(ClassifierMixin, FeatureSearch):
     ) -> tuple[Tree | MaskedClassifier, Found]:
         no_categories = np.zeros(X.shape[1], dtype=bool)
         sample = two_stage_sample(X, space, y, self.k_neighbors, no_categories, rng)
-        # Many classifiers refuse a single class, for which the tree is one leaf.
-        learner = self._learner(rng) if y.any() else TreeLearner(X.shape[1], 1, 2, rng)
-        held = sample.out_of_bag
-        found = self._select(learner, [(sample.X, sample.y, X[held], y[held])], rng)
-        return learner.fit(sample.X, sample.y, found.mask), found
+        learner, held = self._learner(rng), sample.out_of_bag
+        candidates = self._candidates(learner, sample.X, sample.y, rng)
+        found = self._select(learner, candidates, [(sample.X, sample.y, X[held], y[held])], rng)
+        return learner.fit(sample.X, sample.y, found.features), found
 
     def predict_proba(self, X: Any) -> Floats:
         """The sum rule: the members' mean probabilities (rows, classes), in `classes_` order."""
-        check_is_fitted(self, "estimators_")
-        rows = self._read(X, reset=False)
+        if not hasattr(self, "estimators_"):
+            check_is_fitted(self, "estimators_")
+        rows = read_numeric(self, X, reset=False)
         total = np.zeros((len(rows), len(self.classes_)))
         for member in self.estimators_:
             total += member.predict_proba(rows)

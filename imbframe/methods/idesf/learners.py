@@ -9,46 +9,39 @@ from sklearn.base import clone
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.idesf.swarm import Fitness
-from imbframe.methods.idesf.tree import (
-    MEMO_CELLS,
-    Memo,
-    Table,
-    Tree,
-    blank_memo,
-    grow,
-    leaf_shares,
-    tabulate,
-)
+from imbframe.methods.idesf.tree import Memo, Table, Tree, blank_memo, grow, leaf_shares, tabulate
 from imbframe.metrics import pair_aucs, polar_area
 
+_MEMO_CELLS = 1 << 19  # pairs of node and feature, at 24 bytes each
 
+
+@dataclass(frozen=True)
 class TreeLearner:
-    """The built-in tree. `rng` settles which feature wins a tie, so that members differ there."""
+    """The built-in tree."""
 
-    def __init__(
-        self, width: int, n_classes: int, min_split: int, rng: np.random.Generator
-    ) -> None:
-        self._tabulate = partial(
-            tabulate, n_classes=n_classes, min_split=int(min_split), order=rng.permutation(width)
-        )
+    n_classes: int
+    min_split: int
 
-    def fit(self, X: Floats, y: Ints, mask: Bools) -> Tree:
-        """A model that takes rows with all the features, and looks at those in `mask`."""
-        table = self._tabulate(X, y)
+    def fit(self, X: Floats, y: Ints, features: Ints) -> Tree:
+        """A model that takes whole rows and looks at `features`, of which the first wins a tie."""
+        table = tabulate(X.take(features, axis=1), y, self.n_classes, self.min_split)
+        tree = grow(table, blank_memo(table, 0), np.ones(len(features), dtype=bool))
+        tree.feature[:] = features[tree.feature]
         # Copied, because the parts are views of buffers with room for the largest possible tree.
-        return Tree._make(part.copy() for part in grow(table, blank_memo(table, 0), mask))
+        return Tree._make(part.copy() for part in tree)
 
     def fitness(self, X: Floats, y: Ints, X_held: Floats, y_held: Ints) -> Fitness:
         """AUCarea on the held rows, as a function of the features that the model may use."""
-        table = self._tabulate(X, y)
-        return partial(_tree_aucareas, table, blank_memo(table, MEMO_CELLS), X_held, y_held)
+        table = tabulate(X, y, self.n_classes, self.min_split)
+        return partial(_tree_aucareas, table, blank_memo(table, _MEMO_CELLS), X_held, y_held)
 
 
 @kernel
 def _tree_aucareas(table: Table, memo: Memo, X: Floats, y: Ints, masks: Bools) -> Floats:
     areas = np.empty(len(masks))
     for i in range(len(masks)):
-        areas[i] = polar_area(pair_aucs(y, leaf_shares(grow(table, memo, masks[i]), X)))
+        feature, threshold, left, sizes = grow(table, memo, masks[i])
+        areas[i] = polar_area(pair_aucs(y, leaf_shares(feature, threshold, left, sizes, X)))
     return areas
 
 
@@ -57,16 +50,16 @@ class MaskedClassifier:
     """A fitted scikit-learn classifier, and the features that it was given."""
 
     estimator: Any
-    mask: Bools
+    features: Ints
     n_classes: int
 
     def predict_proba(self, X: Floats) -> Floats:
         """Probabilities (rows, classes). A classifier without any gives its answer all the vote."""
-        found = np.zeros((len(X), self.n_classes))
+        found, seen = np.zeros((len(X), self.n_classes)), X[:, self.features]
         if hasattr(self.estimator, "predict_proba"):
-            found[:, self.estimator.classes_] = self.estimator.predict_proba(X[:, self.mask])
+            found[:, self.estimator.classes_] = self.estimator.predict_proba(seen)
         else:
-            found[np.arange(len(X)), self.estimator.predict(X[:, self.mask])] = 1
+            found[np.arange(len(X)), self.estimator.predict(seen)] = 1
         return found
 
 
@@ -82,12 +75,13 @@ class EstimatorLearner:
         self._estimator = clone(estimator).set_params(**seeds)
         self._n_classes = n_classes
 
-    def fit(self, X: Floats, y: Ints, mask: Bools) -> MaskedClassifier:
-        return MaskedClassifier(clone(self._estimator).fit(X[:, mask], y), mask, self._n_classes)
+    def fit(self, X: Floats, y: Ints, features: Ints) -> MaskedClassifier:
+        fitted = clone(self._estimator).fit(X[:, features], y)
+        return MaskedClassifier(fitted, features, self._n_classes)
 
     def fitness(self, X: Floats, y: Ints, X_held: Floats, y_held: Ints) -> Fitness:
         def aucareas(masks: Bools) -> Floats:
-            scores = (self.fit(X, y, mask).predict_proba(X_held) for mask in masks)
+            scores = (self.fit(X, y, np.flatnonzero(mask)).predict_proba(X_held) for mask in masks)
             return np.array([polar_area(pair_aucs(y_held, found)) for found in scores])
 
         return aucareas

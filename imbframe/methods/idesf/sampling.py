@@ -91,7 +91,8 @@ def two_stage_sample(
     space = extend(space, seeds, partners, gaps, np.zeros(space.shape[1], dtype=bool))
     codes = np.concatenate([codes, codes[seeds]])
 
-    kept = clean(space, codes)
+    repeats = np.concatenate([np.diff(bag, prepend=-1) == 0, bag[seeds] == bag[partners]])
+    kept = clean(space, codes, repeats)
     copied = int(extra[np.bincount(y, draws > 0) == 1].sum())
     return Sample(
         X[kept],
@@ -111,9 +112,12 @@ def bootstrap(y: Ints, rng: np.random.Generator) -> Ints:
     return draws
 
 
-def clean(space: Floats, y: Ints) -> Bools:
-    """Which rows to keep: those in no mutually nearest pair, and any class that would vanish."""
-    members = [np.flatnonzero(y == code) for code in range(y.max() + 1)]
+def clean(space: Floats, y: Ints, repeats: Bools) -> Bools:
+    """Which rows to keep: those in no mutually nearest pair, and any class that would vanish.
+
+    `repeats` marks copies of an earlier row. They lose every tie to it, so they need no search.
+    """
+    members = [np.flatnonzero((y == code) & ~repeats) for code in range(y.max() + 1)]
     points = [space[rows] for rows in members]
     kept = np.ones(len(y), dtype=bool)
     for a, b in combinations(range(len(members)), 2):

@@ -7,18 +7,17 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
-from sklearn.utils.validation import validate_data
 
 from imbframe.compiled import Floats, Ints, Labels
 from imbframe.methods.idesf.learners import EstimatorLearner, Learner, TreeLearner
 from imbframe.methods.idesf.swarm import Found, Swarm, keep_all
-from imbframe.methods.inputs import Seed, read_labels
+from imbframe.methods.inputs import Seed, read_labels, read_numeric
 
 SearchRows = int | Literal["auto"] | None
 Split = tuple[Floats, Ints, Floats, Ints]  # X and y to fit on, X and y to score on
 
-# With "auto", a subset's trial costs about the same on any large table.
-_AUTO_CELLS, _AUTO_MOST_ROWS, _AUTO_FEWEST_ROWS = 40_000, 2_000, 200
+# With "auto", a subset's trial costs no more on a larger table.
+_AUTO_CELLS, _AUTO_MOST_ROWS, _AUTO_FEWEST_ROWS = 40_000, 2_000, 500
 _FEWEST_PER_CLASS = 10
 
 
@@ -33,6 +32,7 @@ class FeatureSearch(BaseEstimator):
         "inertia": [Interval(Real, 0, None, closed="left")],
         "cognitive": [Interval(Real, 0, None, closed="left")],
         "social": [Interval(Real, 0, None, closed="left")],
+        "search_features": [Interval(Integral, 1, None, closed="left"), None],
         "search_rows": [Interval(Integral, 2, None, closed="left"), StrOptions({"auto"}), None],
         "min_samples_split": [Interval(Integral, 2, None, closed="left")],
         "random_state": ["random_state"],
@@ -44,6 +44,7 @@ class FeatureSearch(BaseEstimator):
     inertia: float
     cognitive: float
     social: float
+    search_features: int | None
     search_rows: SearchRows
     min_samples_split: int
     random_state: Seed
@@ -54,34 +55,48 @@ class FeatureSearch(BaseEstimator):
         self._validate_params()
         if isinstance(self.estimator, BaseEstimator) and is_regressor(self.estimator):
             raise ValueError(f"estimator must be a classifier; {self.estimator!r} is a regressor")
-        rows = self._read(X, reset=True)
+        rows = read_numeric(self, X, reset=True)
         self.classes_, codes = read_labels(y, rows)
         return rows, codes
 
-    def _read(self, X: Any, *, reset: bool) -> Floats:
-        rows: Floats = validate_data(
-            self, X, reset=reset, dtype=np.float64, order="C", force_writeable=True
-        )
-        return rows
-
     def _learner(self, rng: np.random.Generator) -> Learner:
-        if self.estimator is None:
-            return TreeLearner(self.n_features_in_, len(self.classes_), self.min_samples_split, rng)
+        if self.estimator is None or len(self.classes_) == 1:  # many classifiers refuse one class
+            return TreeLearner(len(self.classes_), int(self.min_samples_split))
         return EstimatorLearner(self.estimator, len(self.classes_), rng)
 
-    def _select(self, learner: Learner, splits: Iterable[Split], rng: np.random.Generator) -> Found:
-        """The features with the best mean AUCarea over the splits that can be scored."""
-        width = self.n_features_in_
+    def _candidates(self, learner: Learner, X: Floats, y: Ints, rng: np.random.Generator) -> Ints:
+        """The features to search among: for the tree, in a random order that breaks its ties.
+
+        The swarm cannot search hundreds. It gets those that do most in a tree on all of them.
+        """
+        if not isinstance(learner, TreeLearner):
+            return np.arange(X.shape[1])
+        features, most = rng.permutation(X.shape[1]), self.search_features
+        if most is None or len(features) <= most or not y.any():
+            return features
+        limit = _AUTO_MOST_ROWS if self.search_rows == "auto" else self.search_rows
+        gains = learner.fit(*thin(X, y, limit, rng), features).gains(len(features))[features]
+        return features[np.sort(np.argsort(-gains, kind="stable")[:most])]
+
+    def _select(
+        self, learner: Learner, features: Ints, splits: Iterable[Split], rng: np.random.Generator
+    ) -> Found:
+        """Those `features` with the best mean AUCarea over the splits that can be scored."""
         limit = self.search_rows
         if limit == "auto":
-            limit = min(max(_AUTO_CELLS // width, _AUTO_FEWEST_ROWS), _AUTO_MOST_ROWS)
+            limit = min(max(_AUTO_CELLS // self.n_features_in_, _AUTO_FEWEST_ROWS), _AUTO_MOST_ROWS)
+
+        def part(X: Floats, y: Ints) -> tuple[Floats, Ints]:
+            X, y = thin(X, y, limit, rng)
+            return X.take(features, axis=1), y
+
         trials = [
-            learner.fitness(*thin(X, y, limit, rng), *thin(X_held, y_held, limit, rng))
+            learner.fitness(*part(X, y), *part(X_held, y_held))
             for X, y, X_held, y_held in splits
             if len(np.unique(y)) > 1 and len(np.unique(y_held)) > 1
         ]
         if not trials:
-            return keep_all(width)
+            return keep_all(features)
         swarm = Swarm(
             self.n_particles,
             self.max_iter,
@@ -90,7 +105,7 @@ class FeatureSearch(BaseEstimator):
             self.cognitive,
             self.social,
         )
-        return swarm.search(lambda masks: np.mean([t(masks) for t in trials], axis=0), width, rng)
+        return swarm.search(lambda masks: np.mean([t(masks) for t in trials], 0), features, rng)
 
 
 def thin(X: Floats, y: Ints, limit: int | None, rng: np.random.Generator) -> tuple[Floats, Ints]:

@@ -5,28 +5,26 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
-from sklearn.utils.validation import check_is_fitted
 
-from imbframe.compiled import Bools, Floats, Ints
+from imbframe.compiled import Floats, Ints
 from imbframe.methods.idesf.search import FeatureSearch, SearchRows, Split, shuffle_by_class
 from imbframe.methods.inputs import Seed, draw_seed
+from imbframe.methods.selector import Selector
 
 
-class SPSO(SelectorMixin, FeatureSearch):
+class SPSO(Selector, FeatureSearch):
     """Select the features with the best cross-validated AUCarea, by a simplified particle swarm.
 
     The search of Cui, Xu and Zhu's IDESF. Where no fold has two classes both to fit on and to
-    score, every feature is kept.
+    score, there is no search.
 
     Parameters
     ----------
     estimator : the classifier that subsets are tried with; by default the built-in tree.
     cv : the number of stratified folds that a subset's fitness is averaged over.
-    n_particles, max_iter, threshold, inertia, cognitive, social, search_rows, min_samples_split :
-        as in `IDESF`.
+    n_particles, max_iter, threshold, inertia, cognitive, social, search_features, search_rows,
+        min_samples_split : as in `IDESF`.
     random_state : the seed, also of `estimator`.
 
     Attributes
@@ -59,6 +57,7 @@ class SPSO(SelectorMixin, FeatureSearch):
         inertia: float = 0.8,
         cognitive: float = 2.0,
         social: float = 2.0,
+        search_features: int | None = 32,
         search_rows: SearchRows = "auto",
         min_samples_split: int = 2,
         random_state: Seed = None,
@@ -71,6 +70,7 @@ class SPSO(SelectorMixin, FeatureSearch):
         self.inertia = inertia
         self.cognitive = cognitive
         self.social = social
+        self.search_features = search_features
         self.search_rows = search_rows
         self.min_samples_split = min_samples_split
         self.random_state = random_state
@@ -79,19 +79,12 @@ class SPSO(SelectorMixin, FeatureSearch):
         """Search the features of `X` (rows, features) for those that predict `y` (rows,)."""
         rows, codes = self._read_training(X, y)
         rng = np.random.default_rng(draw_seed(self.random_state))
-        found = self._select(self._learner(rng), stratified_folds(rows, codes, self.cv, rng), rng)
-        self.support_, self.fitness_, self.n_iter_ = found
+        learner = self._learner(rng)
+        candidates = self._candidates(learner, rows, codes, rng)
+        folds = stratified_folds(rows, codes, self.cv, rng)
+        kept, self.fitness_, self.n_iter_ = self._select(learner, candidates, folds, rng)
+        self.support_ = np.isin(range(rows.shape[1]), kept)
         return self
-
-    def _get_support_mask(self) -> Bools:
-        check_is_fitted(self, "support_")
-        return self.support_
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
 
 def stratified_folds(X: Floats, y: Ints, count: int, rng: np.random.Generator) -> Iterator[Split]:

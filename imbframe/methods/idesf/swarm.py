@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats
+from imbframe.compiled import Bools, Floats, Ints
 
 Fitness = Callable[[Bools], Floats]  # masks (subsets, features) to a score each, at most 1
 
@@ -14,7 +14,7 @@ Fitness = Callable[[Bools], Floats]  # masks (subsets, features) to a score each
 class Found(NamedTuple):
     """The best subset, its fitness, and how often the swarm was scored: once, then once a move."""
 
-    mask: Bools
+    features: Ints
     fitness: float
     rounds: int
 
@@ -30,13 +30,13 @@ class Swarm:
     cognitive: float
     social: float
 
-    def search(self, fitness: Fitness, width: int, rng: np.random.Generator) -> Found:
-        """Move until a subset of the `width` features has fitness 1, or the rounds run out.
+    def search(self, fitness: Fitness, features: Ints, rng: np.random.Generator) -> Found:
+        """Move until a subset of the `features` has fitness 1, or the rounds run out.
 
         If no subset could be scored, all features are kept and the fitness is NaN.
         """
-        known = {np.zeros(width, dtype=bool).tobytes(): -np.inf}
-        positions = rng.random((self.n_particles, width))
+        known = {np.zeros(len(features), dtype=bool).tobytes(): -np.inf}
+        positions = rng.random((self.n_particles, len(features)))
         own_best, own_score = positions.copy(), _score(self.decode(positions), fitness, known)
         best, best_score = positions[own_score.argmax()], own_score.max()
         rounds = 1
@@ -49,8 +49,8 @@ class Swarm:
             if scores.max() > best_score:
                 best, best_score = positions[scores.argmax()], scores.max()
         if best_score == -np.inf:
-            return keep_all(width)
-        return Found(self.decode(best), float(best_score), rounds)
+            return keep_all(features)
+        return Found(features[self.decode(best)], float(best_score), rounds)
 
     def decode(self, positions: Floats) -> Bools:
         """The paper's formula 1: a feature is on where its coordinate exceeds the threshold."""
@@ -69,9 +69,9 @@ class Swarm:
         return moved.clip(-1e100, 1e100)  # strong pulls overshoot further each round
 
 
-def keep_all(width: int) -> Found:
+def keep_all(features: Ints) -> Found:
     """The result where there is nothing to tell subsets apart by."""
-    return Found(np.ones(width, dtype=bool), np.nan, 0)
+    return Found(features, np.nan, 0)
 
 
 def _score(masks: Bools, fitness: Fitness, known: dict[bytes, float]) -> Floats:
