@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from imbframe.compiled import Bools, Floats, Ints
+from imbframe.compiled import Bools, Floats, Ints, Singles
 from imbframe.methods.blas import one_blas_thread
 from imbframe.methods.inputs import Seed, read_labels, read_numeric
 from imbframe.methods.neighbours import embed
@@ -73,7 +73,8 @@ class FSLDL(Selector):
         self._validate_params()
         X = read_numeric(self, X, reset=True)
         self.classes_, codes = read_labels(y, X)
-        theta, self.n_iter_ = descend(embed(X), codes, self.max_iter, self.tol)
+        Z = embed(X).astype(np.float32)  # the descent is bound by reading Z, twice a step
+        theta, self.n_iter_ = descend(Z, codes, self.max_iter, self.tol)
         self.coef_ = theta[:, :-1]
         self.scores_ = np.abs(self.coef_).max(axis=0)
         self.support_ = self._select()
@@ -92,7 +93,7 @@ class FSLDL(Selector):
 
 
 @one_blas_thread()
-def descend(Z: Floats, y: Ints, max_iter: int, tol: float) -> tuple[Floats, int]:
+def descend(Z: Floats | Singles, y: Ints, max_iter: int, tol: float) -> tuple[Floats, int]:
     """Minimise `product_loss` from θ = 0. Returns θ, with the intercepts last, and the steps.
 
     A sigmoid of the step's number fades the rate out. Beneath that, the rate grows while steps
@@ -113,14 +114,15 @@ def descend(Z: Floats, y: Ints, max_iter: int, tol: float) -> tuple[Floats, int]
     return theta, max_iter
 
 
-def product_loss(theta: Floats, Z: Floats, y: Ints) -> tuple[float, Floats]:
+def product_loss(theta: Floats, Z: Floats | Singles, y: Ints) -> tuple[float, Floats]:
     """ln Π (1 + K_j), where K_j is class j's mean divergence, and its gradient in θ."""
-    own, sizes = y * len(y) + np.arange(len(y)), np.bincount(y)
-    logits = theta[:, :-1] @ Z.T + theta[:, -1:]
+    own, sizes = y * len(y) + np.arange(len(y)), np.bincount(y)  # `own` indexes the flat logits
+    logits = theta[:, :-1].astype(Z.dtype) @ Z.T  # (classes, rows)
+    logits += theta[:, -1:].astype(Z.dtype)
     logits -= logits.max(axis=0)
-    errors = np.exp(logits)
-    totals = errors.sum(axis=0)
+    odds = np.exp(logits)
+    totals = odds.sum(axis=0)
     divergences = np.bincount(y, np.log(totals) - logits.take(own)) / sizes
-    errors.ravel()[own] -= totals
-    errors /= totals * (sizes * (1 + divergences))[y]
+    odds.ravel()[own] -= totals
+    errors = odds / (totals * (sizes * (1 + divergences)).astype(Z.dtype)[y])
     return float(np.log1p(divergences).sum()), np.column_stack([errors @ Z, errors.sum(axis=1)])

@@ -88,7 +88,8 @@ class ADWEBDO(Sampler):
         extra = shortfall(np.bincount(y), self.ratio)
         space = embed(X, self.categorical_)
         noise = find_noise(space, y, self.k_neighbors, self.max_noise)
-        X, y, space = X[~noise], y[~noise], space[~noise]
+        if noise.any():
+            X, y, space = X[~noise], y[~noise], space[~noise]
         clusters, quotas = self._allocate(space, y, extra, rng)
         if self.synthesis == "bounds":
             rows, seeds = within_bounds(X, clusters, quotas, self.categorical_, rng)
@@ -99,7 +100,7 @@ class ADWEBDO(Sampler):
         self.n_removed_ = int(noise.sum())
         self.n_copied_ = int((np.bincount(clusters)[clusters[seeds]] == 1).sum())
         self.n_synthetic_ = len(seeds) - self.n_copied_
-        return np.vstack([X, rows]), np.concatenate([y, y[seeds]])
+        return rows, np.concatenate([y, y[seeds]])
 
     def _allocate(
         self, space: Floats, y: Ints, extra: Ints, rng: np.random.Generator

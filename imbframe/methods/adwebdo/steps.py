@@ -50,20 +50,20 @@ def between_neighbours(
     categorical: Bools,
     rng: np.random.Generator,
 ) -> tuple[Floats, Ints]:
-    """New rows and their seeds. Each feature is drawn between a seed and a cluster neighbour."""
+    """`X` with new rows, and their seeds. A feature lies between a seed and a cluster neighbour."""
     seeds, partners = pick_parents(space, clusters, quotas, k, rng)
     gaps = rng.random((len(seeds), X.shape[1]))
-    return extend(X, seeds, partners, gaps, categorical)[len(X) :], seeds
+    return extend(X, seeds, partners, gaps, categorical), seeds
 
 
 def within_bounds(
     X: Floats, clusters: Ints, quotas: Ints, categorical: Bools, rng: np.random.Generator
 ) -> tuple[Floats, Ints]:
-    """New rows and their seeds. Each feature is drawn between its cluster's least and greatest.
+    """`X` with new rows, and their seeds. A feature lies between its cluster's least and greatest.
 
     Categories and missing values are the seed's, a random row of the cluster.
     """
-    rows, seeds = [X[:0]], [clusters[:0]]
+    rows, seeds = [X], [clusters[:0]]
     for cluster in np.flatnonzero(quotas):
         members, count = np.flatnonzero(clusters == cluster), quotas[cluster]
         bounds = np.array([np.fmin.reduce(X[members]), np.fmax.reduce(X[members])])

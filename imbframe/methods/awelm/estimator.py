@@ -24,7 +24,7 @@ from imbframe.methods.awelm.weights import ImbalanceRatio, Weighting, row_weight
 from imbframe.methods.inputs import Seed, draw_seed, read_labels, read_numeric
 from imbframe.methods.scaling import fit_scaling, standardise
 
-_BLOCK = 1024  # rows of H that exist at one time
+_BLOCK = 1024  # rows of H that are worked out at one time
 
 
 class AWELM(ClassifierMixin, BaseEstimator):
@@ -116,12 +116,14 @@ class AWELM(ClassifierMixin, BaseEstimator):
         units = self.layer_.shape[1]
         if self.C != "auto" and len(Z) < units:
             return self.C, solve_dual(hidden_layer(Z, self.layer_), T, weights, self.C)
+        # Choosing C reads H again. It is dear to redo where Z is wide, and large where Z is narrow.
+        kept = list(blocks()) if self.C == "auto" and units <= 2 * Z.shape[1] else None
         gram, moment = np.zeros((units, units)), np.zeros((units, T.shape[1]))
-        for block in blocks():
+        for block in kept or blocks():
             block_gram, block_moment = weighted_sums(*block)
             gram += block_gram
             moment += block_moment
-        C = choose_c(gram, moment, weights.sum(), blocks()) if self.C == "auto" else self.C
+        C = choose_c(gram, moment, weights.sum(), kept or blocks()) if self.C == "auto" else self.C
         return C, solve_ridge(gram, moment, C)
 
     def _scores(self, X: Any) -> Floats:
