@@ -117,8 +117,8 @@ def descend(Z: Floats | Singles, y: Ints, max_iter: int, tol: float) -> tuple[Fl
 def product_loss(theta: Floats, Z: Floats | Singles, y: Ints) -> tuple[float, Floats]:
     """ln Π (1 + K_j), where K_j is class j's mean divergence, and its gradient in θ."""
     own, sizes = y * len(y) + np.arange(len(y)), np.bincount(y)  # `own` indexes the flat logits
-    logits = theta[:, :-1].astype(Z.dtype) @ Z.T  # (classes, rows)
-    logits += theta[:, -1:].astype(Z.dtype)
+    rounded: Any = theta.astype(Z.dtype)
+    logits = rounded[:, :-1] @ Z.T + rounded[:, -1:]  # (classes, rows)
     logits -= logits.max(axis=0)
     odds = np.exp(logits)
     totals = odds.sum(axis=0)

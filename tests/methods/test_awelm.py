@@ -69,6 +69,14 @@ def test_output_weights_are_a_weighted_ridge_regression(sizes):
     assert_allclose(model.decision_function(X), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("width", [4, 40], ids=["H redone", "H kept"])
+def test_an_automatic_c_is_chosen_on_all_the_rows(width):
+    X, y = blobs(1100, 100, gap=0.3, width=width)
+    model = AWELM(60, weighting="w1", random_state=0).fit(X, y)
+    whole = hidden_layer(scale(X), model.layer_), targets(y, 2), row_weights(X, y, "w1")
+    assert_allclose(model.C_, choose_c(*weighted_sums(*whole), 2.0, [whole]))
+
+
 def test_a_singular_system_gets_the_least_norm_solution():
     assert_allclose(solve_ridge(np.ones((2, 2)), np.ones((2, 1)), 1e300), [[0.5, 0.5]])
 

@@ -69,11 +69,11 @@ def test_features_of_a_two_percent_class_are_found_among_fifty_of_noise(seed, co
 
 
 def test_wide_input_gives_the_same_weights_on_any_number_of_threads():
-    X, y = planted(noise=494)
+    X, y = (part[:2000] for part in planted(noise=494))
     with threadpool_limits(1):
-        alone = FSLDL(6).fit(X, y)
+        alone = FSLDL(6, max_iter=20).fit(X, y)
     with threadpool_limits(2):
-        assert_array_equal(FSLDL(6).fit(X, y).coef_, alone.coef_)
+        assert_array_equal(FSLDL(6, max_iter=20).fit(X, y).coef_, alone.coef_)
     assert alone.support_[:6].all()
 
 

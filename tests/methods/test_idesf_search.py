@@ -60,6 +60,13 @@ def test_the_swarm_stops_at_a_fitness_of_one(rng):
     assert 1 < found.rounds < 40
 
 
+def test_the_swarm_gives_up_after_so_many_moves_in_a_row_without_gain(rng):
+    scores = iter([0.1, 0.1, 0.1, 0.2, 0.2, 0.1, 0.2, 0.9])
+    swarm = Swarm(50, 40, 0.5, 0.8, 2, 2, patience=3)
+    found = swarm.search(lambda masks: np.full(len(masks), next(scores)), np.arange(40), rng)
+    assert (found.fitness, found.rounds) == (0.2, 7)
+
+
 def test_no_subset_is_tried_twice_and_the_empty_one_never(rng):
     tried = []
 
@@ -132,6 +139,13 @@ def test_spso_keeps_every_feature_when_no_fold_can_be_scored(table, positives):
     selector = SPSO(LogisticRegression()).fit(table[0], np.arange(800) < positives)
     assert selector.get_support().all()
     assert np.isnan(selector.fitness_)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])
+def test_a_selector_gives_the_kept_columns_in_their_own_type(table, dtype):
+    X, y = table
+    selector, rows = SPSO(search_features=2, max_iter=0).fit(X, y), X.astype(dtype)
+    np.testing.assert_array_equal(selector.transform(rows), rows[:, [1, 4]], strict=True)
 
 
 def test_spso_can_be_tuned_in_a_pipeline(table):

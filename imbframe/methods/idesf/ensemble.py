@@ -33,6 +33,7 @@ class IDESF(ClassifierMixin, FeatureSearch):
     k_neighbors : how many neighbours of its own class SMOTE may interpolate a row with.
     n_particles : the size of each swarm.
     max_iter : the most moves a swarm makes; it stops earlier at a fitness of 1.
+    patience : it also stops after this many moves in a row that find no better subset; None never.
     threshold : a feature is on where a particle's coordinate, at first in (0, 1), exceeds this.
     inertia, cognitive, social : the weights of a particle's position, and of the pulls towards its
         own best position and the swarm's.
@@ -74,6 +75,7 @@ class IDESF(ClassifierMixin, FeatureSearch):
         k_neighbors: int = 5,
         n_particles: int = 50,
         max_iter: int = 40,
+        patience: int | None = 8,
         threshold: float = 0.0,
         inertia: float = 0.8,
         cognitive: float = 2.0,
@@ -89,6 +91,7 @@ class IDESF(ClassifierMixin, FeatureSearch):
         self.k_neighbors = k_neighbors
         self.n_particles = n_particles
         self.max_iter = max_iter
+        self.patience = patience
         self.threshold = threshold
         self.inertia = inertia
         self.cognitive = cognitive

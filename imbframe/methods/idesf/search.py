@@ -28,6 +28,7 @@ class FeatureSearch(BaseEstimator):
         "estimator": [HasMethods(["fit", "predict", "get_params"]), None],
         "n_particles": [Interval(Integral, 1, None, closed="left")],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
+        "patience": [Interval(Integral, 1, None, closed="left"), None],
         "threshold": [Interval(Real, None, 1, closed="neither")],
         "inertia": [Interval(Real, 0, None, closed="left")],
         "cognitive": [Interval(Real, 0, None, closed="left")],
@@ -40,6 +41,7 @@ class FeatureSearch(BaseEstimator):
     estimator: Any
     n_particles: int
     max_iter: int
+    patience: int | None
     threshold: float
     inertia: float
     cognitive: float
@@ -104,6 +106,7 @@ class FeatureSearch(BaseEstimator):
             self.inertia,
             self.cognitive,
             self.social,
+            self.patience,
         )
         return swarm.search(lambda masks: np.mean([t(masks) for t in trials], 0), features, rng)
 

@@ -23,8 +23,8 @@ class SPSO(Selector, FeatureSearch):
     ----------
     estimator : the classifier that subsets are tried with; by default the built-in tree.
     cv : the number of stratified folds that a subset's fitness is averaged over.
-    n_particles, max_iter, threshold, inertia, cognitive, social, search_features, search_rows,
-        min_samples_split : as in `IDESF`.
+    n_particles, max_iter, patience, threshold, inertia, cognitive, social, search_features,
+        search_rows, min_samples_split : as in `IDESF`.
     random_state : the seed, also of `estimator`.
 
     Attributes
@@ -53,6 +53,7 @@ class SPSO(Selector, FeatureSearch):
         cv: int = 5,
         n_particles: int = 50,
         max_iter: int = 40,
+        patience: int | None = None,
         threshold: float = 0.0,
         inertia: float = 0.8,
         cognitive: float = 2.0,
@@ -66,6 +67,7 @@ class SPSO(Selector, FeatureSearch):
         self.cv = cv
         self.n_particles = n_particles
         self.max_iter = max_iter
+        self.patience = patience
         self.threshold = threshold
         self.inertia = inertia
         self.cognitive = cognitive

@@ -21,7 +21,7 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class Swarm:
-    """The settings of a search: the paper's M, T, δ, w, c1 and c2."""
+    """The settings of a search: the paper's M, T, δ, w, c1 and c2, and when to give up."""
 
     n_particles: int
     max_iter: int
@@ -29,9 +29,10 @@ class Swarm:
     inertia: float
     cognitive: float
     social: float
+    patience: int | None = None
 
     def search(self, fitness: Fitness, features: Ints, rng: np.random.Generator) -> Found:
-        """Move until a subset of the `features` has fitness 1, or the rounds run out.
+        """Move until a subset of the `features` has fitness 1, or rounds or patience run out.
 
         If no subset could be scored, all features are kept and the fitness is NaN.
         """
@@ -39,15 +40,15 @@ class Swarm:
         positions = rng.random((self.n_particles, len(features)))
         own_best, own_score = positions.copy(), _score(self.decode(positions), fitness, known)
         best, best_score = positions[own_score.argmax()], own_score.max()
-        rounds = 1
-        while rounds <= self.max_iter and best_score < 1:
+        rounds = improved = 1
+        while rounds <= self.max_iter and best_score < 1 and rounds - improved != self.patience:
             rounds += 1
             positions = self.move(positions, own_best, best, rng)
             scores = _score(self.decode(positions), fitness, known)
             better = scores > own_score
             own_best[better], own_score[better] = positions[better], scores[better]
             if scores.max() > best_score:
-                best, best_score = positions[scores.argmax()], scores.max()
+                best, best_score, improved = positions[scores.argmax()], scores.max(), rounds
         if best_score == -np.inf:
             return keep_all(features)
         return Found(features[self.decode(best)], float(best_score), rounds)

@@ -81,7 +81,7 @@ def grow(table: Table, memo: Memo, mask: Bools) -> Tree:
     """The tree on the features in `mask`, split until its leaves are pure, small or constant."""
     values, ranks, y, n_classes, min_split = table
     purity, cut, child, used = memo
-    count, allowed = len(y), np.flatnonzero(mask)
+    count = len(y)
     if used[0] == 0 or used[0] == len(purity):  # a full memo starts afresh
         _open_slot(purity, child, _ROOT, _SCRATCH)
         used[0] = _ROOT + 1
@@ -109,7 +109,9 @@ def grow(table: Table, memo: Memo, mask: Bools) -> Tree:
             slot = _find_slot(memo, waiting[node, 2], waiting[node, 3], waiting[node, 4])
 
         best, best_purity = -1, _CONSTANT
-        for j in allowed:
+        for j in range(len(mask)):
+            if not mask[j]:
+                continue
             if purity[slot, j] == _UNKNOWN:
                 _find_places(members, ranks, j, words, spare)
                 for i in range(len(members)):
@@ -223,7 +225,7 @@ def _best_cut(
     for c in range(len(below)):
         below[c] = 0
         count += sizes[node, c]
-        squares_right += np.int64(sizes[node, c]) ** 2
+        squares_right += int(np.int64(sizes[node, c])) ** 2
     best, best_at = _CONSTANT, 0
     for i in range(count - 1):
         code = codes[i]
