@@ -1,8 +1,9 @@
-"""SMOTETomek, ADWEBDO, FSLDL and AWELM: time, memory and quality, beside imbalanced-learn."""
+"""SMOTETomek and the batch methods: time, memory and quality, beside imbalanced-learn."""
 
 import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 
 import numpy as np
@@ -20,22 +21,25 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from imbframe import ADWEBDO, AWELM, FSLDL, SMOTETomek
+from imbframe import ADWEBDO, AWELM, FSLDL, IDESF, SMOTETomek
 from imbframe.methods.smote import tomek_links
 from imbframe.metrics import gmean
 from tests.benchmarks.harness import data_files, heading, row, timed
 from tests.benchmarks.tables import load
 
-SEEDS = range(3)
 
+def skewed(rows, width, classes=2):
+    """Standardised, so that imbalanced-learn sees the distances that imbframe does.
 
-def skewed(rows, width):
-    """Standardised, so that imbalanced-learn sees the distances that imbframe does; 5% minority."""
+    The classes shrink evenly on a log scale, the last to a nineteenth of the first: 5% of two.
+    """
+    sizes = np.geomspace(19, 1, classes)
     X, y = make_classification(
         rows,
         width,
         n_informative=width // 2,
-        weights=[0.95],
+        n_classes=classes,
+        weights=list(sizes / sizes.sum())[:-1],
         flip_y=0,
         class_sep=0.5,
         random_state=0,
@@ -68,7 +72,7 @@ def smote_tomek_speed():
     SMOTETomek().fit(*skewed(200, 10))  # loads the kernels
     smote_tomek_row(1000, 10, repeats=20)
     smote_tomek_row(1000, 500, repeats=10)
-    smote_tomek_row(100_000, 20, repeats=1)
+    smote_tomek_row(30_000, 20, repeats=1)
 
 
 def fit_alone(estimator, rows, width):
@@ -93,16 +97,25 @@ def fit_cost(rows, width):
         row(type(method).__name__, seconds, seconds / costs[0][0], peak)
 
 
+def fit_across_shapes():
+    shapes = (2000, 20, 2), (2000, 500, 2), (2000, 20, 20), (20_000, 20, 2)
+    heading("Seconds for one fit", "Method", *("{:,} × {}, {} classes".format(*s) for s in shapes))
+    tables = [skewed(*shape) for shape in shapes]
+    for method in (ADWEBDO(), FSLDL(), AWELM(), IDESF(n_estimators=5)):
+        name = repr(method)
+        method.set_params(random_state=0).fit(*skewed(200, 10))  # loads the kernels
+        row(name, *(timed(partial(method.fit, *table))[0] for table in tables))
+
+
 def mean_gmean(tables, *steps):
-    """Over the tables, five folds and `SEEDS`, which shuffle the folds and seed the steps."""
-    model, scores = make_pipeline(StandardScaler(), *steps), []
-    for seed in SEEDS:
-        model.set_params(**{key: seed for key in model.get_params() if key.endswith("_state")})
-        folds = StratifiedKFold(5, shuffle=True, random_state=seed)
-        scores += [
-            cross_val_score(model, X, y, cv=folds, scoring=make_scorer(gmean), error_score="raise")
-            for X, y in tables
-        ]
+    """Over the tables and five folds."""
+    model = make_pipeline(StandardScaler(), *steps)
+    model.set_params(**{key: 0 for key in model.get_params() if key.endswith("_state")})
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    scores = [
+        cross_val_score(model, X, y, cv=folds, scoring=make_scorer(gmean), error_score="raise")
+        for X, y in tables
+    ]
     return float(np.mean(scores))
 
 
@@ -111,7 +124,7 @@ def keel_quality():
     if not tables:
         return
     tables = [(X, np.unique(y, return_inverse=True)[1]) for X, y in tables]
-    protocol = f"mean G-mean on {len(tables)} KEEL sets, {len(SEEDS)} × 5 folds, untuned"
+    protocol = f"mean G-mean on {len(tables)} KEEL sets, 5 folds, untuned"
     heading(f"AWELM: {protocol}", "Weighting", "G-mean")
     for weighting in ("adaptive", "minority", "w1", "w2", "none"):
         row(weighting, mean_gmean(tables, AWELM(weighting=weighting)))
@@ -144,8 +157,9 @@ def rare_class_features():
 
 if __name__ == "__main__":
     # First, because a new process starts with its parent's peak memory as its own.
-    fit_cost(100_000, 20)
+    fit_cost(50_000, 20)
     fit_cost(5000, 500)
+    fit_across_shapes()
     smote_tomek_speed()
     keel_quality()
     rare_class_features()

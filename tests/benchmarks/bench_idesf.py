@@ -1,7 +1,8 @@
 """IDESF at the paper's settings, against a plain loop over scikit-learn trees.
 
-The plain loop borrows our sampler and our AUCarea, which only helps it. It takes about a minute a
-set, so it runs with one seed; ours runs with ten, which shows how much of a gap is the seed's.
+The plain loop borrows our sampler and our AUCarea, which only helps it. It takes seconds a member,
+so both have five members. It runs with one seed and ours with ten, which shows how much of a gap
+is the seed's.
 """
 
 import pickle
@@ -17,7 +18,8 @@ from imbframe.metrics import auc, aucarea, pair_aucs, polar_area
 from tests.benchmarks.harness import data_files, heading, row, timed
 from tests.benchmarks.tables import load
 
-MEMBERS, PARTICLES, ROUNDS, SEEDS = 20, 50, 40, 10
+MEMBERS, PARTICLES, ROUNDS, SEEDS = 5, 50, 40, 10
+full_search = partial(IDESF, None, MEMBERS, patience=None, search_features=None, search_rows=None)
 
 
 def plain_member(X, y, rng):
@@ -59,7 +61,7 @@ def plain_loop(X, y):
 
 def against_the_plain_loop():
     heading(
-        "IDESF against a plain loop over scikit-learn trees, trained on 70% of each set",
+        f"IDESF against a plain loop over scikit-learn trees: {MEMBERS} members, 70% of each set",
         "set",
         "plain loop's trees",
         "plain loop, s",
@@ -76,10 +78,7 @@ def against_the_plain_loop():
         X, X_test, y, y_test = train_test_split(X, y, test_size=0.3, stratify=y, random_state=0)
         slow, members = timed(partial(plain_loop, X, y))
         votes = sum(tree.predict_proba(X_test[:, mask]) for tree, mask, _ in members)
-        runs = [
-            timed(partial(IDESF(search_rows=None, random_state=seed).fit, X, y))
-            for seed in range(SEEDS)
-        ]
+        runs = [timed(partial(full_search(random_state=seed).fit, X, y)) for seed in range(SEEDS)]
         fast = float(np.mean([seconds for seconds, _ in runs]))
         areas = [aucarea(y_test, model.predict_proba(X_test)) for _, model in runs]
         row(
