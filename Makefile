@@ -9,7 +9,7 @@ demo: $(UV)
 	$(RUN) --no-dev imbframe demo
 
 test: $(UV)
-	$(RUN) pytest
+	$(RUN) pytest --numprocesses 3
 
 lint: $(UV)
 	$(RUN) ruff check

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -10,19 +11,21 @@ from imbframe.engine.batch import Columns
 from imbframe.engine.engine import Engine
 from imbframe.engine.recipe import Recipe
 from imbframe.engine.settings import EngineSettings, LateLabelSettings
+from imbframe.engine.store import Store
 
 _CHUNK = 200
 
 
 def warm_up(recipe: Recipe, *, late: bool = False) -> None:
-    """With `late`, the kernels that join late labels too."""
+    """With `late`, the kernels that join late labels, and read waiting rows back, too."""
     settings = EngineSettings(
         chunk=_CHUNK,
         parameters=recipe.settings.parameters,
         decision=recipe.settings.decision,
         late_labels=LateLabelSettings(max_rows=_CHUNK // 2, max_age=1),
     )
-    engine = Engine([Recipe(recipe.spec, settings, recipe.registry)], {}, late=late)
+    store: Store = {}
+    start = partial(Engine, [Recipe(recipe.spec, settings, recipe.registry)], store, late=late)
     ids = np.arange(_CHUNK * (3 if recipe.is_stream else 1))
     numbers = np.random.default_rng(0).random((3, len(ids)))
     features = dict(zip("abc", numbers, strict=True)) | {"d": [f"v{n % 3}" for n in ids]}
@@ -31,11 +34,13 @@ def warm_up(recipe: Recipe, *, late: bool = False) -> None:
     quiet.setLevel(logging.CRITICAL)
     try:
         with suppress(Exception), warnings.catch_warnings(action="ignore"):  # they may not suit it
+            engine = start()
             engine.process(labelled)
             engine.process(Columns({"id": ids, **features}))
             engine.first.board.quality(engine.classes.labels)
             if late:
                 engine.take_labels(labelled, np.zeros(len(ids)))
-                engine.advance(2)
+                engine.save()
+                start().advance(2)
     finally:
         quiet.setLevel(logging.NOTSET)

@@ -1,7 +1,7 @@
 """Turn what a user passes to an estimator into float matrices, class codes and seeds."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,9 +74,7 @@ def read_numeric(estimator: BaseEstimator, X: Any, *, reset: bool) -> Floats:
     """Validate `X` for an estimator of finite numbers, which with `reset` notes its columns."""
     if not reset and _needs_no_check(estimator, X) and not np.isnan(X).any():
         return np.ascontiguousarray(X)
-    return np.asarray(
-        validate_data(estimator, X, reset=reset, dtype=np.float64, order="C", force_writeable=True)
-    )
+    return _validated(estimator, X, reset=reset)
 
 
 def read_mixed(estimator: BaseEstimator, X: Any, *, reset: bool) -> Floats:
@@ -87,30 +85,30 @@ def read_mixed(estimator: BaseEstimator, X: Any, *, reset: bool) -> Floats:
     """
     if not reset and _needs_no_check(estimator, X):
         return np.ascontiguousarray(X)
-    dtypes = getattr(X, "dtypes", ())
-    is_text = [getattr(dtype, "kind", "f") in "OSU" for dtype in dtypes]
+    is_text = [getattr(dtype, "kind", "f") in "OSU" for dtype in getattr(X, "dtypes", ())]
     declared = estimator.categorical is not None and len(estimator.categorical) > 0
-    numeric = not any(is_text) and (not declared or np.asarray(X).dtype.kind in "biuf")
-    table = validate_data(
-        estimator,
-        X.astype(object) if any(is_text) else X,
-        reset=reset,
-        dtype=np.float64 if numeric else object,
-        order="C",
-        force_writeable=True,
-        ensure_all_finite="allow-nan" if numeric else False,
-    )
+    columns: Iterable[Labels] | None = None
+    if any(is_text) and len(X):
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        columns = (column.to_numpy() for _, column in X.items())
+    elif declared and np.asarray(X).dtype.kind not in "biuf":
+        columns = validate_data(estimator, X, reset=reset, dtype=object, ensure_all_finite=False).T
+    else:
+        X = _validated(estimator, X, reset=reset, ensure_all_finite="allow-nan")
     if reset:
-        estimator.categorical_ = np.array(is_text or [False] * table.shape[1])
+        estimator.categorical_ = np.array(is_text or [False] * estimator.n_features_in_)
         estimator.categorical_[_declared_columns(estimator) if declared else []] = True
-    if not numeric:
-        table = np.column_stack(
-            [
-                _numbers(column, categorical)
-                for column, categorical in zip(table.T, estimator.categorical_, strict=True)
-            ]
-        )
-    return np.asarray(table, dtype=np.float64)
+    if columns is not None:
+        X = np.column_stack(list(map(_numbers, columns, estimator.categorical_)))
+        if _has_infinity(X.ravel()):
+            raise ValueError("X contains infinity")
+    return X
+
+
+def _validated(estimator: BaseEstimator, X: Any, **checks: Any) -> Floats:
+    return np.asarray(
+        validate_data(estimator, X, dtype=np.float64, order="C", force_writeable=True, **checks)
+    )
 
 
 def _needs_no_check(estimator: BaseEstimator, X: Any) -> bool:
@@ -147,11 +145,14 @@ def _declared_columns(estimator: BaseEstimator) -> list[int]:
 
 
 def _numbers(column: Labels, categorical: bool) -> Floats:
-    if categorical:  # a number stands for itself, as it does in an all-numeric table
-        numbers = (v if isinstance(v, int | float) else category_number(v) for v in column)
-    else:
-        numbers = (np.nan if v is None or str(v) == "<NA>" else float(v) for v in column)
-    values = np.fromiter(numbers, np.float64, len(column))
-    if np.isinf(values).any():
-        raise ValueError("X contains infinity")
-    return values
+    """A number stands for itself, also as a category, as it does in an all-numeric table."""
+    if column.dtype.kind in "biuf":
+        return column.astype(np.float64)
+    values = column.tolist()
+    read = category_number if categorical else _number
+    known = {v: v if isinstance(v, int | float) else read(v) for v in set(values)}
+    return np.fromiter(map(known.__getitem__, values), np.float64, len(values))
+
+
+def _number(value: Any) -> float:
+    return np.nan if value is None or str(value) == "<NA>" else float(value)

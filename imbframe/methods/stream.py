@@ -201,7 +201,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
 
     def _release(self) -> tuple[Floats, Ints]:
         chunk = self._gather()
-        self._pending, self._held = [], 0
+        self._pending, self._held, self._provisional = [], 0, 0
         return chunk
 
     def _learn_chunk(self, X: Floats, ranks: Ints) -> None:

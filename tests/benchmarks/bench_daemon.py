@@ -1,29 +1,36 @@
 """The daemon's throughput beside the bare loop and Quix Streams; its latency; and its idle cost."""
 
+import json
 import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
+import fastavro
 import numpy as np
 
 from tests.benchmarks.harness import heading, row
-from tests.benchmarks.load import bodies, rig
+from tests.benchmarks.load import bodies, rig, shaped_bodies
 from tests.support.daemons import QUICK_GROUP
+from tests.support.registry import avro_body, framed, schema_registry
 
 ROWS, LATE = 500_000, 20_000
 REPEATS = 3  # of the bare loop and the plain daemons, for their median; the variants run once
+MODELS, QUIX_ROW = ("ecisd", "blend"), "Quix Streams, one River tree"
+SHAPES = [(3, 2, 300_000), (20, 20, 150_000), (200, 2, 50_000), (2000, 2, 8000)]  # and the rows
 LOOPS = Path(__file__).with_name("loops.py")
 QUIX = Path(__file__).parents[2] / ".bench/quix/bin/python"  # it pins an older Kafka client
 
 
-def peer_rate(python, name, pool, rows):
+def peer_rate(python, name, pool, rows, features=20):
     with rig() as site:
         site.send(pool, rows)
         site.producer.flush()
+        places = site.broker.address, site.input, site.output
         with subprocess.Popen(
-            [python, LOOPS, name, site.broker.address, site.input, site.output], cwd=site.folder
+            [python, LOOPS, name, *places, str(features)], cwd=site.folder
         ) as peer:
             try:
                 return site.rate(lambda: peer.poll() is None)
@@ -31,9 +38,9 @@ def peer_rate(python, name, pool, rows):
                 peer.kill()
 
 
-def daemon_rate(pool, labels=None, **settings):
+def daemon_rate(pool, labels=None, rows=ROWS, encode=bytes, **settings):
     with rig() as site:
-        site.send(pool, ROWS, labels=labels, delay=LATE)
+        site.send(pool, rows, labels=labels, delay=LATE, encode=encode)
         site.producer.flush()
         if settings.get("role") == "scorer":
             settings |= {"snapshots": site.broker.topic("snapshots"), "kafka": QUICK_GROUP}
@@ -49,27 +56,61 @@ def daemon_rate(pool, labels=None, **settings):
 def throughput():
     pool, untidy = bodies(ROWS)[0], bodies(ROWS, untidy=True)[0]
     late = bodies(ROWS, labelled=False)
-    runs = {"bare loop": lambda: peer_rate(sys.executable, "bare", pool, ROWS)}
+    plain = {"bare loop": lambda: peer_rate(sys.executable, "bare", pool, ROWS)}
     if QUIX.exists():
-        runs["Quix Streams, one River tree"] = lambda: peer_rate(QUIX, "quix", pool, ROWS // 5)
+        plain[QUIX_ROW] = lambda: peer_rate(QUIX, "quix", pool, ROWS // 5)
     else:
         print(f"Skipped Quix Streams: there is no {QUIX}.")
-    for model in ("ecisd", "blend"):
-        runs |= {
-            f"`{model}`": lambda m=model: daemon_rate(pool, model=m),
-            f"`{model}`, exactly once": lambda m=model: daemon_rate(
-                pool, model=m, delivery="exactly-once"
-            ),
-            f"`{model}`, labels {LATE:,} late": lambda m=model: daemon_rate(*late, model=m),
-            f"`{model}`, ten categories, 10% nulls": lambda m=model: daemon_rate(untidy, model=m),
-            f"`{model}`, as a scorer": lambda m=model: daemon_rate(pool, model=m, role="scorer"),
-        }
-    heading("Throughput with 20 features", "", "Records a second", "Share of the bare loop")
-    ceiling = None
-    for name, run in runs.items():
-        rate = float(np.median([run() for _ in range(1 if "," in name else REPEATS)]))
-        ceiling = ceiling or rate
-        row(name, rate, rate / ceiling)
+    plain |= {f"`{model}`": partial(daemon_rate, pool, model=model) for model in MODELS}
+    # In turns, so that a slow spell of the machine falls on all alike.
+    rounds = [[run() for run in plain.values()] for _ in range(REPEATS)]
+    rates = dict(zip(plain, np.median(rounds, axis=0).tolist(), strict=True))
+    for model in MODELS:
+        rate = partial(daemon_rate, model=model)
+        rates[f"`{model}`, exactly once"] = rate(pool, delivery="exactly-once")
+        rates[f"`{model}`, labels {LATE:,} late"] = rate(*late)
+        rates[f"`{model}`, ten categories, 10% nulls"] = rate(untidy)
+        rates[f"`{model}`, as a scorer"] = rate(pool, role="scorer")
+    heading("Throughput with 20 features", "", "Records a second", "÷ the bare loop", "÷ Quix")
+    for name, rate in rates.items():
+        row(name, rate, rate / rates["bare loop"], rate / rates.get(QUIX_ROW, np.nan))
+
+
+def shapes():
+    heading("Records a second, by shape", "Features", "Classes", "Bare loop", "Quix", *MODELS)
+    for features, classes, rows in SHAPES:
+        pool = shaped_bodies(rows, features, classes)
+        row(
+            f"{features:,}",
+            classes,
+            peer_rate(sys.executable, "bare", pool, rows, features),
+            peer_rate(QUIX, "quix", pool, rows // 5) if QUIX.exists() else np.nan,
+            *(daemon_rate(pool, rows=rows, model=model) for model in MODELS),
+        )
+
+
+def codecs(rows=100_000):
+    pool = bodies(rows)[0]
+    kinds = {"id": "string", "label": "int"} | {f"x{j}": "double" for j in range(20)}
+    fields = [{"name": name, "type": kind} for name, kind in kinds.items()]
+    avro = {"type": "record", "name": "Record", "fields": fields}
+    checks = {name: {"type": "string" if name == "id" else "number"} for name in kinds}
+    pages = {
+        "/schemas/ids/1": {"schema": json.dumps(avro)},
+        "/schemas/ids/2": {"schemaType": "JSON", "schema": json.dumps({"properties": checks})},
+    }
+    parsed = fastavro.parse_schema(avro)
+    rate = partial(daemon_rate, pool, rows=rows, model="ecisd")
+    heading("`ecisd` with 20 features, by codec", "Codec", "Records a second")
+    with schema_registry(pages) as registry:
+        row("`json`", rate())
+        for name, codec, asks, encode in (
+            ("`avro`", "avro", True, lambda text: framed(1, avro_body(parsed, json.loads(text)))),
+            ("`json-schema`", "json-schema", False, partial(framed, 2)),
+            ("`json-schema`, validated", "json-schema", True, partial(framed, 2)),
+        ):
+            parameters = {codec: {"url": registry.url}} if asks else {}
+            row(name, rate(encode=encode, codec=codec, parameters=parameters))
 
 
 def latency(rate, models, seconds=30):
@@ -122,5 +163,5 @@ def latencies():
 
 
 if __name__ == "__main__":
-    throughput()
-    latencies()
+    for table in (throughput, shapes, codecs, latencies):
+        table()

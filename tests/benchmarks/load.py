@@ -10,7 +10,7 @@ import numpy as np
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
-from tests.benchmarks.streams import hyperplane
+from tests.benchmarks.streams import hyperplane, shaped
 from tests.support.brokers import MockBroker
 from tests.support.daemons import ProcessDaemon
 
@@ -27,7 +27,17 @@ def bodies(rows, *, untidy=False, labelled=True):
         levels = (X[:, 10:] * np.geomspace(3, 1000, 10)).astype(int)
         table[:, 10:] = np.char.add("value-", levels.astype(str))
         table[rng.random(X.shape) < 0.1] = None
-    names, labels = [f"x{j}" for j in range(20)], y.astype(int).tolist()
+    return _as_json(table, y, labelled)
+
+
+def shaped_bodies(rows, features, classes):
+    """The same, of another shape."""
+    X, y, _ = shaped(rows, features, classes)
+    return _as_json(X.round(6), y, True)[0]
+
+
+def _as_json(table, y, labelled):
+    names, labels = [f"x{j}" for j in range(table.shape[1])], y.astype(int).tolist()
     records = (
         dict(zip(names, values, strict=True)) | ({"label": label} if labelled else {})
         for values, label in zip(table.tolist(), labels, strict=True)
@@ -56,12 +66,12 @@ class Rig:
         self._stack.callback(daemon.kill)
         return daemon
 
-    def send(self, pool, count, *, labels=None, delay=0):
+    def send(self, pool, count, *, labels=None, delay=0, encode=bytes):
         """The next `count` records, going round the pool; with `labels`, those `delay` late too."""
         produce = self.producer.produce
         for number in range(self.sent, self.sent + count):
             key = b"t-%d" % number
-            produce(self.input, b'{"id":"%b",%b' % (key, pool[number % len(pool)]), key)
+            produce(self.input, encode(b'{"id":"%b",%b' % (key, pool[number % len(pool)])), key)
             if labels and number >= delay:
                 key, label = b"t-%d" % (number - delay), labels[(number - delay) % len(pool)]
                 produce(self.labels, b'{"id":"%b","label":%d}' % (key, label), key)

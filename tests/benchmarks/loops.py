@@ -1,8 +1,8 @@
-"""The daemon's peers, each run as `python loops.py NAME BROKERS INPUT OUTPUT`."""
+"""The daemon's peers, each run as `python loops.py NAME BROKERS INPUT OUTPUT FEATURES`."""
 
 import sys
 
-FEATURES = [f"x{j}" for j in range(20)]
+FEATURES = [f"x{j}" for j in range(int(sys.argv[5]))]
 CONSUMER = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 10}
 
 
@@ -76,4 +76,4 @@ def quix(brokers, source, target):
 
 
 if __name__ == "__main__":
-    {"bare": bare, "quix": quix}[sys.argv[1]](*sys.argv[2:])
+    {"bare": bare, "quix": quix}[sys.argv[1]](*sys.argv[2:5])

@@ -9,6 +9,7 @@ from confluent_kafka import KafkaError, Producer
 from confluent_kafka.admin import NewPartitions
 
 from imbframe.daemon import vitals
+from imbframe.io.kafka.sink import Sink
 from imbframe.io.state import StateFile
 from tests.support.brokers import until
 from tests.support.crashes import kill_repeatedly
@@ -67,6 +68,7 @@ def test_an_outage_is_waited_out(mock, deploy, caplog):
 def test_a_stop_during_an_outage_saves_nothing_unacknowledged(mock, deploy, monkeypatch):
     monkeypatch.setattr(vitals, "_GRACE", 0.5)
     site, records = deploy(mock), stream(500)
+    monkeypatch.setattr(Sink, "hurry", lambda _: None)  # so that the answers stay in the queue
     daemon = site.start(kafka={"linger.ms": 5000})
     site.send(records)
     daemon.await_metric("records_total", 500)

@@ -15,7 +15,7 @@ SWEEP_MEMBERS, SWEEP_FOLDS = 10, 3
 SMALL_SWARM = {"n_particles": 4, "max_iter": 2}  # a full one takes 45 s a member with `logreg`
 OWN, RIVALS = "IDESF, as in the paper", ("Centers, bagged", "Centers_NN, bagged")
 
-idesf = partial(make, "idesf", search_rows=None)
+idesf = partial(make, "idesf", search_rows=None, search_features=None, patience=None)
 
 
 def bagged(*steps):

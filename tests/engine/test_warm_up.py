@@ -1,0 +1,45 @@
+"""After the warm-up, no record waits for a kernel."""
+
+import subprocess
+import sys
+
+import pytest
+
+# In a process of its own, since other tests have loaded every kernel into this one.
+SCRIPT = """
+import gc, sys
+from numba.extending import is_jitted
+from imbframe.cli.demo.payments import payments
+from imbframe.engine.batch import Records
+from imbframe.engine.engine import Engine
+from imbframe.engine.recipe import recipes
+from imbframe.engine.settings import EngineSettings
+from imbframe.engine.warm_up import warm_up
+from imbframe.plugin.registry import Registry
+import numpy as np
+
+def loaded():
+    kernels = filter(is_jitted, gc.get_objects())
+    return {(k.__name__, str(types)) for k in kernels for types in k.signatures}
+
+decision = {"budget": 0.05} if sys.argv[1] == "ecisd" else {}
+models = recipes(EngineSettings(model=sys.argv[1:], chunk=500, decision=decision), Registry())
+warm_up(models[0], late=True)
+before, store = loaded(), {}
+for records in payments(12_000):
+    engine = Engine(models, store, late=True)
+    for part in (records[:1], records[1:-100]):
+        engine.process(Records(part))
+    engine.process(Records([r | {"label": None} for r in records[-100:]]))
+    engine.take_labels(Records(records[-50:]), np.zeros(len(records[-50:])))
+    engine.first.board.quality(engine.classes.labels)
+    engine.advance(1e9)
+    engine.save()
+assert engine.first.version > 10 and before
+print(sorted(loaded() - before))
+"""
+
+
+@pytest.mark.parametrize("model", ["blend", "ecisd"])
+def test_a_drifting_stream_with_restarts_needs_no_further_kernel(model):
+    assert subprocess.check_output([sys.executable, "-c", SCRIPT, model], text=True) == "[]\n"

@@ -1,0 +1,53 @@
+"""The kernels' cache: used again, renewed when a callee changes, and kept for a read-only install."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+CALLEE = """
+from imbframe.compiled import kernel
+
+OFFSET = {offset}
+
+@kernel
+def inner(x):
+    return {factor} * x
+"""
+CALLER = """
+from callee import OFFSET, inner
+from imbframe.compiled import kernel
+
+@kernel
+def outer(x):
+    return inner(x) + OFFSET
+
+print(outer(10), "loaded" if outer.stats.cache_hits else "compiled")
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    (source := tmp_path / "source").mkdir()
+    (source / "caller.py").write_text(CALLER)
+    variables = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    variables["XDG_CACHE_HOME"] = str(tmp_path / "user-cache")
+
+    def run(factor, offset):
+        (source / "callee.py").write_text(CALLEE.format(factor=factor, offset=offset))
+        command = [sys.executable, "-B", source / "caller.py"]
+        return subprocess.check_output(command, env=variables, text=True).strip()
+
+    return run
+
+
+def test_a_kernel_is_compiled_again_only_when_something_that_it_imports_changes(run):
+    results = [run(2, 1), run(2, 1), run(3, 1), run(3, 5)]
+    assert results == ["21 compiled", "21 loaded", "31 compiled", "35 compiled"]
+
+
+def test_a_package_that_cannot_be_written_to_is_compiled_once(run, tmp_path):
+    (tmp_path / "source/__pycache__").touch()  # stops even root from making the directory
+    assert [run(2, 1), run(2, 1)] == ["21 compiled", "21 loaded"]
+    assert list((tmp_path / "user-cache").rglob("*.nbc"))
