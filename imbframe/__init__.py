@@ -8,11 +8,14 @@ _HOMES = {
     "ADWEBDO": "adwebdo",
     "AWELM": "awelm",
     "Blend": "blend",
+    "Budget": "decision",
+    "Cost": "decision",
     "ECISD": "ecisd",
     "FSLDL": "fsldl",
     "HoeffdingTree": "hoeffding",
     "IDESF": "idesf",
     "SMOTETomek": "smote",
+    "Threshold": "decision",
 }
 __all__ = list(_HOMES)
 

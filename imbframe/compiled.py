@@ -41,7 +41,7 @@ def _compile(function: F, **options: Any) -> F:
 
 
 def _borrowed(module: dict[str, Any]) -> int:
-    """A checksum of the kernels and constants that a module may have imported.
+    """A checksum of the kernels, constants and named tuples that a module may have imported.
 
     They are compiled into its own kernels, but numba notices only a change of the module's file.
     """
@@ -49,6 +49,8 @@ def _borrowed(module: dict[str, Any]) -> int:
     for value in module.values():
         if isinstance(value, int | float):
             parts.append(value)
+        elif isinstance(value, type) and issubclass(value, tuple):
+            parts.append(getattr(value, "_fields", ()))
         elif is_jitted(value) and value.__module__ != module["__name__"]:
             parts += [value.__qualname__, _source_sum(value.__code__.co_filename)]
     return crc32(repr(parts).encode())

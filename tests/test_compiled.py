@@ -1,4 +1,4 @@
-"""The kernels' cache: used again, renewed when a callee changes, and kept for a read-only install."""
+"""The kernels' cache: reused, renewed when a callee changes, and kept for a read-only install."""
 
 import os
 import subprocess

@@ -38,19 +38,28 @@ class Desk:
         self.waiting_for = ""
         self._quiet_until = 0.0
 
-    def decode(self, codec: Codec, messages: list[Message]) -> tuple[Batch, Faults]:
-        """The records, without those of the messages that are listed as faults."""
+    def decode(
+        self, codec: Codec, messages: list[Message], *, rejects: bool = True
+    ) -> tuple[Batch, list[Message], list[int]]:
+        """The records, the messages that they are of, and the indices of the other messages.
+
+        If it `rejects`, those become dead letters.
+        """
         if isinstance(codec, JsonCodec) and max(map(len, messages)) <= MAX_RECORD_BYTES:
             # If that fails, find out which message it was, and why.
             with suppress(ValueError, TypeError, RecursionError, CodecUnavailable):
-                return Columns(codec.decode_columns(list(map(Message.value, messages)))), {}  # type: ignore[arg-type]
+                payloads: list[Any] = list(map(Message.value, messages))
+                return Columns(codec.decode_columns(payloads)), messages, []
         records, faults = [], {}
         for index, message in enumerate(messages):
             try:
                 records.append(self._patiently(codec.decode, message.value()))
             except (ValueError, RecursionError) as error:
                 faults[index] = str(error) or repr(error)
-        return Records(records), faults
+        if rejects:
+            self.reject(messages, faults)
+        decoded = [message for index, message in enumerate(messages) if index not in faults]
+        return Records(records), decoded, list(faults)
 
     def answer(self, messages: list[Message], outcome: Outcome) -> None:
         """`messages` are those that were decoded, so the outcome's rows index them."""
@@ -121,7 +130,3 @@ class Desk:
         stamps = np.array([m.timestamp()[1] for m in messages[::_TIMED_ONE_IN]]) / 1000
         weights = np.minimum(len(messages) - _TIMED_ONE_IN * np.arange(len(stamps)), _TIMED_ONE_IN)
         self._vitals.observe_latency(np.maximum(time() - stamps, 0), weights * (stamps > 0))
-
-
-def without(items: list[Any], faults: Faults) -> list[Any]:
-    return [item for index, item in enumerate(items) if index not in faults] if faults else items

@@ -11,7 +11,6 @@ import numpy as np
 from confluent_kafka import KafkaException, Message
 
 from imbframe.compiled import Floats
-from imbframe.daemon.desk import without
 from imbframe.daemon.session import (
     POLL_SECONDS,
     TRANSACTION_SECONDS,
@@ -35,7 +34,7 @@ from imbframe.io.state import StateFile
 log = logging.getLogger(__name__)
 
 _CHECKPOINT_SHARE = 0.02  # of the time, at most
-_RENEWAL_SECONDS = 600  # brokers forget offsets that nobody commits again
+_COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(64 << 20)}
 
 
 class Learning(Session):
@@ -70,78 +69,67 @@ class Learning(Session):
         self.survey = Survey(cluster, wanted, self._clock, self._renew_claim)
         self._claim = Claim(cluster, group, self._lineage, self.vitals.token)
         stack.callback(self._end_survey)
-        self._committed: dict[Partition, int] = {}
-        self._claimed, self._claimed_at = self._committed, monotonic()
 
         self._snapshots: Snapshots | None = None
-        self._snapshot_version, self._snapshot_timer = 0, Timer(0)
+        self._snapshot_version, self._next_snapshot = 0, 0.0
         if settings.role == "learner":
             self._snapshots = Snapshots(
                 settings.snapshot_topic, settings.group, settings.snapshot_key
             )
             cluster.ensure(settings.snapshot_topic, self.sink.producer, **_COMPACTED)
         self._begin(was=saved["role"] if saved else None)
+        self._checkpointed = self._progress()
 
     @property
     def first(self) -> Contender:
         return self.engine.first
 
     def run(self) -> None:
-        checkpoints = Timer(self.settings.checkpoint_interval, _CHECKPOINT_SHARE)
-        transactions, chores = Timer(TRANSACTION_SECONDS), Timer(POLL_SECONDS)
-        saved = self._progress()
-        while not self.vitals.stop_asked:
-            self._step()
-            if chores.due():
-                self._do_chores()
-                chores.done()
-            if checkpoints.due():
-                if saved != (saved := self._progress()) or self._claim_is_old():
-                    self._checkpoint()
-                    return_memory()
-                checkpoints.done()
-            elif self.sink.in_transaction and transactions.due():
-                self._commit_answers()
-                transactions.done()
+        self._loop(
+            Timer(self._do_chores, POLL_SECONDS),
+            Timer(
+                self._checkpoint_if_changed, self.settings.checkpoint_interval, _CHECKPOINT_SHARE
+            ),
+            Timer(self._end_transaction, TRANSACTION_SECONDS),
+        )
         self._checkpoint(patience=5.0)
         if self.survey.stop():
             with suppress(KafkaException):  # the checkpoint is what counts
                 self._renew_claim()
 
-    def _step(self) -> None:
+    def _step(self, timeout: float) -> None:
         if self._merge is None:
-            # A batch that ends where a chunk does is answered in one piece.
-            most = BATCH // 2 + (self.engine.chunks.room - BATCH // 2) % BATCH
-            messages = self.source.fetch(self._pause(), most)
+            messages = self.source.fetch(timeout, _ending_a_chunk(self.engine.chunks.room))
             self._forget_restarted()
-            self._answer(messages, None)
+            self._answer(messages, np.zeros(len(messages)))
             self.source.take(messages)
             self.source.settle(self.source.ends)
             return
-        records, labels = self._merge.poll(self._pause())
+        records, labels = self._merge.poll(timeout)
         self._forget_restarted()
         self._answer(*records)
         self._label(*labels)
         self.engine.advance(self._merge.labelled_through())
 
-    def _answer(self, messages: list[Message], times: Floats | None) -> None:
-        if not messages:
-            return
-        self.vitals.counts["records"] += len(messages)
-        records, faults = self.desk.decode(self.equipment.codec, messages)
-        outcome = self.engine.process(
-            records, None if times is None else np.delete(times, list(faults))
-        )
-        if self.answers:
-            self.desk.reject(messages, faults)
-            self.desk.answer(without(messages, faults), outcome)
+    def _answer(self, messages: list[Message], times: Floats) -> None:
+        if messages:
+            self.vitals.counts["records"] += len(messages)
+            codec = self.equipment.codec
+            records, decoded, faulty = self.desk.decode(codec, messages, rejects=self.answers)
+            outcome = self.engine.process(records, np.delete(times, faulty) if faulty else times)
+            if self.answers:
+                self.desk.answer(decoded, outcome)
 
     def _label(self, messages: list[Message], times: Floats) -> None:
         if messages:
-            records, faults = self.desk.decode(self.equipment.labels_codec, messages)
-            self.desk.reject(messages, faults)
-            unusable = self.engine.take_labels(records, np.delete(times, list(faults)))
-            self.desk.reject(without(messages, faults), unusable)
+            records, decoded, faulty = self.desk.decode(self.equipment.labels_codec, messages)
+            self.desk.reject(decoded, self.engine.take_labels(records, np.delete(times, faulty)))
+
+    def _checkpoint_if_changed(self) -> None:
+        earlier, self._checkpointed = self._checkpointed, self._progress()
+        if earlier != self._checkpointed or self._claim.is_old or self._snapshot_is_due():
+            self._checkpoint()
+            return_memory()
 
     def _checkpoint(self, patience: float = 0.02) -> None:
         start = monotonic()
@@ -154,18 +142,19 @@ class Learning(Session):
         remember(self.engine, self.store, time())
         self._save_positions()
         # 3. The group's offsets follow, from the survey's thread; they may lag safely.
-        self._committed = self._offsets()
+        self._claim.wanted = self._offsets()
         self.vitals.moments["checkpoint"] = time()
-        self.vitals.counts["checkpoints"] += 1
         self.vitals.counts["checkpoint_seconds"] += monotonic() - start  # type: ignore[assignment]
         # 4. Scorers get only a model that has been saved, so no restart can take a version back.
         self._publish_snapshot()
 
+    def _end_transaction(self) -> None:
+        if self.sink.in_transaction:
+            self._commit_answers()
+
     def _commit_answers(self) -> None:
         if self.sink.transactional:
-            group = self._claim.consumer.consumer_group_metadata()
-            self.sink.commit_transaction(self._claim.marked(self._offsets()), group)
-            self._claimed_at = monotonic()
+            self._claim.commit(self._offsets(), self.sink)
         else:
             self.sink.flush()
         self.vitals.counts["commits"] += 1
@@ -183,12 +172,15 @@ class Learning(Session):
         }
         self.store.commit()
 
+    def _snapshot_is_due(self) -> bool:
+        is_newer = self.first.version != self._snapshot_version
+        return bool(self._snapshots) and is_newer and monotonic() >= self._next_snapshot
+
     def _publish_snapshot(self) -> None:
-        version = self.first.version
-        if self._snapshots and version != self._snapshot_version and self._snapshot_timer.due():
+        if self._snapshots and self._snapshot_is_due():
             self._snapshots.publish(self.sink, self.engine.snapshot())
-            self._snapshot_version, self.vitals.moments["snapshot"] = version, time()
-            self._snapshot_timer = Timer(0.9 * self.settings.snapshot_interval)
+            self._snapshot_version, self.vitals.moments["snapshot"] = self.first.version, time()
+            self._next_snapshot = monotonic() + 0.9 * self.settings.snapshot_interval
 
     def _begin(self, *, was: str | None) -> None:
         """Find out where each partition is to be read from, and from where answers are due.
@@ -223,11 +215,8 @@ class Learning(Session):
                     )
         self._follow(partitions)
         self._save_positions()  # the lineage is on disk before any broker hears of it
-        self._claimed = self._committed = self._offsets()
-        if self.sink.transactional:
-            self._commit_answers()
-        else:
-            self._claim.commit(self._committed)
+        self._claim.wanted = self._offsets()
+        self._claim.commit(self._claim.wanted, self.sink)
         self.vitals.counts["claims"] += 1
         self._publish_snapshot()
         self.survey.start()
@@ -242,7 +231,6 @@ class Learning(Session):
         self.source.assign({p: self._saved.get(p) or Position() for p in partitions})
 
     def _do_chores(self) -> None:
-        self.vitals.pulse()
         self.survey.check()
         self.sink.poll()
         self.engine.poll()
@@ -257,39 +245,32 @@ class Learning(Session):
         while self.source.restarted:
             partition = self.source.restarted.pop()
             self.desk.published.pop(partition, None)
-            # At once, or after a crash the old offset would pass new messages off as answered.
-            self._committed = self._committed | {partition: 0}
-            self._claim.commit({partition: 0})
+            self._claim.reset(partition)
             self.vitals.counts["lost_positions"] += 1
 
     def _renew_claim(self) -> None:
         """With transactions, they carry the offsets, and Kafka fences a second daemon itself."""
         if not self.sink.transactional:
-            self._claim.verify()
-            if (offsets := self._committed) != self._claimed or self._claim_is_old():
-                self._claim.commit(offsets)
-                self._claimed, self._claimed_at = offsets, monotonic()
+            self._claim.renew()
 
     def _end_survey(self) -> None:
         if self.survey.stop():  # else its thread is still using the consumer
             self._claim.consumer.close()
-
-    def _claim_is_old(self) -> bool:
-        return monotonic() - self._claimed_at > _RENEWAL_SECONDS
 
     def _offsets(self) -> dict[Partition, int]:
         positions = self.source.positions.items()
         return {p: max(at.offset, self.desk.published.get(p, 0)) for p, at in positions}
 
     def _progress(self) -> Any:
-        """Changes whenever there is something to save or to publish."""
+        """Changes whenever there is something to save."""
         waiting = self.engine.late.waiting.size if self.engine.late else 0
         versions = [contender.version for contender in self.engine.contenders]
-        unpublished = self._snapshots and self._snapshot_version != versions[0] and monotonic()
-        return [at.offset for at in self.source.positions.values()], versions, waiting, unpublished
+        return [at.offset for at in self.source.positions.values()], versions, waiting
 
     def _clock(self) -> float:
         return float(self._merge.clock) if self._merge else -np.inf
 
 
-_COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(64 << 20)}
+def _ending_a_chunk(room: int) -> int:
+    """About a batch of rows that ends with a chunk, and so can be answered in one piece."""
+    return BATCH // 2 + (room - BATCH // 2) % BATCH

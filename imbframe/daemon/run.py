@@ -13,8 +13,9 @@ from threadpoolctl import threadpool_limits
 
 from imbframe.daemon.exporter import Exporter
 from imbframe.daemon.fitter import ProcessFitter, stop_workers
+from imbframe.daemon.follower import Follower
 from imbframe.daemon.learning import Learning
-from imbframe.daemon.scoring import Follower, Scoring
+from imbframe.daemon.scoring import Scoring
 from imbframe.daemon.server import serving
 from imbframe.daemon.session import Equipment, Session
 from imbframe.daemon.settings import Settings

@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-import threading
 from contextlib import ExitStack
 from time import time
 
@@ -10,14 +9,12 @@ from confluent_kafka import (
     OFFSET_BEGINNING,
     OFFSET_END,
     Consumer,
-    KafkaError,
     KafkaException,
     TopicPartition,
 )
 
-from imbframe.daemon.desk import without
+from imbframe.daemon.follower import Follower
 from imbframe.daemon.session import (
-    POLL_SECONDS,
     TRANSACTION_SECONDS,
     Equipment,
     Session,
@@ -28,83 +25,12 @@ from imbframe.engine.contender import Contender
 from imbframe.engine.scorer import Scorer
 from imbframe.io.kafka.claim import SCORERS_MARK
 from imbframe.io.kafka.sink import DeliveryFailed
-from imbframe.io.kafka.snapshots import Refused, Snapshots
 from imbframe.io.kafka.source import Position, Source
 from imbframe.io.kafka.survey import Survey
 
 log = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 1.0
-
-
-class Follower:
-    """Reads snapshots and builds their models on a thread, so that a swap is one assignment."""
-
-    def __init__(self, equipment: Equipment) -> None:
-        settings, self._recipe = equipment.settings, equipment.recipes[0]
-        self._cluster, self._vitals = equipment.cluster, equipment.vitals
-        self._snapshots = Snapshots(settings.snapshot_topic, settings.group, settings.snapshot_key)
-        self._group = f"{settings.group}.snapshots"
-        self._fitter = None if self._recipe.is_stream else equipment.fitters()
-        self.scorer = Scorer(self._recipe)
-        self.caught_up, self.stop = threading.Event(), threading.Event()
-        threading.Thread(target=self._follow, name="snapshots", daemon=True).start()
-
-    def _follow(self) -> None:
-        topic = self._snapshots.topic
-        while not self._topic_exists():
-            if not self.caught_up.is_set():
-                log.warning(
-                    "There is no topic %s yet: answers are null until a learner runs.", topic
-                )
-            self.caught_up.set()
-            if self.stop.wait(0.5):
-                return
-        options = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 100}
-        with self._cluster.consumer(self._group, options) as consumer:
-            consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
-            bodies: list[tuple[bytes, float]] = []
-            while not self.stop.is_set():
-                message = consumer.poll(POLL_SECONDS)
-                if message is None:
-                    continue
-                if not (error := message.error()):
-                    try:
-                        if body := self._snapshots.assemble(message):
-                            bodies = [*bodies[-1:], (body, message.timestamp()[1] / 1000)]
-                    except Refused as cause:
-                        self._refuse(cause)
-                elif error.code() == KafkaError._PARTITION_EOF:
-                    while bodies and not self._adopt(*bodies.pop()):
-                        pass
-                    bodies = []
-                    self.caught_up.set()
-                else:
-                    log.warning("Reading %s: %s.", topic, error.str())
-
-    def _topic_exists(self) -> bool:
-        while not self.stop.is_set():
-            try:
-                return self._snapshots.topic in self._cluster.topics(3)
-            except KafkaException:
-                continue
-        return False
-
-    def _adopt(self, body: bytes, published: float) -> bool:
-        try:
-            self.scorer = Scorer(self._recipe, Snapshots.open(body), self._fitter)
-        except Exception as cause:  # whatever is wrong with it, the model in service stays
-            self._refuse(cause)
-            return False
-        if "snapshot" not in self._vitals.moments:
-            log.info("Answering with version %d.", self.scorer.first.version)
-        self._vitals.moments["snapshot"] = published
-        return True
-
-    def _refuse(self, cause: Exception) -> None:
-        self._vitals.counts["snapshots_refused"] += 1
-        if self._vitals.counts["snapshots_refused"].bit_count() == 1:
-            log.error("A snapshot is refused: %s", cause)
 
 
 class Scoring(Session):
@@ -145,21 +71,16 @@ class Scoring(Session):
         self.source.consumer.subscribe(
             self.settings.input, self._on_assign, self._on_revoke, self._on_lost
         )
-        commits = Timer(TRANSACTION_SECONDS if self.sink.transactional else _COMMIT_SECONDS)
-        trims = Timer(self.settings.checkpoint_interval)
-        while not self.vitals.stop_asked:
-            self.vitals.pulse()
-            self._step()
-            if commits.due():
-                self._commit()
-                commits.done()
-            if trims.due():
-                return_memory()
-                trims.done()
+        self._loop(
+            Timer(
+                self._commit, TRANSACTION_SECONDS if self.sink.transactional else _COMMIT_SECONDS
+            ),
+            Timer(return_memory, self.settings.checkpoint_interval),
+        )
         self._commit()
 
-    def _step(self) -> None:
-        messages = self.source.fetch(self._pause())
+    def _step(self, timeout: float) -> None:
+        messages = self.source.fetch(timeout)
         if self._failure:
             raise self._failure
         if (newest := self._follower.scorer) is not self.scorer:
@@ -167,9 +88,8 @@ class Scoring(Session):
             newest.first.credit, self.scorer = self.first.credit, newest
         if messages:
             self.vitals.counts["records"] += len(messages)
-            records, faults = self.desk.decode(self.equipment.codec, messages)
-            self.desk.reject(messages, faults)
-            self.desk.answer(without(messages, faults), self.scorer.process(records))
+            records, decoded, _ = self.desk.decode(self.equipment.codec, messages)
+            self.desk.answer(decoded, self.scorer.process(records))
             self.source.take(messages)
         self.source.settle(self.source.ends)
         self.vitals.counts["lost_positions"] += len(self.source.restarted)

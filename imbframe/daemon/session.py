@@ -40,20 +40,17 @@ class Equipment:
 
 
 class Timer:
-    """Due every `period` seconds, or less often if the work would take over `share` of the time."""
+    """Runs `work` every `period` seconds, or less often to keep within `share` of the time."""
 
-    def __init__(self, period: float, share: float = 1.0) -> None:
-        self._period, self._share = period, share
-        self._started = monotonic()
-        self._next = self._started + period
+    def __init__(self, work: Callable[[], None], period: float, share: float = 1.0) -> None:
+        self._work, self._period, self._share = work, period, share
+        self._next = monotonic() + period
 
-    def due(self) -> bool:
-        self._started = monotonic()
-        return self._started >= self._next
-
-    def done(self) -> None:
-        now = monotonic()
-        self._next = now + max(self._period, (now - self._started) / self._share)
+    def poll(self) -> None:
+        if (start := monotonic()) >= self._next:
+            self._work()
+            now = monotonic()
+            self._next = now + max(self._period, (now - start) / self._share)
 
 
 def return_memory() -> None:
@@ -99,13 +96,20 @@ class Session:
             return f"waiting for the topic {missing[0]}"
         return self.desk.waiting_for
 
-    def _pause(self) -> float:
-        """Send off the answers, unless more records are at hand. Returns how long to wait."""
-        if not self.source.behind:
-            self.sink.hurry()
-        return POLL_SECONDS / (4 if self.sink.in_transaction else 1)
-
     def report_missing_topics(self) -> None:
         for topic in self.survey.missing:
             hint = suggest(topic, self.equipment.cluster.topics(10))
             log.warning("The topic %r does not exist. Waiting for it.%s", topic, hint)
+
+    def _loop(self, *timers: Timer) -> None:
+        while not self.vitals.stop_asked:
+            self._step(POLL_SECONDS / (4 if self.sink.in_transaction else 1))
+            if not self.source.behind:  # under a backlog, answers go out in full batches
+                self.sink.hurry()
+            self.vitals.pulse()
+            for timer in timers:
+                timer.poll()
+
+    def _step(self, timeout: float) -> None:
+        """Answer the messages that are at hand, or that come within `timeout`."""
+        raise NotImplementedError

@@ -26,11 +26,10 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from imbframe.engine.settings import Duration, EngineSettings, Names, split_commas
+from imbframe.engine.settings import SECRET, Duration, EngineSettings, Names, split_commas
 from imbframe.errors import UserError, suggest
 
 PREFIX = "IMBFRAME_"
-_SECRET = re.compile(r"password|secret|token$|key[._]pem|user[._]info|jaas|oauthbearer[._]config")
 
 
 def _topic(name: str) -> str:
@@ -97,7 +96,7 @@ class Settings(EngineSettings):
     def secrets(self) -> list[str]:
         """The values that no log line or error may show."""
         tables = [self.kafka, *self.parameters.values()]
-        found = [str(v) for table in tables for k, v in table.items() if _SECRET.search(k)]
+        found = [str(v) for table in tables for k, v in table.items() if SECRET.search(k)]
         urls = " ".join(str(table.get("url", "")) for table in tables)
         return [s for s in (*found, *re.findall(r"//[^/:]*:(\S+)@", urls), self.snapshot_key) if s]
 

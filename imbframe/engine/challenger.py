@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints
-from imbframe.engine.contender import Contender
+from imbframe.engine.contender import Contender, ModelError
 from imbframe.engine.rows import NOT_YET, Rows, padded, said_by, unsaid
 from imbframe.engine.store import Store
+from imbframe.errors import UserError
 
 _BACKLOG = 32  # jobs; beyond them, rows are skipped
 
@@ -30,6 +31,7 @@ class Challenger:
         self._asked: list[tuple[Ints, Future[Any]]] = []
         self._saving: Future[Store | None] | None = None
         self._restoring = False
+        self._unfit: ModelError | None = None
         if self._jobs:
             threading.Thread(target=self._serve, name=contender.name, daemon=True).start()
 
@@ -60,6 +62,11 @@ class Challenger:
         self._offer(partial(self.contender.board.amend, keys, truth), 0)
 
     def poll(self) -> None:
+        if self._unfit:
+            raise UserError(
+                f"A saved challenger cannot be restored: {self._unfit}. Fix that, or take it out "
+                "of the models."
+            )
         if self._jobs and self._jobs.empty():
             self._submit(self.contender.poll)
 
@@ -78,14 +85,19 @@ class Challenger:
             self._jobs.put(None)
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.contender.set_state(state)
-        self._restoring = False
+        try:
+            self.contender.set_state(state)
+            self._restoring = False
+        except ModelError as error:
+            self._unfit = error
 
     def _take(self, rows: Rows, y: Ints, keys: Sequence[str], kinds: Bools | None) -> None:
         contender, scores = self.contender, None
         earlier = rows.get(self.column, unsaid(len(y)))
         if (unasked := earlier[:, :1] == NOT_YET).any():
-            now, scores = contender.answer(rows["x"])
+            now = unsaid(len(y))
+            with contender.forgiving():
+                now, scores = contender.answer(rows["x"])
             width = max(now.shape[1], earlier.shape[1])
             earlier = np.where(unasked, padded("", now, width), padded("", earlier, width))
         contender.board.add(y, earlier, rows["key"])

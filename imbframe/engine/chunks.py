@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints, kernel
+from imbframe.compiled import Bools, Ints, kernel
 from imbframe.engine.classes import MAX_CLASSES, Classes
 from imbframe.engine.rows import Rows, concatenate, take
 
 log = logging.getLogger(__name__)
 
 SIGHTINGS, TRIAL_ROWS = 3, 50_000  # rows, among so many, that make a later label a class
-_MARGIN = 10.0  # see `tamed`
 
 
 class Chunks:
@@ -32,7 +31,7 @@ class Chunks:
 
     def span(self, labels: Ints) -> int:
         """How many of these rows can be answered before the model might have to learn."""
-        return _span(labels, self._classes.codes, self.room)
+        return _span(labels, self._classes.codes, self.room, len(self._classes.ids) == MAX_CLASSES)
 
     def add(self, rows: Rows) -> Rows:
         """Take labelled rows; return those that count now, which is `rows` itself if all do."""
@@ -108,44 +107,11 @@ class Chunks:
 
 
 @kernel
-def _span(labels: Ints, codes: Ints, room: int) -> int:
+def _span(labels: Ints, codes: Ints, room: int, closed: bool) -> int:
+    """Up to the row that fills the `room`, or that may add a class unless they are `closed`."""
     for row, label in enumerate(labels):
-        room -= label >= 0
-        if label >= 0 and (room == 0 or codes[label] < 0):
-            return row + 1
+        if label >= 0:
+            room -= codes[label] >= 0
+            if room == 0 or (codes[label] < 0 and not closed):
+                return row + 1
     return len(labels)
-
-
-@kernel
-def tamed(X: Floats, categorical: Bools) -> Floats:
-    """`X` with each feature's one or two wildest values, if they lie more than ten times the
-    range of the others beyond it, drawn in to there. They stay the extremes, but cannot swamp
-    a variance that is kept for many chunks."""
-    tops, bottoms = _extremes(X, 1.0), _extremes(X, -1.0)
-    result = X
-    for j in range(X.shape[1]):
-        top, bottom = tops[2, j], -bottoms[2, j]
-        # A sparse feature has no range to go by.
-        reach = _MARGIN * (top - bottom) if top > bottom else 1e6 * (1 + abs(top))
-        low, high = bottom - reach, top + reach
-        if top >= bottom and not categorical[j] and (tops[0, j] > high or -bottoms[0, j] < low):
-            result = X.copy() if result is X else result
-            for i in range(len(X)):
-                result[i, j] = high if X[i, j] > high else low if X[i, j] < low else X[i, j]
-    return result
-
-
-@kernel
-def _extremes(X: Floats, sign: float) -> Floats:
-    """The three largest values of each column of `sign * X`, descending."""
-    ends = np.full((3, X.shape[1]), -np.inf)
-    for i in range(len(X)):
-        for j in range(X.shape[1]):
-            value, first, second, third = sign * X[i, j], ends[0, j], ends[1, j], ends[2, j]
-            value = value if value == value else -np.inf
-            lower = value if value < first else first
-            lowest = lower if lower < second else second
-            ends[0, j] = value if value > first else first
-            ends[1, j] = lower if lower > second else second
-            ends[2, j] = lowest if lowest > third else third
-    return ends

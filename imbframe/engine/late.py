@@ -48,7 +48,7 @@ class LateLabels:
         """Let answered rows wait. Returns those whose labels were there before them."""
         if len(anonymous := np.flatnonzero((rows["key"] == 0) & (rows["label"] != NO_LABEL))):
             # It has its label, and only waits to come of age, so any key will do.
-            rows["key"][anonymous] = np.random.default_rng().integers(1, 2**63, len(anonymous))
+            rows["key"][anonymous] = self.waiting.spare_keys(len(anonymous))
         if not (named := rows["key"] != 0).all():
             if not self.waiting.row_outcomes["without_id"]:
                 log.warning("Records without %r cannot get labels. See --id.", self._settings.id)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints
-from imbframe.engine.chunks import tamed
 from imbframe.engine.models import Fitter, Model, RefitModel, StreamModel, Work
+from imbframe.engine.outliers import tamed
 from imbframe.engine.recipe import Recipe
 from imbframe.methods.decision import Decision
 
@@ -39,13 +39,15 @@ class Learner:
     def learn(self, X: Floats, y: Ints, keys: Sequence[str], scores: Floats | None = None) -> None:
         """Calibrate on the chunk, then learn it. `scores` spares scoring it a second time."""
         X = self._own(X)
-        if self.ready:
-            self.decision.learn(self.scores(X) if scores is None else scores, y, keys)
-        else:
-            self._last_chunk = X, y
-        self.keys = list(keys)
-        self.chunks += 1
-        self.model.learn(tamed(X, self.categorical), y, self.keys)
+        try:
+            if self.ready:
+                self.decision.learn(self.scores(X) if scores is None else scores, y, keys)
+            else:
+                self._last_chunk = X, y
+        finally:  # a fit that cannot score must not keep the next one from being made
+            self.keys = list(keys)
+            self.chunks += 1
+            self.model.learn(tamed(X, self.categorical), y, self.keys)
         self.poll()
 
     def poll(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from imbframe.compiled import Bools
 from imbframe.engine.pipeline import Pipeline
-from imbframe.engine.settings import EngineSettings
+from imbframe.engine.settings import SECRET, EngineSettings
 from imbframe.errors import UserError
 from imbframe.methods.decision import Policy
 from imbframe.methods.traits import is_stream_learner, takes_mixed
@@ -62,9 +62,15 @@ class Recipe:
 
     @property
     def fingerprint(self) -> dict[str, Any]:
-        """What saved state must have been learned with, to be continued."""
+        """What saved state must have been learned with, to be continued. It holds no secret."""
         stages = (inner for stage in self._stages for inner in self._with_parts(stage))
-        return {stage.name: [stage.entry.name, stage.parameters] for stage in stages}
+        return {
+            stage.name: [
+                stage.entry.name,
+                {key: value for key, value in stage.parameters.items() if not SECRET.search(key)},
+            ]
+            for stage in stages
+        }
 
     def pipeline(self, categorical: Bools, seed: int, *, standalone: bool = False) -> Pipeline:
         """Unfitted stages. Unless `standalone`, the classifier leaves deciding to the engine."""

@@ -25,6 +25,8 @@ def split_commas(value: Any) -> Any:
 
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 Names = Annotated[list[str], NoDecode, BeforeValidator(split_commas)]
+# The names of parameters whose values must not be stored or shown.
+SECRET = re.compile(r"password|secret|token$|key[._]pem|user[._]info|jaas|oauthbearer[._]config")
 Kind = Literal["number", "category", "timestamp"]
 Label = bool | int | float | str
 

@@ -32,6 +32,8 @@ class Shelf:
                     page[name] = np.full((self.page_rows, 1), float(NO_ANSWER))
                 target = page[name] = padded(name, page[name], array.shape[1])
                 target[places] = padded(name, array[which], target.shape[1])
+            for name in page.keys() - rows.keys() if "x" in rows else ():
+                page[name][places, 0] = NO_ANSWER  # a model's answer to the slot's earlier row
             self._dirty.add(number)
 
     def read(self, slots: Ints) -> Rows:

@@ -77,7 +77,7 @@ def rebuild(heads: Links, links: Links, keys: Ints, states: NDArray[np.int8]) ->
 
 
 @kernel
-def claim(
+def allocate(
     heads: Links, links: Links, keys: Ints, states: NDArray[np.int8], cursor: int, new: Ints
 ) -> tuple[Ints, Bools, int]:
     """A slot for each new key, whether a row was still waiting under that key, and the cursor.

@@ -53,6 +53,7 @@ class Waiting:
         self._shelf = Shelf(store, saved["page_rows"]) if saved.get("page_rows") else None
         self._cursor, self.rate = saved.get("cursor", 0), saved.get("rate", 1.0)
         self._since_change = saved.get("since_change", 0)
+        self._anonymous = saved.get("anonymous", 0)
         self._early: OrderedDict[int, int] = OrderedDict(saved["early"].tolist() if saved else ())
         self.label_outcomes: Counter[str] = Counter()
         self.row_outcomes: Counter[str] = Counter()
@@ -72,6 +73,11 @@ class Waiting:
     def early(self) -> int:
         return len(self._early)
 
+    def spare_keys(self, count: int) -> Ints:
+        """Keys for rows without ids."""
+        self._anonymous += count
+        return index.hash_ids([f"\0{self._anonymous - n}" for n in range(count, 0, -1)])
+
     def add(self, rows: Rows, times: Floats) -> Iterator[Rows]:
         """Take answered rows. Yields those whose labels had come before them."""
         self._adjust_rate(rows["key"])
@@ -81,7 +87,7 @@ class Waiting:
         if not len(times):
             return
         table, keys = self._table, rows["key"]
-        slots, replaced, self._cursor = index.claim(
+        slots, replaced, self._cursor = index.allocate(
             *self._index, table["state"], self._cursor, keys
         )
         # A record that is sent again must not lose the label that it has had meanwhile.
@@ -155,6 +161,7 @@ class Waiting:
             "cursor": self._cursor,
             "rate": self.rate,
             "since_change": self._since_change,
+            "anonymous": self._anonymous,
             "early": early,
         }
 

@@ -79,6 +79,8 @@ class Dense:
     def set_state(self, state: dict[str, Any]) -> None:
         self._categories.set_state(state["categories"])
         self._sample, self._scaling = state["sample"].copy(), state["scaling"].copy()
+        if self._sample.shape != (len(self._numeric), _SAMPLE_ROWS):
+            raise ValueError("the state is of other features")
         self._rows, self._sampled = state["rows"], state["sampled"]
 
 

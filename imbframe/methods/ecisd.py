@@ -11,12 +11,12 @@ from sklearn.utils._param_validation import Interval
 from imbframe.compiled import Floats, Ints, kernel
 from imbframe.methods.decision import Cost, Policy
 from imbframe.methods.decision.policies import CostMatrix
-from imbframe.methods.hoeffding.estimator import GROWTH_CONSTRAINTS, class_weights, growth_rules
+from imbframe.methods.fading import sample_classes
+from imbframe.methods.hoeffding.estimator import GROWTH_CONSTRAINTS, growth_rules, weights_per_row
 from imbframe.methods.hoeffding.forest import Forest
 from imbframe.methods.inputs import Seed
 from imbframe.methods.smote import shortfall, smote_tomek
 from imbframe.methods.stream import State, StreamClassifier
-from imbframe.methods.window import sample_classes
 
 # The paper read literally, with the tree of VFDT.
 PAPER: dict[str, Any] = {
@@ -148,7 +148,7 @@ class ECISD(StreamClassifier):
     def _renew(self, X: Floats, y: Ints, shares: Floats) -> None:
         """Weigh the trees on real rows that they have not learned, and plant a new one."""
         forest, classes = self._forest, len(shares)
-        even = class_weights(y, classes, balanced=True)
+        even = weights_per_row(y, classes, balanced=True)
         natural = even * shares * np.count_nonzero(shares)  # undoes the thinning
         per_row = even if self.balanced else natural
         scores = forest.assess(X, y, per_row)

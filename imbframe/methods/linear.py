@@ -8,11 +8,10 @@ import numpy as np
 from sklearn.utils._param_validation import Interval
 
 from imbframe.compiled import Floats, Ints
-from imbframe.methods.awelm.network import output_layer
 from imbframe.methods.decision import Policy
 from imbframe.methods.dense import Dense
 from imbframe.methods.inputs import Seed
-from imbframe.methods.softmax import fit_softmax, softmax
+from imbframe.methods.softmax import fit_softmax, output_layer, softmax
 from imbframe.methods.stream import State, StreamClassifier
 from imbframe.methods.window import WINDOW_CONSTRAINTS, Window
 

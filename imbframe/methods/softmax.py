@@ -1,10 +1,24 @@
-"""Softmax regression's two halves: probabilities from logits, and a fit by L-BFGS."""
+"""Softmax regression's parts: logits, probabilities from them, and a fit by L-BFGS."""
 
 import numpy as np
 
 from imbframe.compiled import Floats, Ints, Singles, kernel, vector_kernel
 
 _MEMORY = 6  # steps that L-BFGS remembers
+
+
+@vector_kernel
+def output_layer(H: Floats, beta: Floats) -> Floats:
+    """The scores (rows, classes) for weights `beta` (classes, inputs). Without BLAS, a row's do not
+    depend on the other rows."""
+    scores = np.empty((len(H), len(beta)))
+    for i in range(len(H)):
+        for c in range(len(beta)):
+            score = 0.0
+            for unit in range(H.shape[1]):
+                score += H[i, unit] * beta[c, unit]
+            scores[i, c] = score
+    return scores
 
 
 @kernel

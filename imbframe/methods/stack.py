@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imbframe.compiled import Floats, Ints, kernel
+from imbframe.methods.fading import sample_classes
 from imbframe.methods.softmax import softmax
-from imbframe.methods.window import Window, sample_classes
+from imbframe.methods.window import Window
 
 _JUDGED_SHARE, _JUDGED_ROWS = 0.25, 50
 _RATIO = 3.0  # the most that the largest class outweighs the next
@@ -89,7 +90,7 @@ class Stack:
 
     def prime(self, said: Floats, y: Ints) -> None:
         """Fit the biases alone, on rows that are not kept."""
-        totals = np.bincount(y, minlength=len(self.biases)) + 1e-12
+        totals = np.bincount(y, minlength=len(self.biases)).astype(np.float64) + 1e-12
         priors = 1e9, self._memory.bias_prior
         _fit(self._fitted, self._anchor, said, y, np.ones(len(y)), totals, priors)
         self._anchor = self._fitted.copy()

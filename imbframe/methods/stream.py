@@ -119,7 +119,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
 
     def get_state(self) -> State:
         """Everything learned, as named arrays and plain values that share no memory with it."""
-        rows, ranks = self._gather() if self._held else (np.empty((0, 0)), [])
+        rows, ranks = self._gather() if self._held else (np.empty((0, 0)), np.empty(0, int))
         names = getattr(self, "feature_names_in_", None)
         return {
             "classes": self.classes_.tolist(),

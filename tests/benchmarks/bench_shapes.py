@@ -1,4 +1,4 @@
-"""The stream learners on shapes that nothing was tuned to, by rows a call, and at ten times the rows."""
+"""The stream learners on other shapes of data, by rows a call, and at ten times the rows."""
 
 import time
 import tracemalloc

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from imbframe.engine.batch import Columns, Records, flatten
-from imbframe.engine.chunks import tamed
+from imbframe.engine.outliers import tamed
 from imbframe.engine.schema import Schema
 from imbframe.engine.settings import EngineSettings
 from imbframe.engine.shift import Shift

@@ -10,11 +10,12 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from imbframe.methods.awelm import StreamingAWELM
 from imbframe.methods.awelm.network import hidden_layer
+from imbframe.methods.fading import fade, sample_classes
 from imbframe.methods.softmax import fit_softmax, softmax
 from imbframe.methods.stack import Memory, Stack
 from imbframe.methods.trees import WindowBoosting, WindowForest
 from imbframe.methods.trees.kernels import BINS, best_split, bin_edges, bin_rows, leaf_sums
-from imbframe.methods.window import Window, fade, sample_classes
+from imbframe.methods.window import Window
 from imbframe.metrics import auc
 
 

@@ -89,12 +89,13 @@ class Cluster:
             self.admin.poll(0)
         return {name: sorted(topic.partitions) for name, topic in found.items() if not topic.error}
 
-    def connect(self, timeout: float, pulse: Pulse) -> dict[str, list[int]]:
-        """Wait for the cluster, and return its topics."""
+    def connect(self, timeout: float, pulse: Pulse) -> None:
+        """Wait for the cluster."""
         deadline = monotonic() + timeout
         while True:
             with suppress(KafkaException):
-                return self.topics(min(timeout, 1.0))
+                self.topics(min(timeout, 1.0))
+                return
             pulse()
             if monotonic() > deadline:
                 raise UserError(
@@ -103,10 +104,11 @@ class Cluster:
                 )
 
     def ensure(self, topic: str, producer: Producer, **config: str) -> None:
-        """Create the topic if it is missing: with `config`, only through the admin interface."""
+        """Create the topic if it is missing: with `config`, first through the admin interface."""
         if topic in self.topics(10):
             return
         ways = [partial(self._create_by_use, topic, producer), partial(self._create, topic, config)]
+        cause = ""
         for create in reversed(ways) if config else ways:
             try:
                 create()
@@ -114,6 +116,8 @@ class Cluster:
                 cause = error.args[0].str()
             else:
                 log.info("Created the topic %s.", topic)
+                if config and create is ways[0]:
+                    log.warning("It has the brokers' defaults (%s). Give it %s.", cause, config)
                 return
         raise UserError(f"The topic {topic!r} does not exist and cannot be created: {cause}.")
 

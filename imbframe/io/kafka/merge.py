@@ -43,7 +43,7 @@ class Merge:
     def __init__(self, source: Source, labels_topic: str | None, clock: float) -> None:
         self._source, self._labels_topic, self.clock = source, labels_topic, clock
         self._lanes: defaultdict[Partition, _Lane] = defaultdict(_Lane)
-        self._claims: list[tuple[float, dict[Partition, int]]] = []
+        self._stated_ends: list[tuple[float, dict[Partition, int]]] = []
         self._complete = -np.inf
         self._busy = False
 
@@ -71,7 +71,7 @@ class Merge:
         """The brokers gave these ends when asked after the input had reached `clock`."""
         labels = {p: end for p, end in ends.items() if p[0] == self._labels_topic}
         if labels:  # a labels topic that does not exist yet vouches for nothing
-            self._claims = [*self._claims[:1], (clock, labels)]
+            self._stated_ends = [*self._stated_ends[:1], (clock, labels)]
 
     def labelled_through(self) -> float:
         """The record time up to which every label has been given out.
@@ -82,10 +82,10 @@ class Merge:
         if self._labels_topic is None:
             return self.clock
         positions = self._source.positions
-        for clock, ends in self._claims:
+        for clock, ends in self._stated_ends:
             if all(p in positions and positions[p].offset >= end for p, end in ends.items()):
                 self._complete = max(self._complete, clock)
-        self._claims = [claim for claim in self._claims if claim[0] > self._complete]
+        self._stated_ends = [stated for stated in self._stated_ends if stated[0] > self._complete]
         reached = [self._lanes[p].reached for p in positions if p[0] == self._labels_topic]
         return min(self.clock, max(self._complete, min(reached, default=-np.inf)))
 

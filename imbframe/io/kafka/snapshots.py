@@ -1,7 +1,6 @@
 """A model's snapshots on a compacted topic: signed, in parts, and put together again."""
 
 import hmac
-import logging
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -11,8 +10,6 @@ from confluent_kafka import Message
 
 from imbframe.io.kafka.sink import Sink
 from imbframe.packing import FORMAT, pack, unpack
-
-log = logging.getLogger(__name__)
 
 PART_BYTES, MOST_PARTS = 500_000, 2000
 _LARGEST = 2 << 30  # bytes, unpacked

@@ -91,6 +91,8 @@ class Source:
         if self._unverified or self._released or any(map(Message.error, messages)):
             rewound = set(self._released)  # taken away during this very fetch
             messages = [message for message in messages if self._is_new(message, rewound)]
+            for partition in self._released & self.positions.keys():  # and given back
+                self._seek(partition, self.positions[partition].offset)
         return messages
 
     def take(self, messages: list[Message]) -> None:

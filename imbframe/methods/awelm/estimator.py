@@ -11,7 +11,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from imbframe.compiled import Floats, Labels
-from imbframe.methods.awelm.network import draw_layer, hidden_layer, output_layer
+from imbframe.methods.awelm.network import draw_layer, hidden_layer
 from imbframe.methods.awelm.ridge import (
     Block,
     choose_c,
@@ -23,6 +23,7 @@ from imbframe.methods.awelm.ridge import (
 from imbframe.methods.awelm.weights import ImbalanceRatio, Weighting, row_weights
 from imbframe.methods.inputs import Seed, draw_seed, read_labels, read_numeric
 from imbframe.methods.scaling import fit_scaling, standardise
+from imbframe.methods.softmax import output_layer
 
 _BLOCK = 1024  # rows of H that are worked out at one time
 

@@ -1,4 +1,4 @@
-"""The forward pass: a random sigmoid layer, then a linear one.
+"""The random sigmoid layer.
 
 No BLAS is used, so a row's outputs are the same to the bit in a batch of any size.
 """
@@ -64,16 +64,3 @@ def hidden_layer(Z: Floats, layer: Singles) -> Floats:
             for unit in range(units):
                 out[i, unit] = _sigmoid(inputs[i, unit])
     return H
-
-
-@vector_kernel
-def output_layer(H: Floats, beta: Floats) -> Floats:
-    """The scores (rows, classes) for output weights `beta` (classes, hidden units)."""
-    scores = np.empty((len(H), len(beta)))
-    for i in range(len(H)):
-        for c in range(len(beta)):
-            score = 0.0
-            for unit in range(H.shape[1]):
-                score += H[i, unit] * beta[c, unit]
-            scores[i, c] = score
-    return scores

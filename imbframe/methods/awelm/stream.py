@@ -8,16 +8,16 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from imbframe.compiled import Floats, Ints
-from imbframe.methods.awelm.network import draw_layer, hidden_layer, output_layer
+from imbframe.methods.awelm.network import draw_layer, hidden_layer
 from imbframe.methods.awelm.ridge import solve_ridge, targets, weighted_sums
 from imbframe.methods.awelm.weights import Weighting, class_weights, row_weights
 from imbframe.methods.blas import one_blas_thread
 from imbframe.methods.decision import Policy
 from imbframe.methods.dense import Dense
+from imbframe.methods.fading import fade, sample_classes
 from imbframe.methods.inputs import Seed
-from imbframe.methods.softmax import softmax
+from imbframe.methods.softmax import output_layer, softmax
 from imbframe.methods.stream import State, StreamClassifier
-from imbframe.methods.window import fade, sample_classes
 
 _CLASS_SHARE = 0.02  # a class rarer than this fades as if it were this common
 _ERROR_HALF_LIFE, _ERROR_ROWS = 3000.0, 30.0  # in rows of the stream, and at least of the class

@@ -16,13 +16,13 @@ from imbframe.methods.decision import Policy
 from imbframe.methods.decision.drift import Drift, DriftDetector, misranks
 from imbframe.methods.decision.stage import widened
 from imbframe.methods.ecisd import ECISD
+from imbframe.methods.fading import retention
 from imbframe.methods.inputs import Seed
 from imbframe.methods.linear import WindowLogistic
 from imbframe.methods.stack import judged_rows
 from imbframe.methods.stream import State, StreamClassifier
 from imbframe.methods.traits import STREAM_METHODS
 from imbframe.methods.trees import WindowBoosting
-from imbframe.methods.window import retention
 
 _RACE_HALF_LIFE, _RACE_CLASS_ROWS = 1000.0, 20.0  # of the lead in a race
 _RACE_OVER = 0.02  # a race ends when its start has faded to this

@@ -10,8 +10,8 @@ import numpy as np
 
 from imbframe.compiled import Floats, Ints, kernel
 from imbframe.methods.decision.shares import Shares
+from imbframe.methods.fading import class_sizes, retention
 from imbframe.methods.stack import Memory, Stack, judged_rows, pool
-from imbframe.methods.window import class_sizes, retention
 
 _MEMORY = Memory(rows=600, half_life=10_000, class_rows=200, weight_prior=10.0, bias_prior=3.0)
 _FLOOR = 1e-6  # added to a score before its logarithm is taken

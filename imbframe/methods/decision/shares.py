@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats, Ints, kernel
-from imbframe.methods.window import retention
+from imbframe.methods.fading import retention
 
 _HALF_LIFE, _CLASS_ROWS = 3000.0, 40.0  # in rows of the stream, and at least of the class
 _JUMP = 10.0  # the factor by which a class's odds must change

@@ -10,8 +10,8 @@ from imbframe.methods.decision.budget import Quantiles
 from imbframe.methods.decision.calibration import Calibration
 from imbframe.methods.decision.drift import DriftDetector
 from imbframe.methods.decision.policies import Budget, Cost, Policy, Threshold
+from imbframe.methods.fading import class_sizes
 from imbframe.methods.inputs import class_key
-from imbframe.methods.window import class_sizes
 
 _RECALL_HALF_LIFE, _RECALL_PRIOR = 5000, 300  # in rows of the class
 _IN_SAMPLE_WEIGHT = 0.1  # of such scores, in a budget's quantile
@@ -64,7 +64,8 @@ class Decision:
 
     def probabilities(self, scores: Floats) -> Floats:
         """The calibrated scores alone."""
-        return self.calibration.probabilities(self.calibration.balanced(scores))
+        balanced = self.calibration.balanced(widened(scores, len(self.labels)))
+        return self.calibration.probabilities(balanced)
 
     def decide(self, scores: Floats, credit: float | None = 0.0) -> tuple[Floats, Ints, float]:
         """The probabilities, each row's class, and the alerts that a budget has left in hand.

@@ -42,7 +42,7 @@ def growth_rules(model: Any) -> Rules:
     )
 
 
-def class_weights(y: Ints, classes: int, balanced: bool) -> Floats:
+def weights_per_row(y: Ints, classes: int, balanced: bool) -> Floats:
     """The weight of one row of each class, such that the rows' weights sum to 1."""
     if not balanced:
         return np.full(classes, 1 / len(y))
@@ -124,7 +124,7 @@ class HoeffdingTree(StreamClassifier):
 
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
         self._forest.meet(X, classes)
-        self._forest.assess(X, y, class_weights(y, classes, self.balanced))
+        self._forest.assess(X, y, weights_per_row(y, classes, self.balanced))
         self._forest.train(X, y, len(y))
 
     def _scores(self, X: Floats) -> Floats:

@@ -127,6 +127,11 @@ class _WindowTrees(StreamClassifier):
         for field, values in state["nodes"].items():
             nodes[field] = values
         self._trees = Trees(nodes, *(array.copy() for array in state["trees"]))
+        # The kernels follow these without looking.
+        splits = (nodes["mask"] > 0) | (nodes["threshold"] < np.inf)
+        last_child = nodes["child"].astype(np.int64) + splits
+        if last_child.max() >= nodes.shape[1] or nodes["feature"].max() >= len(self.categorical_):
+            raise ValueError("the state's trees point outside themselves")
         self._categories.set_state(state["categories"])
         self._window.set_state(state["window"])
         self._priors, self._rows, self._grown = (

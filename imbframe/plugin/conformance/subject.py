@@ -24,9 +24,9 @@ def require(condition: object, seen: str) -> None:
         raise Nonconformance(seen)
 
 
-def rows(*sizes: int, width: int = 4, seed: int = 0) -> Rows:
+def rows(*sizes: int, width: int = 4) -> Rows:
     """Shuffled rows of overlapping classes 0, 1, … with these sizes."""
-    rng = np.random.default_rng([seed, *sizes])
+    rng = np.random.default_rng([0, *sizes])
     y = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
     return rng.normal(size=(len(y), width)) + 1.5 * y[:, None], y
 
