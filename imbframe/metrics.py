@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imbframe.compiled import Floats, Ints, kernel
+from imbframe.compiled import Floats, Ints, inlined, kernel
 
 
 def gmean(y_true: ArrayLike, y_pred: ArrayLike) -> float:
@@ -58,28 +58,35 @@ def pair_aucs(codes: Ints, scores: Floats) -> Floats:
     """The AUC of each pair of classes present in `codes`, which index the columns of `scores`."""
     rows, classes = scores.shape
     wins = np.zeros((classes, classes))  # [i, j]: pairs that column i ranks i above j; ties half
-    below = np.zeros(classes)
-    tied = np.zeros(classes)
+    sizes = np.zeros(classes)
     for i in range(classes):
-        column = scores[:, i].copy()
-        order = np.argsort(column)
-        below[:] = 0
-        for rank in range(rows):
-            tied[codes[order[rank]]] += 1
-            if rank + 1 == rows or column[order[rank + 1]] != column[order[rank]]:
-                mine = tied[i]
-                for j in range(classes):
-                    wins[i, j] += mine * (below[j] + tied[j] / 2)
-                    below[j] += tied[j]
-                    tied[j] = 0
+        own = np.sort(scores[:, i][codes == i])
+        sizes[i] = len(own)
+        for row in range(rows if len(own) else 0):
+            if codes[row] != i:
+                below = not_above = _count_below(own, scores[row, i], False)
+                if below < len(own) and own[below] == scores[row, i]:
+                    not_above = _count_below(own, scores[row, i], True)
+                wins[i, codes[row]] += len(own) - (below + not_above) / 2
     pairs = np.empty(classes * (classes - 1) // 2)
     found = 0
     for i in range(classes):
         for j in range(i + 1, classes):
-            if below[i] > 0 and below[j] > 0:
-                pairs[found] = (wins[i, j] + wins[j, i]) / (2 * below[i] * below[j])
+            if sizes[i] > 0 and sizes[j] > 0:
+                pairs[found] = (wins[i, j] + wins[j, i]) / (2 * sizes[i] * sizes[j])
                 found += 1
     return pairs[:found]
+
+
+@inlined
+def _count_below(ordered: Floats, value: float, or_equal: bool) -> int:
+    """A binary search without a branch to mispredict. `ordered` is not empty."""
+    low, size = 0, len(ordered)
+    while size > 1:
+        half = size // 2
+        low += half * (ordered[low + half] <= value if or_equal else ordered[low + half] < value)
+        size -= half
+    return low + (ordered[low] <= value if or_equal else ordered[low] < value)
 
 
 @kernel

@@ -1,5 +1,7 @@
 """The command line's entry point. Each command imports its heavy parts only when it runs."""
 
+import atexit
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -37,6 +39,10 @@ def _imbframe(
 
 
 def main() -> None:
+    # Imports and records make objects by the thousand but few cycles, so sweep seldom, and not at
+    # the exit. That is a fifth of a short command's time.
+    gc.set_threshold(50_000, 10, 10)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="imbframe")
     except (UserError, OSError) as error:

@@ -53,6 +53,7 @@ def evaluate(
             'pip install ".[report]".'
         )
 
+    from imbframe.cli import terminal
     from imbframe.cli.evaluation import Evaluation
     from imbframe.daemon.settings import load_settings
     from imbframe.io.state import new_state
@@ -60,6 +61,7 @@ def evaluate(
 
     settings = load_settings(config, label=label, id=id, model=model, chunk=chunk)
     layout = TableOptions(format, delimiter, decimal, header, date_order, encoding)  # type: ignore[arg-type]
+    terminal.announce_compilation()
     with open_table(file, layout) as table, new_state(state) if state else nullcontext() as keep:
         evaluation = Evaluation(table, settings, as_json=json)
         if folds:

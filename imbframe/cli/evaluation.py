@@ -33,15 +33,13 @@ _TITLES = {"gmean": "G-mean", "auc": "AUC", "aucarea": "AUCarea", "f1": "F1"}
 
 class Evaluation:
     def __init__(self, table: Table, settings: EngineSettings, *, as_json: bool) -> None:
-        terminal.announce_compilation()
         self._table, self._as_json = table, as_json
         rest = map(Columns, table.batches(PRELUDE))
         first = next(rest, None)
         if first is None:
             raise UserError("The file has no rows.")
         self._batches = chain([first], rest)
-        is_default = "label" not in settings.model_fields_set
-        label = label_column(table, first, settings.label, is_default=is_default)
+        label = label_column(table, first, settings)
         nominal = dict.fromkeys(sorted(table.categorical - {label}), "category")
         features = settings.features.model_copy(update={"types": nominal | settings.features.types})
         identifier = find_column(table, first, settings.id) or settings.id

@@ -48,11 +48,9 @@ def feed(
         first = next(rest, Columns({}))
         # The label and the id go under the names that the daemon, with these settings, looks for.
         names = {find_column(table, first, settings.id): settings.id}
-        is_default = "label" not in settings.model_fields_set
-        if labels or not is_default or table.label or find_column(table, first, settings.label):
-            names[label_column(table, first, settings.label, is_default=is_default)] = (
-                settings.label
-            )
+        is_named = "label" in settings.model_fields_set
+        if labels or is_named or table.label or find_column(table, first, settings.label):
+            names[label_column(table, first, settings)] = settings.label
 
         cluster = Cluster(str(settings.brokers), settings.kafka)
         cluster.connect(settings.connect_timeout, lambda: None)

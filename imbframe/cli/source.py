@@ -1,6 +1,7 @@
 """Match the settings' field names to the columns of a file."""
 
 from imbframe.engine.batch import Columns
+from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError, suggest
 from imbframe.io.tables import Table
 
@@ -14,7 +15,9 @@ def find_column(table: Table, first: Columns, name: str) -> str | None:
     return name if name in names else alike[0] if len(alike) == 1 else None
 
 
-def label_column(table: Table, first: Columns, name: str, *, is_default: bool) -> str:
+def label_column(table: Table, first: Columns, settings: EngineSettings) -> str:
+    """The column that the settings name or, if they leave it open, that the format marks."""
+    name, is_default = settings.label, "label" not in settings.model_fields_set
     if found := find_column(table, first, name) or (table.label if is_default else None):
         return found
     more = f" and {len(table.columns) - 40} more" if len(table.columns) > 40 else ""

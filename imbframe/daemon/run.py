@@ -92,10 +92,8 @@ def _keep_going(
             with ExitStack() as stack:
                 exporter.session = session = start(stack)
                 commits, vitals.not_ready = vitals.counts["commits"], session.not_ready
-                # Records come and go by the thousand without making cycles; sweep seldom.
-                gc.freeze()
+                gc.freeze()  # so that a sweep need not visit all that has been loaded
                 stack.callback(gc.unfreeze)
-                gc.set_threshold(50_000, 10, 10)
                 return session.run()
         except (DeliveryFailed, KafkaException) as error:
             cause = (

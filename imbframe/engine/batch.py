@@ -4,7 +4,9 @@ A field inside an object or a list is named with dots, as in `card.country` or `
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from itertools import repeat
+from operator import contains
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -39,7 +41,7 @@ class Records:
         return Records(self._records[rows])
 
     def values(self, name: str) -> Column:
-        return list(map(_dig if "." in name else dict.get, self._records, repeat(name)))
+        return _dig_all(self._records, name)
 
     def records(self, without: Set[str] = frozenset(), rows: slice = _ALL) -> list[dict[str, Any]]:
         return [{name: r[name] for name in r if name not in without} for r in self._records[rows]]
@@ -69,8 +71,8 @@ class Columns:
         if not heads:
             return self._columns[name] if name in self._columns else [None] * self._size
         if len(heads) == 1 and name not in self._columns:
-            return list(map(_dig, self._columns[heads[0]], repeat(name[len(heads[0]) + 1 :])))
-        return list(map(_dig, self.records(self._columns.keys() - {name, *heads}), repeat(name)))
+            return _dig_all(self._columns[heads[0]], name[len(heads[0]) + 1 :])
+        return _dig_all(self.records(self._columns.keys() - {name, *heads}), name)
 
     def records(self, without: Set[str] = frozenset(), rows: slice = _ALL) -> list[dict[str, Any]]:
         kept = {name: listed(c[rows]) for name, c in self._columns.items() if name not in without}
@@ -105,6 +107,21 @@ def _leaves(value: Any, prefix: str, depth: int, opens: Callable[[str], bool]) -
             yield from _leaves(inner, f"{name}.", depth - 1, opens)
         else:
             yield name, None
+
+
+def _dig_all(values: Sequence[Any], name: str) -> list[Any]:
+    """`_dig` into each; a level at a time, which is far quicker, as long as they are all alike."""
+    head, _, rest = name.partition(".")
+    with suppress(TypeError, IndexError):
+        if isinstance(values[0], list) and head.isdecimal():
+            inner = list(map(list.__getitem__, values, repeat(int(head))))
+        else:
+            inner = list(map(dict.get, values, repeat(head)))
+        if head == name:
+            return inner
+        if rest and None not in inner and not any(map(contains, values, repeat(name))):
+            return _dig_all(inner, rest)
+    return list(map(_dig, values, repeat(name)))
 
 
 def _dig(value: Any, name: str) -> Any:

@@ -99,7 +99,7 @@ class Challenger:
             with contender.forgiving():
                 now, scores = contender.answer(rows["x"])
             width = max(now.shape[1], earlier.shape[1])
-            earlier = np.where(unasked, padded("", now, width), padded("", earlier, width))
+            earlier = np.where(unasked, padded(now, width), padded(earlier, width))
         contender.board.add(y, earlier, rows["key"])
         if kinds is not None:
             contender.learn(rows["x"], y, keys, kinds, scores)

@@ -291,5 +291,5 @@ class Engine:
             )
 
     def _for_models(self, rows: Rows) -> tuple[Rows, Ints, list[str]]:
-        X = padded("x", rows["x"], len(self.schema.categorical))
+        X = padded(rows["x"], len(self.schema.categorical), "x")
         return rows | {"x": X}, self.classes.codes[rows["label"]], self.classes.keys

@@ -43,7 +43,7 @@ class Prelude:
 
 
 def _savable(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: v if type(v) is float else _bounded(v) for name, v in fields.items()}
+    return fields | {name: _bounded(v) for name, v in fields.items() if type(v) is not float}
 
 
 def _bounded(value: Any) -> Any:

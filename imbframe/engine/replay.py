@@ -66,7 +66,7 @@ class Pool:
 
     def _joined(self) -> Floats:
         width = max((part.shape[1] for part in self._parts), default=4)
-        return np.concatenate([np.empty((0, width))] + [padded("", p, width) for p in self._parts])
+        return np.concatenate([np.empty((0, width))] + [padded(p, width) for p in self._parts])
 
 
 @dataclass(frozen=True)

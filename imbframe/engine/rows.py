@@ -47,12 +47,12 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
         arrays = [part[name] if name in part else unsaid(len(part["x"])) for part in parts]
         if arrays[0].ndim == 2:
             width = max(array.shape[1] for array in arrays)
-            arrays = [padded(name, array, width) for array in arrays]
+            arrays = [padded(array, width, name) for array in arrays]
         joined[name] = np.concatenate(arrays)
     return joined
 
 
-def padded(name: str, array: Floats, width: int) -> Floats:
+def padded(array: Floats, width: int, name: str = "") -> Floats:
     """Add columns: a feature that a row predates is missing, and such a class was impossible."""
     if array.shape[1] >= width:
         return array

@@ -42,7 +42,7 @@ def confusion_matrix(truth: Ints, answers: Ints, classes: int) -> Ints:
 def measure(confusion: Ints, truth: Ints, proba: Floats, labels: list[Any]) -> Quality:
     """The ranking metrics need only a sample of the rows that `confusion` counts."""
     order = sorted_codes(labels)
-    columns = np.ascontiguousarray(padded("", proba, len(labels))[:, order])
+    columns = np.ascontiguousarray(padded(proba, len(labels))[:, order])
     pairs = pair_aucs(np.argsort(order)[truth], columns)
     with np.errstate(invalid="ignore"):
         recall = confusion.diagonal() / confusion.sum(axis=1)
@@ -115,7 +115,7 @@ class Scoreboard:
         precisions = [
             average_precision_score(truth == code, column) if 0 < rows < len(truth) else np.nan
             for code, (rows, column) in enumerate(
-                zip(quality.rows, padded("", proba, len(labels)).T, strict=False)
+                zip(quality.rows, padded(proba, len(labels)).T, strict=False)
             )
         ]
         return quality, np.array(precisions)

@@ -30,8 +30,8 @@ class Shelf:
             for name, array in rows.items():
                 if name not in page:
                     page[name] = np.full((self.page_rows, 1), float(NO_ANSWER))
-                target = page[name] = padded(name, page[name], array.shape[1])
-                target[places] = padded(name, array[which], target.shape[1])
+                target = page[name] = padded(page[name], array.shape[1], name)
+                target[places] = padded(array[which], target.shape[1], name)
             for name in page.keys() - rows.keys() if "x" in rows else ():
                 page[name][places, 0] = NO_ANSWER  # a model's answer to the slot's earlier row
             self._dirty.add(number)

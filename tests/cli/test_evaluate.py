@@ -42,6 +42,15 @@ def test_the_figures_are_those_of_the_predictions_file(imbframe, tmp_path):
     assert first["scored"] == second["scored"] == 1900
 
 
+def test_the_predictions_file_quotes_a_class_with_a_comma(imbframe, tmp_path):
+    names, out = ['a, "b"', "c"], tmp_path / "out.csv"
+    records = [r | {"label": names[r["label"]]} for r in stream(500)]
+    imbframe("evaluate", write_csv(tmp_path / "data.csv", records), *QUICK, "--predictions", out)
+    rows = read_rows(out)
+    assert [row["label"] for row in rows] == [record["label"] for record in records]
+    assert float(rows[-1]['p_a, "b"']) + float(rows[-1]["p_c"]) == pytest.approx(1)
+
+
 def test_the_table_names_each_model_and_class(imbframe, tmp_path):
     records = [r | {"label": ["ok", "[red]\x1b[2J"][r["label"]]} for r in stream(500)]
     result = imbframe("evaluate", write_csv(tmp_path / "data.csv", records), *QUICK)

@@ -5,8 +5,10 @@ from math import nan
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from imbframe.engine.batch import Columns, Records, flatten
+from imbframe.engine.batch import Columns, Records, _dig, flatten
 from imbframe.engine.outliers import tamed
 from imbframe.engine.schema import Schema
 from imbframe.engine.settings import EngineSettings
@@ -180,3 +182,19 @@ def test_shift_is_large_only_for_the_feature_that_moved():
     shift.add(rng.normal(size=(5000, 2)) + np.array([0, 2]))
     # Two deviations apart is a distance of 0.68, less the 5% of the reference that has moved too.
     assert shift.distances() == pytest.approx([0, 0.65], abs=0.08)
+
+
+_KEYS = st.sampled_from(["a", "b", "0", "a.b"])
+_NESTED = st.recursive(
+    st.none() | st.integers(0, 9),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(
+    st.lists(st.dictionaries(_KEYS, _NESTED), max_size=3), st.lists(_KEYS, min_size=1, max_size=3)
+)
+def test_a_nested_field_is_found_in_many_records_as_in_each_alone(records, path):
+    name = ".".join(path)
+    assert Records(records).values(name) == [_dig(record, name) for record in records]

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from imbframe.engine import shelf
+from imbframe.engine.rows import NO_ANSWER
 from imbframe.engine.settings import LateLabelSettings
 from imbframe.engine.slots import hash_ids
 from imbframe.engine.waiting import Waiting
@@ -191,3 +192,19 @@ def test_waiting_rows_behave_as_a_plain_dict_of_them_would(steps):
             labelled.add(i)
         assert Counter(tuple(x) for rows in released for x in rows["x"].tolist()) == expected
         assert waiting.size == len(held)
+
+
+def test_a_row_does_not_inherit_a_models_answer_from_the_row_that_had_its_slot():
+    rows, slots = shelf.Shelf({}, 4), np.arange(2)
+    rows.write(slots, {"x": np.zeros((2, 1)), "said/other": np.ones((2, 3))})
+    rows.write(slots[:1], {"x": np.ones((1, 1))})
+    assert rows.read(slots)["said/other"][:, 0].tolist() == [NO_ANSWER, 1]
+
+
+def test_rows_without_ids_are_thinned_alike_in_every_run():
+    def kept():
+        engine = make_engine(late=True, late_labels={"default": 0, "max_rows": 500})
+        answer(engine, [record | {"id": None} for record in stream(3000)])
+        return np.concatenate([rows["x"] for rows in engine.late.expire(1e12)])
+
+    np.testing.assert_array_equal(kept(), kept())

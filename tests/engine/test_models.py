@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from imbframe.engine.models import slide, timed_fit
 from imbframe.errors import UserError
+from imbframe.packing import pack
 from imbframe.plugin import hookimpl
 from imbframe.plugin.registry import Registry
 from tests.support.brokers import until
@@ -167,3 +168,44 @@ def test_a_challenger_that_hangs_holds_up_neither_answers_nor_checkpoints():
     release.set()
     until(lambda: engine.save() or "model/logreg" in store)
     engine.close()
+
+
+class Unsure(LogisticRegression):
+    """Cannot score after a fit on 400 rows."""
+
+    def fit(self, X, y):
+        self.factor_ = np.nan if len(y) == 400 else 1.0
+        return super().fit(X, y)
+
+    def predict_proba(self, X):
+        return self.factor_ * super().predict_proba(X)
+
+
+def test_a_challenger_whose_fit_cannot_score_is_fitted_again():
+    engine = make_engine(model=["ecisd", "unsure"], registry=registry_with(unsure=Unsure))
+    answer(engine, stream(1000))
+    assert (engine.contenders[1].version, engine.contenders[1].board.scored) == (5, 600)
+
+
+def test_a_challenger_that_cannot_be_restored_is_an_error_and_stays_saved():
+    def start(classifier):
+        return make_engine(store, model=["ecisd", "own"], registry=registry_with(own=classifier))
+
+    store = {}
+    answer(engine := start(LogisticRegression), stream(400))
+    engine.save()
+    with pytest.raises(UserError, match=r"cannot be restored: own failed.*out of luck"):
+        (engine := start(Failing)).poll()
+    engine.save()
+    assert start(LogisticRegression).contenders[1].version == 2
+
+
+def test_a_secret_parameter_is_not_saved_and_may_change():
+    registry, store = registry_with(own=lambda api_token: LogisticRegression()), {}
+    for version, token in enumerate(["hunter2", "hunter3"], 1):
+        parameters = {"own": {"api_token": token}}
+        engine = make_engine(store, model=["own"], registry=registry, parameters=parameters)
+        answer(engine, stream(200))
+        engine.save()
+        assert engine.first.version == version
+        assert b"hunter" not in pack([store, engine.snapshot()])

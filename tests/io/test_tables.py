@@ -126,6 +126,7 @@ def test_a_first_row_of_words_and_numbers_needs_the_header_option(tmp_path):
             [1234.5, 1500.0, 12.0, -3.0, -4.0, -5.0],
         ),
         (["1.234,5", "1.500", "1\u00a0234,5 €"], [1234.5, 1500.0, 1234.5]),
+        (["\uff11\uff12\uff0e\uff15", "3"], [12.5, 3.0]),
         (["1.1%", "50%"], [0.011, 0.5]),
         (["13/01/2024", "1/2/24"], ["2024-01-13", "2024-02-01"]),
         (
@@ -258,7 +259,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         finally:
             tracemalloc.stop()
 
-    assert peak(30_000) < 1.5 * peak(3000)
+    assert peak(50_000) < 1.5 * peak(5000)
 
 
 ROWS = st.tuples(
@@ -280,6 +281,31 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, delimit
     expected = dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
     expected["when"] = [moment.isoformat() for moment in expected["when"]]
     assert same(read(write(tmp_path_factory.getbasetemp(), text.getvalue()), size), expected)
+
+
+DIGITS = st.text("0123456789", min_size=1, max_size=20)
+NUMERALS = st.floats(allow_nan=False, allow_infinity=False).map(repr) | st.builds(
+    "{}{}.{}e{}".format, st.sampled_from("+-"), DIGITS, DIGITS, st.integers(-40, 40)
+)
+
+
+@seed(3)
+@settings(database=None, deadline=None)
+@given(st.lists(NUMERALS, max_size=30), st.sampled_from(".,"))
+def test_a_number_is_the_float_nearest_to_its_digits(tmp_path_factory, numerals, mark):
+    cells = [numeral.replace(".", mark) for numeral in numerals]
+    found = column(tmp_path_factory.getbasetemp(), cells, decimal=mark, header=True)
+    assert same(found, list(map(float, numerals)))
+
+
+@pytest.mark.parametrize("delimiter", [",", " ", "§"])
+def test_quoted_cells_may_span_lines_anywhere_in_the_file(tmp_path, delimiter):
+    rows = "".join(f'{i}{delimiter}"€ ""{i}""\n\n{delimiter}."\n' for i in range(1500))
+    table = read(write(tmp_path, f"n{delimiter}note\n{rows}"), delimiter=delimiter)
+    assert table == {
+        "n": list(range(1500)),
+        "note": [f'€ "{i}"\n\n{delimiter}.' for i in range(1500)],
+    }
 
 
 CELLS = st.text('019.,-e% ";\t\n/a{}@', max_size=5) | st.sampled_from(["", "NA", "1", "1.5", "1,5"])

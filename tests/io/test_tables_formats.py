@@ -36,6 +36,11 @@ def test_arff_gives_one_row_for_each_data_line(tmp_path):
     assert same(read(path), expected)
 
 
+def test_arff_values_may_be_parted_by_tabs(tmp_path):
+    table = read(write(tmp_path, ARFF + "1\t'New York, NY'\ta\t1\n"))
+    assert list(table.values()) == [[1], ["New York, NY"], ["a"], [1]]
+
+
 def test_arff_dates_follow_the_declared_order(tmp_path):
     text = '@relation r\n@attribute day date "MM/dd/yyyy"\n@data\n01/02/2024\n'
     assert read(write(tmp_path, text)) == {"day": ["2024-01-02"]}

@@ -154,3 +154,12 @@ def test_the_trees_find_an_interaction_among_irrelevant_features(rng, kind):
     y = X[:, 0] * X[:, 1] > 1
     model = kind(random_state=0).fit(X[:10_000], y[:10_000])
     assert auc(y[10_000:], model.predict_proba(X[10_000:])) > 0.95
+
+
+@pytest.mark.parametrize("path", [("window", "y"), ("nodes", "child"), ("nodes", "feature")])
+def test_a_state_that_points_outside_itself_is_refused(path):
+    X = np.random.default_rng(0).random((1000, 2))
+    state = WindowBoosting().fit(X, X[:, 0] > 0.8).get_state()
+    state["model"][path[0]][path[1]][0] = 1000
+    with pytest.raises(ValueError, match="outside"):
+        WindowBoosting().set_state(state)

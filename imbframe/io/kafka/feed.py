@@ -73,8 +73,8 @@ class Feeder:
     def _send_labels(self, count: int) -> None:
         labels = [self._due.popleft() for _ in range(count)]
         if self.labels_topic:
-            given = [r for r in labels if r[self.label] is not None]
-            self._publish(self.labels_topic, [r for r in given if r[self.label] == r[self.label]])
+            known = [r for r in labels if (label := r[self.label]) is not None and label == label]
+            self._publish(self.labels_topic, known)
 
     def _publish(self, topic: str, records: list[Record]) -> None:
         keys = [None if record[self.id] is None else str(record[self.id]) for record in records]

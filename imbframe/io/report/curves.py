@@ -53,7 +53,7 @@ def window_rows(quality: Quality) -> int:
 def trace(result: Result, labels: list[Any], window: int, codes: list[int]) -> Curves:
     """`codes` are the classes for precision and calibration."""
     position, truth, answers, proba = result.pool.sample()
-    proba, scored = padded("", proba, len(labels)), result.quality.rows.sum()
+    proba, scored = padded(proba, len(labels)), result.quality.rows.sum()
 
     # A class is thinned evenly, which changes neither its recall nor any pair's AUC.
     ends = np.unique(np.linspace(min(window, scored), scored, _POINTS).round())

@@ -12,7 +12,9 @@ from imbframe.io.tables.options import DateOrder, TableOptions
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"({_QUOTED}|[^\s{{]+)\s*(\{{.*\}}|[a-zA-Z]+)(.*)")
-_CELL = re.compile(rf"""\s*((?:\d+\s+)?(?:{_QUOTED})|(?!['"\s])[^,\t]*?)\s*(,|(?<=\t)|$|%.*)""")
+_CELL = re.compile(  # a cell and what ends it, or else the rest of the line
+    rf"""\s*((?!['"\s])(?!\d+ +['"])[^,\t%]*|(?:\d+ +)?(?:{_QUOTED}))\s*(,|(?<=\t)|$|%.*)|(.+)"""
+)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _KINDS = {
     "numeric": Kind.NUMBER,
@@ -40,7 +42,7 @@ def read_arff(lines: Iterator[Line], options: TableOptions) -> Contents:
     options = replace(options, date_order=options.date_order or _date_order(attributes))
     reader = CellReader(names, _rows(content, attributes), options, kinds)
     nominal = frozenset(attribute.name for attribute in attributes if attribute.levels)
-    return Contents(names, reader.batches, label, nominal)
+    return Contents(names, reader.batches(), label, nominal)
 
 
 def _read_header(lines: Iterator[Line]) -> tuple[list[Attribute], str]:
@@ -107,10 +109,10 @@ def _rows(lines: Iterator[Line], attributes: list[Attribute]) -> Iterator[Row]:
         if line[0] == "{":
             yield number, _sparse(number, line, omitted)
             continue
-        if any(sign in line for sign in "'\"%\t"):
-            cells = [_unquote(cell) for cell in _split(number, line)]
-        else:
+        if _is_bare(line):
             cells = line.split("," if "," in line else None)
+        else:
+            cells = list(map(_unquote, _split(number, line)))
         if len(cells) < width or any(map(str.strip, cells[width:])):
             raise UserError(
                 f"line {number}: {excerpt(line)} has {len(cells)} values where {width} attributes "
@@ -133,18 +135,22 @@ def _sparse(number: int, line: str, omitted: list[str]) -> list[str]:
     return cells
 
 
+def _is_bare(text: str) -> bool:
+    return not ("'" in text or '"' in text or "%" in text or "\t" in text)
+
+
 def _split(number: int, text: str) -> list[str]:
     """Cut at commas and tabs outside quotes, up to any comment. The quotes stay on."""
-    cells, position = [], 0
-    while match := _CELL.match(text, position):
-        cells.append(match[1])
-        position = match.end()
-        if position == len(text) and match[2] != ",":
-            return cells
-    raise UserError(
-        f"line {number}: the quote at {excerpt(text[position:])} does not enclose one value. "
-        "Close it, and put a backslash before any quote inside."
-    )
+    if _is_bare(text):
+        return list(map(str.strip, text.split(",")))
+    cells, ends, rests = zip(*_CELL.findall(text), strict=True)
+    if any(rests):
+        raise UserError(
+            f"line {number}: the quote at {excerpt(max(rests))} does not enclose one value. "
+            "Close it, and put a backslash before any quote inside."
+        )
+    # The last match is the nothing at the line's end, which is a cell only after a comma.
+    return list(map(str.strip, cells if ends[-2] == "," else cells[:-1]))
 
 
 def _unquote(cell: str) -> str:

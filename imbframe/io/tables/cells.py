@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from imbframe.errors import UserError
-from imbframe.io.tables.columns import SAMPLE_ROWS, Batch, Column, Row, excerpt, groups, pack
+from imbframe.io.tables.columns import SAMPLE_ROWS, Batch, Column, Row, excerpt, pack
 from imbframe.io.tables.dates import date_orders, is_date, read_date
 from imbframe.io.tables.numerals import decimal_marks, is_code, is_number, read_number
 from imbframe.io.tables.options import TableOptions
@@ -80,18 +80,21 @@ class Rule:
     point_is_usual: bool = True  # with no mark known, 1.234 is taken at face value
     real: bool = False  # the column has fractions, so its 2 is 2.0
 
-    def column(self, cells: Sequence[str], lines: Sequence[int], unit: str = "line") -> Column:
+    def column(self, cells: Sequence[str], lines: Sequence[int]) -> Column:
         numeric = self.kind in (Kind.NUMBER, Kind.MISSING)
         if numeric and (numbers := self._plain_numbers(cells)) is not None:
             return numbers
-        values = {}
+        return pack(self.values(cells, lines))
+
+    def values(self, cells: Sequence[str], lines: Any, unit: str = "line") -> list[Any]:
+        values = dict.fromkeys(cells)
         try:
-            for cell in dict.fromkeys(cells):
+            for cell in values:
                 values[cell] = self.value(cell.strip())
         except UserError as error:
             line = lines[cells.index(cell)]
             raise UserError(f"{unit} {line}, column {excerpt(self.name)}: {error}") from None
-        return pack(list(map(values.__getitem__, cells)))
+        return list(map(values.__getitem__, cells))
 
     def value(self, cell: str) -> Any:
         kind = self.kind
@@ -182,8 +185,8 @@ class CellReader:
             )
         ]
 
-    def batches(self, size: int) -> Iterator[Batch]:
-        for rows in groups(self._rows, size):
+    def batches(self) -> Iterator[Batch]:
+        while rows := list(islice(self._rows, SAMPLE_ROWS)):
             lines, columns = _transpose(rows, len(self._rules))
             yield {
                 rule.name: rule.column(cells, lines)

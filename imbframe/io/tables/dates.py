@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date, time
+from functools import lru_cache
 
 from imbframe.errors import UserError
 from imbframe.io.tables.columns import excerpt
@@ -17,15 +18,19 @@ _MONTHS = {
     for number, name in enumerate(_MONTH_NAMES.split(), 1)
     for length in (3, 4, None)
 }
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:\d\d)?)?")
 _PART = r"(\d{4}|\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?"
-_SPELLED = re.compile(
+_DAY = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    rf"{_PART}(?P<gap>[-/]|[.,]? |\.){_PART}(?:[-/]|[.,]? |\.){_PART}"
-    r"(?:(?:t|,? | at )(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[ap]m)?"
-    r" ?(?P<utc>z|utc|gmt)?(?P<offset>[-+]\d\d(?::?\d\d)?)?)?",
+    rf"{_PART}(?P<gap>[-/]|[.,]? |\.){_PART}(?:[-/]|[.,]? |\.){_PART}(?P<link>t|,? | at )?",
     re.ASCII,
 )
+_MINUTES = re.compile(
+    r"(?P<digits>\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[ap]m)?"
+    r" ?(?P<utc>z|utc|gmt)?(?P<offset>[-+]\d\d(?::?\d\d)?)?",
+    re.ASCII,
+)
+_BLANKS = re.compile(r"\s+")
+_LONGEST = 100
 
 
 def is_date(cell: str) -> bool:
@@ -62,11 +67,25 @@ def read_date(cell: str, order: str | None) -> str | None:
 
 
 def _readings(cell: str, preferred: str | None = None) -> dict[str, str]:
-    """What `cell` means under each order that fits it; under "" if its spelling fixes the order."""
-    if _ISO.fullmatch(cell):
-        with suppress(ValueError):
-            return {"": (date if len(cell) == 10 else datetime).fromisoformat(cell).isoformat()}
-    if not (match := _SPELLED.fullmatch(" ".join(cell.lower().split()))):
+    """What `cell` means under each order that fits it; under "" if its spelling fixes the order.
+
+    Timestamps seldom recur but their parts do, so each part is read apart and remembered.
+    """
+    if len(cell) > _LONGEST:
+        return {}
+    front, colon, minutes = cell.strip().partition(":")
+    if not colon:
+        return _days(front, preferred, False)
+    day = front.rstrip("0123456789")
+    if not (clock := _minutes(minutes)) or not (hour := _hour(front[len(day) :], clock[0])):
+        return {}
+    return {order: day + hour + clock[1] for order, day in _days(day, preferred, True).items()}
+
+
+@lru_cache(maxsize=8192)
+def _days(text: str, preferred: str | None, has_clock: bool) -> dict[str, str]:
+    match = _DAY.fullmatch(_BLANKS.sub(" ", text.lower()))
+    if not match or bool(match["link"]) != has_clock:
         return {}
     first, second, third = parts = match.group(1, 3, 4)
     if first in _MONTHS:
@@ -83,23 +102,36 @@ def _readings(cell: str, preferred: str | None = None) -> dict[str, str]:
     found = {}
     for order, layout in layouts.items():
         with suppress(ValueError):
-            found[order] = _moment(dict(zip(layout, parts, strict=True)), match).isoformat()
+            found[order] = _day(dict(zip(layout, parts, strict=True))).isoformat()
     if match["gap"] == "." and preferred is None and "dmy" in found:
         return {"": found["dmy"]}  # where dates have points, the day comes first
     return found
 
 
-def _moment(parts: dict[str, str], clock: re.Match[str]) -> date:
+def _day(parts: dict[str, str]) -> date:
     year = int(parts["y"])
     if len(parts["y"]) == 1:
         raise ValueError("a year has two digits or four")
     if len(parts["y"]) == 2:
         year += 1900 if year >= 69 else 2000  # as POSIX does
-    day = date(year, _MONTHS.get(parts["m"]) or int(parts["m"]), int(parts["d"]))
-    if clock["hour"] is None:
-        return day
-    hour = int(clock["hour"])
-    if clock["half"]:
-        hour = hour % 12 + 12 * (clock["half"] == "pm")
-    zone = clock["offset"] or ("Z" if clock["utc"] else "")
-    return datetime.fromisoformat(f"{day}T{hour:02}{clock['rest']}{zone}")
+    return date(year, _MONTHS.get(parts["m"]) or int(parts["m"]), int(parts["d"]))
+
+
+@lru_cache(maxsize=256)
+def _hour(digits: str, half: str) -> str | None:
+    if not 1 <= len(digits) <= 2:
+        return None
+    hour = int(digits) % 12 + 12 * (half == "pm") if half else int(digits)
+    return f"T{hour:02}" if hour < 24 else None
+
+
+@lru_cache(maxsize=8192)
+def _minutes(text: str) -> tuple[str, str] | None:
+    """From what follows the hour: am or pm, if either, and the rest in ISO 8601."""
+    if not (match := _MINUTES.fullmatch(" ".join(text.lower().split()))):
+        return None
+    digits, half, utc, offset = match.groups("")
+    try:
+        return half, time.fromisoformat(f"00:{digits}{offset or (utc and 'Z')}").isoformat()[2:]
+    except ValueError:
+        return None

@@ -34,7 +34,7 @@ def read_delimited(lines: Iterator[Line], options: TableOptions) -> Contents:
     require_distinct(names)
     body = _without_totals(_fit(chain(sample, rows), span, header, delimiter))
     reader = CellReader(names, body, options, {}, point_is_usual=delimiter != ";")
-    return Contents(names, reader.batches, label=None if has_header else names[-1])
+    return Contents(names, reader.batches(), label=None if has_header else names[-1])
 
 
 def _split(lines: Iterator[Line], delimiter: str) -> Iterator[Row]:

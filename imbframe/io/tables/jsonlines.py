@@ -2,14 +2,17 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from imbframe.compiled import Ints
 from imbframe.errors import UserError
-from imbframe.io.tables.columns import SAMPLE_ROWS, Batch, Contents, Line, excerpt, groups, pack
+from imbframe.io.tables.columns import SAMPLE_ROWS, Batch, Contents, Line, excerpt
 from imbframe.io.tables.options import TableOptions
 from imbframe.io.tables.strings import read_strings, string_rule
 
@@ -17,29 +20,42 @@ _RECORD = msgspec.json.Decoder(dict[str, Any])
 
 
 def read_json_lines(lines: Iterator[Line], options: TableOptions) -> Contents:
-    records = ((number, _record(number, line)) for number, line in lines if line.strip())
-    sample = list(islice(records, SAMPLE_ROWS))
-    names = list(dict.fromkeys(chain.from_iterable(record for _, record in sample)))
-    if not names:
+    filled = (line for line in lines if not line[1].isspace() and line[1])
+    blocks = map(_columns, iter(lambda: list(islice(filled, SAMPLE_ROWS)), []))
+    sample, _ = first = next(blocks)
+    if not sample:
         raise UserError("its first records have no fields. Check the program that wrote it.")
-    rules = {
-        name: string_rule(name, [row.get(name) for _, row in sample], options) for name in names
-    }
-    everything = chain(sample, records)
+    rules = {name: string_rule(name, values, options) for name, values in sample.items()}
 
-    def batches(size: int) -> Iterator[Batch]:
-        for group in groups(everything, size):
-            numbers, rows = zip(*group, strict=True)
-            batch = {}
-            # A field that the first records lack joins the batches in which it occurs.
-            for name in chain(names, sorted(set().union(*rows).difference(names))):
-                values = [row.get(name) for row in rows]
-                if rule := rules.get(name):
-                    values = read_strings(rule, values, numbers, "line")
-                batch[name] = pack(values)
-            yield batch
+    def batch(columns: dict[str, list[Any]], numbers: Ints) -> Batch:
+        # A field that the first records lack joins the batches near where it occurs.
+        return {
+            name: read_strings(
+                rules.get(name), columns.get(name) or [None] * len(numbers), numbers, "line"
+            )
+            for name in chain(rules, sorted(columns.keys() - rules.keys()))
+        }
 
-    return Contents(names, batches)
+    return Contents(list(rules), starmap(batch, chain([first], blocks)))
+
+
+def _columns(lines: list[Line]) -> tuple[dict[str, list[Any]], Ints]:
+    """The records' values by field, and the numbers of their lines."""
+    numbers, texts = zip(*lines, strict=True)
+    try:
+        records = list(map(_RECORD.decode, texts))
+    except (msgspec.DecodeError, RecursionError):
+        records = list(starmap(_record, lines))
+    names = list(records[0])
+    if all(map(names.__eq__, map(list, records))):
+        values = list(chain.from_iterable(map(dict.values, records)))
+        columns = {name: values[index :: len(names)] for index, name in enumerate(names)}
+    else:
+        columns = defaultdict(lambda: [None] * len(records))
+        for row, record in enumerate(records):
+            for name, value in record.items():
+                columns[name][row] = value
+    return columns, np.array(numbers)
 
 
 def _record(number: int, line: str) -> dict[str, Any]:

@@ -21,7 +21,8 @@ _DRESSED = re.compile(
 _GROUPED = re.compile(
     r"[-+]?[1-9]\d{0,2}(?P<gap>[.,' ])(?:\d\d(?P=gap))*\d{3}(?:(?P=gap)\d{3})*(?:[.,]\d*)?"
 )
-_TYPOGRAPHY = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '")
+_FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789+-.,%"}  # from East Asian keyboards
+_TYPOGRAPHY = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '") | _FULL_WIDTH
 _CODE = re.compile(r"0\d+|\+\d{9,}")
 _LONGEST_DRESSED = 100
 

@@ -8,12 +8,16 @@ from contextlib import contextmanager
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from io import BufferedIOBase
+from itertools import repeat
 from tempfile import TemporaryFile
 from typing import Any
 
 import duckdb
+import numpy as np
 
+from imbframe.compiled import Ints
 from imbframe.errors import UserError
+from imbframe.io.tables.cells import Rule
 from imbframe.io.tables.columns import SAMPLE_ROWS, Batch, Column, Contents, pack
 from imbframe.io.tables.options import TableOptions
 from imbframe.io.tables.strings import read_strings, string_rule
@@ -39,32 +43,24 @@ def read_parquet(
             schema = database.execute(f"DESCRIBE FROM {source}").fetchall()
             names = [name for name, *_ in schema]
             selection = ", ".join(_select(i, kind) for i, (_, kind, *_) in enumerate(schema, 1))
-            ahead = database.execute(f"SELECT {selection} FROM {source}").fetchmany(SAMPLE_ROWS)
-        zoned = ["WITH TIME ZONE" in kind for _, kind, *_ in schema]
+            database.execute(f"SELECT {selection} FROM {source}")
+            first = database.fetchmany(SAMPLE_ROWS)
+        kinds = [kind for _, kind, *_ in schema]
         rules = [
-            string_rule(name, [row[index] for row in ahead], options)
-            for index, (name, kind, *_) in enumerate(schema)
-            if kind == "VARCHAR"
+            string_rule(name, [row[index] for row in first], options) if kind == "VARCHAR" else None
+            for index, (name, kind) in enumerate(zip(names, kinds, strict=True))
         ]
-        done = 0
 
-        def take(size: int) -> list[tuple[Any, ...]]:
-            rows = ahead[:size]
-            del ahead[:size]
-            with _explained():
-                return rows + database.fetchmany(size - len(rows))
+        def batches(rows: list[tuple[Any, ...]]) -> Iterator[Batch]:
+            done = 0
+            while rows:
+                numbers, done = done + 1 + np.arange(len(rows)), done + len(rows)
+                columns = map(_column, zip(*rows, strict=True), kinds, rules, repeat(numbers))
+                yield dict(zip(names, columns, strict=True))
+                with _explained():
+                    rows = database.fetchmany(SAMPLE_ROWS)
 
-        def batches(size: int) -> Iterator[Batch]:
-            nonlocal done
-            while rows := take(size):
-                numbers = range(done + 1, done + 1 + len(rows))
-                batch = dict(zip(names, map(_column, zip(*rows, strict=True), zoned), strict=True))
-                for rule in filter(None, rules):
-                    batch[rule.name] = read_strings(rule, list(batch[rule.name]), numbers, "row")
-                done += len(rows)
-                yield batch
-
-        yield Contents(names, batches, progress=lambda: done / total if total else 1.0)
+        yield Contents(names, batches(first), rows=total)
 
 
 @contextmanager
@@ -97,11 +93,14 @@ def _select(position: int, kind: str) -> str:
     return f"#{position}"
 
 
-def _column(values: tuple[Any, ...], zoned: bool) -> Column:
-    types = set(map(type, values))
-    if types <= {int, str, bool, type(None)} or (types == {float} and math.isfinite(sum(values))):
-        return pack(list(values))
-    return pack([_plain(value, zoned) for value in values])
+def _column(values: tuple[Any, ...], kind: str, rule: Rule | None, numbers: Ints) -> Column:
+    if kind in ("DOUBLE", "FLOAT"):
+        reals = np.fromiter(values, np.float64, len(values))
+        if not np.isinf(reals).any():
+            return reals
+    if kind.endswith(("INT", "INTEGER", "VARCHAR", "BOOLEAN")):
+        return read_strings(rule, list(values), numbers, "row")
+    return pack(list(map(_plain, values, repeat("WITH TIME ZONE" in kind))))
 
 
 def _plain(value: Any, zoned: bool) -> Any:

@@ -7,13 +7,14 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import cast
 
 from imbframe.errors import UserError
 from imbframe.io.tables.arff import read_arff
-from imbframe.io.tables.columns import Batch, Contents, Line
+from imbframe.io.tables.columns import Batch, Contents, Line, length, resized
 from imbframe.io.tables.delimited import read_delimited
 from imbframe.io.tables.jsonlines import read_json_lines
 from imbframe.io.tables.options import Format, TableOptions
@@ -46,18 +47,21 @@ class Table:
         self.label = contents.label
         self.categorical = contents.categorical
         self._name, self._file, self._size, self._contents = name, file, size, contents
+        self._delivered = 0
 
     def batches(self, size: int) -> Iterator[Batch]:
         """Yield the rows in file order, `size` at a time and the rest last."""
         if size < 1:
             raise ValueError(f"a batch holds at least one row, not {size}")
         with _naming(self._name):
-            yield from self._contents.batches(size)
+            for batch in resized(self._contents.batches, size):
+                self._delivered += length(batch)
+                yield batch
 
     def progress(self) -> float | None:
         """The fraction of the file that has been read, or None if its size is unknown."""
-        if self._contents.progress:
-            return self._contents.progress()
+        if (rows := self._contents.rows) is not None:
+            return self._delivered / rows if rows else 1.0
         return min(self._file.tell() / self._size, 1.0) if self._size else None
 
 
@@ -121,7 +125,7 @@ def _read(
 
 
 def _lines(text: io.TextIOBase) -> Iterator[Line]:
-    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+    for number, line in enumerate(iter(partial(text.readline, _LONGEST_LINE), ""), 1):
         if len(line) == _LONGEST_LINE:
             raise UserError(
                 f"line {number} reaches the limit of {_LONGEST_LINE:,} characters. "
