@@ -39,7 +39,12 @@ class Desk:
         self._quiet_until = 0.0
 
     def decode(
-        self, codec: Codec, messages: list[Message], *, rejects: bool = True
+        self,
+        codec: Codec,
+        messages: list[Message],
+        numeric: frozenset[str] = frozenset(),
+        *,
+        rejects: bool = True,
     ) -> tuple[Batch, list[Message], list[int]]:
         """The records, the messages that they are of, and the indices of the other messages.
 
@@ -49,7 +54,7 @@ class Desk:
             # If that fails, find out which message it was, and why.
             with suppress(ValueError, TypeError, RecursionError, CodecUnavailable):
                 payloads: list[Any] = list(map(Message.value, messages))
-                return Columns(codec.decode_columns(payloads)), messages, []
+                return Columns(codec.decode_columns(payloads, numeric)), messages, []
         records, faults = [], {}
         for index, message in enumerate(messages):
             try:

@@ -27,7 +27,7 @@ from imbframe.io.kafka.claim import Claim
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.merge import Merge
 from imbframe.io.kafka.snapshots import Snapshots
-from imbframe.io.kafka.source import BATCH, Position, Source
+from imbframe.io.kafka.source import Position, Source
 from imbframe.io.kafka.survey import Survey
 from imbframe.io.state import StateFile
 
@@ -99,7 +99,7 @@ class Learning(Session):
 
     def _step(self, timeout: float) -> None:
         if self._merge is None:
-            messages = self.source.fetch(timeout, _ending_a_chunk(self.engine.chunks.room))
+            messages = self.source.fetch(timeout)
             self._forget_restarted()
             self._answer(messages, np.zeros(len(messages)))
             self.source.take(messages)
@@ -114,8 +114,10 @@ class Learning(Session):
     def _answer(self, messages: list[Message], times: Floats) -> None:
         if messages:
             self.vitals.counts["records"] += len(messages)
-            codec = self.equipment.codec
-            records, decoded, faulty = self.desk.decode(codec, messages, rejects=self.answers)
+            codec, numeric = self.equipment.codec, self.engine.schema.numeric
+            records, decoded, faulty = self.desk.decode(
+                codec, messages, numeric, rejects=self.answers
+            )
             outcome = self.engine.process(records, np.delete(times, faulty) if faulty else times)
             if self.answers:
                 self.desk.answer(decoded, outcome)
@@ -269,8 +271,3 @@ class Learning(Session):
 
     def _clock(self) -> float:
         return float(self._merge.clock) if self._merge else -np.inf
-
-
-def _ending_a_chunk(room: int) -> int:
-    """About a batch of rows that ends with a chunk, and so can be answered in one piece."""
-    return BATCH // 2 + (room - BATCH // 2) % BATCH

@@ -26,6 +26,7 @@ from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster
 from imbframe.io.kafka.sink import DeliveryFailed
 from imbframe.io.state import StateFile
+from imbframe.methods.aside import second_core
 from imbframe.plugin import Codec
 from imbframe.plugin.registry import Registry
 
@@ -54,6 +55,7 @@ def run(settings: Settings, vitals: Vitals) -> None:
             warm_up(recipe, late=bool(settings.labels or settings.late_labels.default is not None))
         vitals.beat, vitals.started = monotonic(), True
         stack.enter_context(threadpool_limits(1))  # the matrices are small, and idle threads spin
+        stack.enter_context(second_core())
 
         if store is None:
             follower = Follower(equipment)

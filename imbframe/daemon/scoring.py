@@ -88,7 +88,8 @@ class Scoring(Session):
             newest.first.credit, self.scorer = self.first.credit, newest
         if messages:
             self.vitals.counts["records"] += len(messages)
-            records, decoded, _ = self.desk.decode(self.equipment.codec, messages)
+            codec, numeric = self.equipment.codec, self.scorer.schema.numeric
+            records, decoded, _ = self.desk.decode(codec, messages, numeric)
             self.desk.answer(decoded, self.scorer.process(records))
             self.source.take(messages)
         self.source.settle(self.source.ends)

@@ -25,13 +25,10 @@ class Chunks:
         self._trial_ages: dict[int, int] = {}
         self.refused = 0  # rows of classes past the limit
 
-    @property
-    def room(self) -> int:
-        return max(self._size - self.filled, 1)
-
     def span(self, labels: Ints) -> int:
         """How many of these rows can be answered before the model might have to learn."""
-        return _span(labels, self._classes.codes, self.room, len(self._classes.ids) == MAX_CLASSES)
+        room, closed = max(self._size - self.filled, 1), len(self._classes.ids) == MAX_CLASSES
+        return _span(labels, self._classes.codes, room, closed)
 
     def add(self, rows: Rows) -> Rows:
         """Take labelled rows; return those that count now, which is `rows` itself if all do."""

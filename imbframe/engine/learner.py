@@ -37,17 +37,18 @@ class Learner:
         return self.model.scores(self._own(X), self.keys)
 
     def learn(self, X: Floats, y: Ints, keys: Sequence[str], scores: Floats | None = None) -> None:
-        """Calibrate on the chunk, then learn it. `scores` spares scoring it a second time."""
+        """Learn the chunk, and calibrate on its `scores` from before, found here if not given."""
         X = self._own(X)
         try:
-            if self.ready:
-                self.decision.learn(self.scores(X) if scores is None else scores, y, keys)
-            else:
-                self._last_chunk = X, y
+            if self.ready and scores is None:
+                scores = self.scores(X)
         finally:  # a fit that cannot score must not keep the next one from being made
-            self.keys = list(keys)
-            self.chunks += 1
+            self.keys, self.chunks = list(keys), self.chunks + 1
             self.model.learn(tamed(X, self.categorical), y, self.keys)
+        if self.ready and scores is not None:
+            self.decision.learn(scores, y, keys)  # last, as the model's kernels may still run
+        else:
+            self._last_chunk = X, y
         self.poll()
 
     def poll(self) -> None:

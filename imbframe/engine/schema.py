@@ -34,6 +34,7 @@ class Schema:
     Attributes:
         fields: The kind of each field.
         columns: The name of each column, of which a timestamp has two.
+        numeric: The fields at a record's top level that hold numbers.
         categorical: Which columns hold categories.
     """
 
@@ -152,6 +153,9 @@ class Schema:
             for name, kind in fields.items()
             for part in ((":hour", ":weekday") if kind == "timestamp" else ("",))
         ]
+        self.numeric = frozenset(
+            n for n, kind in fields.items() if kind == "number" and "." not in n
+        )
         self.categorical = np.array([fields.get(c) == "category" for c in self.columns], bool)
 
     def _sight(self, name: str, value: Any) -> None:

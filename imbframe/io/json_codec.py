@@ -12,9 +12,11 @@ import numpy as np
 from msgspec.structs import astuple
 
 from imbframe.engine.answers import Answers
-from imbframe.engine.batch import MAX_FIELDS
+from imbframe.engine.batch import MAX_FIELDS, Column
 from imbframe.engine.classes import label_text, sorted_codes
+from imbframe.engine.values import read_numbers
 
+_BLOCK = 50
 _ENCODER = msgspec.json.Encoder()
 _decode = msgspec.json.Decoder(dict).decode
 
@@ -25,26 +27,47 @@ class JsonCodec:
     def __init__(self) -> None:
         self._learn(["id"])
 
-    def decode_columns(self, payloads: Sequence[bytes]) -> dict[str, Sequence[Any]]:
+    def decode_columns(
+        self, payloads: Sequence[bytes], numeric: frozenset[str] = frozenset()
+    ) -> dict[str, Column]:
         """All the records by field, or an exception if any payload is at fault or unusual.
 
         They are read into a struct of the fields seen lately, which is twice as fast as dicts.
+        The `numeric` fields come as arrays, unless one of their values is no number.
         """
         try:
-            records = list(map(self._decode_known, payloads))
+            return self._columns(payloads, numeric)
         except msgspec.ValidationError:
             seen = {name for record in map(_decode, payloads) for name in record}
             if len(seen) > MAX_FIELDS or len(seen) * len(payloads) > sum(map(len, payloads)):
                 raise  # columns would be mostly empty
             together = seen.union(self._fields)
             self._learn(sorted(together if len(together) <= 2 * len(seen) else seen))
-            records = list(map(self._decode_known, payloads))
-        values: list[Any] = reduce(iadd, map(astuple, records), [])  # thrice as fast as zip(*…)
-        return {name: values[j :: len(self._fields)] for j, name in enumerate(self._fields)}
+            return self._columns(payloads, numeric)
 
     def _learn(self, fields: list[str]) -> None:
         struct = _struct(fields, forbid_unknown_fields=True)
         self._fields, self._decode_known = fields, msgspec.json.Decoder(struct).decode
+
+    def _columns(self, payloads: Sequence[bytes], numeric: frozenset[str]) -> dict[str, Column]:
+        """A few rows at a time, so that their numbers are packed while they are in the cache."""
+        width, blocks = len(self._fields), []
+        others: dict[int, list[Any]] = {
+            j: [] for j, name in enumerate(self._fields) if name not in numeric
+        }
+        for start in range(0, len(payloads), _BLOCK):
+            records = list(map(self._decode_known, payloads[start : start + _BLOCK]))
+            values: list[Any] = reduce(iadd, map(astuple, records), [])
+            zeros = [0.0] * len(records)
+            for j, column in others.items():
+                column += values[j::width]
+                values[j::width] = zeros
+            numbers, faults = read_numbers(values)
+            if faults:
+                return self._columns(payloads, frozenset())
+            blocks.append(numbers)
+        arrays = np.concatenate(blocks).reshape(len(payloads), width).T
+        return {name: others.get(j, arrays[j]) for j, name in enumerate(self._fields)}
 
     def decode(self, payload: bytes) -> dict[str, Any]:
         try:
@@ -76,7 +99,7 @@ def encode_answers(answers: Answers, ids: list[Any], model: str) -> list[bytes]:
         probabilities = map(by_class, *answers.said.T[1:][order].tolist())
     own_ids = map(ids.__getitem__, answers.rows.tolist())
     made = map(_Answer, own_ids, predictions, probabilities, repeat(model), repeat(answers.version))
-    return list(map(_ENCODER.encode, made))
+    return _ENCODER.encode_lines(made).split(b"\n")[:-1]
 
 
 @lru_cache(maxsize=8)

@@ -9,6 +9,7 @@ from uuid import UUID
 
 import msgspec
 
+from imbframe.engine.batch import Column
 from imbframe.io.json_codec import JsonCodec
 from imbframe.plugin import CodecUnavailable
 
@@ -34,8 +35,10 @@ class _FramedCodec(JsonCodec):
         super().__init__()
         self._to_json = to_json
 
-    def decode_columns(self, payloads: Sequence[bytes]) -> dict[str, Sequence[Any]]:
-        return super().decode_columns(list(map(self._unframed, payloads)))
+    def decode_columns(
+        self, payloads: Sequence[bytes], numeric: frozenset[str] = frozenset()
+    ) -> dict[str, Column]:
+        return super().decode_columns(list(map(self._unframed, payloads)), numeric)
 
     def decode(self, payload: bytes) -> dict[str, Any]:
         return super().decode(self._unframed(payload))

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval
 
 from imbframe.compiled import Floats, Ints
+from imbframe.methods.aside import Aside
 from imbframe.methods.decision import Policy
 from imbframe.methods.dense import Dense
 from imbframe.methods.inputs import Seed
@@ -66,30 +67,30 @@ class WindowLogistic(StreamClassifier):
     def _start(self) -> None:
         self._dense = Dense(self.categorical_)
         self._window = Window(self.window, self.half_life, _CLASS_ROWS)
-        self._beta = np.zeros((0, self._dense.width + 1))  # the last column is the bias
+        self._beta = Aside(np.zeros((0, self._dense.width + 1)))  # the last column is the bias
 
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
         self._dense.learn(X)
         self._window.add(X, y, classes, rng)
-        if new := classes - len(self._beta):
-            self._beta = np.pad(self._beta, ((0, new), (0, 0)))
+        if new := classes - len(self._beta.get()):
+            self._beta = Aside(np.pad(self._beta.get(), ((0, new), (0, 0))))
         Z = self._dense.transform(self._window.X, np.float32)
         weights, totals = self._window.weights(_RATIO)
-        beta = self._beta.reshape(-1)
-        fit_softmax(Z, self._window.y, weights, np.log(totals), 1 / self.C, beta, _PASSES)
+        offsets = np.log(totals)
+        self._beta.update(fit_softmax, Z, self._window.y, weights, offsets, 1 / self.C, _PASSES)
 
     def _scores(self, X: Floats) -> Floats:
-        logits = output_layer(self._dense.transform(X), self._beta[:, :-1].copy())
-        return softmax(logits + self._beta[:, -1])
+        beta = self._beta.get()
+        return softmax(output_layer(self._dense.transform(X), beta[:, :-1].copy()) + beta[:, -1])
 
     def _state(self) -> State:
         return {
             "dense": self._dense.get_state(),
             "window": self._window.get_state(),
-            "beta": self._beta.copy(),
+            "beta": self._beta.get().copy(),
         }
 
     def _restore(self, state: State) -> None:
         self._dense.set_state(state["dense"])
         self._window.set_state(state["window"])
-        self._beta = state["beta"].copy()
+        self._beta = Aside(state["beta"].copy())

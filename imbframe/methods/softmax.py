@@ -98,14 +98,20 @@ def _mix(out: Floats, a: Floats, factor: float, b: Floats) -> None:
 
 @kernel
 def fit_softmax(
-    Z: Singles, y: Ints, weights: Floats, offsets: Floats, penalty: float, beta: Floats, passes: int
+    model: Floats,
+    Z: Singles,
+    y: Ints,
+    weights: Floats,
+    offsets: Floats,
+    penalty: float,
+    passes: int,
 ) -> None:
-    """Improve `beta`, each class's coefficients and then its bias, in at most `passes` over `Z`.
+    """Improve `model`, each class's coefficients and then its bias, in at most `passes` over `Z`.
 
     `offsets` are added to the logits while fitting: the log of the class totals of `weights` leaves
     a model for equally common classes.
     """
-    size = len(beta)
+    beta, size = model.reshape(-1), model.size
     moves, turns = np.zeros((_MEMORY, size)), np.zeros((_MEMORY, size))
     inverse, alpha = np.zeros(_MEMORY), np.zeros(_MEMORY)
     slope, trial, trial_slope, way = np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(size)

@@ -153,7 +153,7 @@ def test_a_producer_queue_of_ten_delivers_a_hundred_answers(kafka, deploy):
 
 
 def test_a_backlog_is_fetched_without_waiting_between_batches(kafka, monkeypatch):
-    monkeypatch.setattr(source, "BATCH", 32)
+    monkeypatch.setattr(source, "_MOST", 32)
     kafka.send(topic := kafka.topic("in"), stream(100))
     with Cluster(kafka.address, {}).consumer("tests") as consumer:
         reader, sizes = source.Source(consumer, skip_lost=False), []

@@ -58,7 +58,7 @@ def test_softmax_regression_agrees_with_scikit_learn(rng):
     y = (Z[:, :3] + rng.gumbel(size=(500, 3)) + [1, 0, 0]).argmax(axis=1)
     beta = np.zeros((3, 7))
     for _ in range(3):
-        fit_softmax(Z, y, weights, np.zeros(3), 2.0, beta.reshape(-1), 30)
+        fit_softmax(beta, Z, y, weights, np.zeros(3), 2.0, 30)
     reference = LogisticRegression(C=0.5, tol=1e-8).fit(Z, y, sample_weight=weights)
     ours = special.softmax(Z @ beta[:, :-1].T + beta[:, -1], axis=1)
     assert_allclose(ours, reference.predict_proba(Z), atol=0.01)
@@ -136,7 +136,7 @@ def test_the_trees_answer_as_a_plain_walk_down_them(rng, kind):
     X[rng.random(X.shape) < 0.1] = np.nan
     y = (X[:, 0] > 1) + (np.isnan(X[:, 1]) | (X[:, 2] == 4)).astype(int)
     model = kind(4, categorical=[2], random_state=0).fit(X, y)
-    X, trees, codes = X[:300], model._trees, model._codes(X[:300])
+    X, trees, codes = X[:300], model._trees.get(), model._codes(X[:300])
 
     def walk(t, i, at=0):
         threshold, mask, feature, child = trees.nodes[t, at].tolist()

@@ -16,8 +16,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from imbframe.compiled import Bools, Floats
 from imbframe.io.kafka.cluster import Partition
-from imbframe.io.kafka.source import BATCH, Source
+from imbframe.io.kafka.source import Source
 
+_TURN = 1000  # messages of one partition that are given out at a time
 _PAUSE_AT, _RESUME_AT = 20_000, 10_000  # messages held of one partition
 _SILENCE = 3.0  # seconds for which a partition with a backlog may hold up the others
 _SLACK, _WITNESSES = 60.0, 101  # seconds of disorder that are normal; stamps that outvote one
@@ -54,7 +55,7 @@ class Merge:
         horizon = min((self._horizon(*item) for item in lanes.items()), default=np.inf)
         out: tuple[list[Timed], list[Timed]] = [], []
         for partition, lane in lanes.items():
-            if count := int(np.searchsorted(lane.times[:BATCH], horizon, "right")):
+            if count := int(np.searchsorted(lane.times[:_TURN], horizon, "right")):
                 part = lane.messages[:count], lane.times[:count]
                 out[partition[0] == self._labels_topic].append(part)
                 lane.messages, lane.times = lane.messages[count:], lane.times[count:]
@@ -108,9 +109,9 @@ class Merge:
 
     def _horizon(self, partition: Partition, lane: _Lane) -> float:
         """The time beyond which this partition may hold messages that it cannot give out yet."""
-        if len(lane.messages) >= BATCH:
+        if len(lane.messages) >= _TURN:
             lane.heard = monotonic()
-            return lane.times[BATCH - 1]
+            return lane.times[_TURN - 1]
         at_end = self._source.ends.get(partition, -2) >= lane.fetched
         if at_end or monotonic() - lane.heard > _SILENCE:
             return np.inf

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, TopicPartition
@@ -12,7 +13,8 @@ from imbframe.io.kafka.cluster import Partition
 
 log = logging.getLogger(__name__)
 
-BATCH = 1000
+_FEWEST, _MOST = 250, 8000  # messages that a fetch may be asked for
+_QUICK, _SLOW = 0.1, 0.3  # seconds spent on a batch, after which the next is doubled or halved
 # Waiting cures none of these; and after the last three, the client would skip messages.
 _HOPELESS = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -57,6 +59,7 @@ class Source:
         self._released: set[Partition] = set()
         self._warned = ""
         self.behind = False
+        self._most, self._fetched_at = _FEWEST, monotonic()
 
     def assign(self, positions: dict[Partition, Position]) -> None:
         """Start reading these partitions too, from the last message read if it is still there."""
@@ -81,13 +84,20 @@ class Source:
             self.ends.pop(partition, None)
         self._released.update(partitions)
 
-    def fetch(self, timeout: float, most: int = BATCH) -> list[Message]:
-        """What has arrived, waiting only if nothing has."""
+    def fetch(self, timeout: float) -> list[Message]:
+        """What has arrived, waiting only if nothing has.
+
+        Under a backlog, batches grow as long as they are dealt with quickly: large ones cost less
+        a message, but wide records or a slow model must not hold up the caller's other duties.
+        """
+        spent = monotonic() - self._fetched_at
+        factor = 0.5 if spent > _SLOW else 2 if self.behind and spent < _QUICK else 1
+        most = self._most = min(max(int(factor * self._most), _FEWEST), _MOST)
         self._released.clear()
         messages = self.consumer.consume(most, 0)
         if not messages and (first := self.consumer.poll(timeout)) is not None:
             messages = [first, *self.consumer.consume(most - 1, 0)]
-        self.behind = len(messages) == most
+        self.behind, self._fetched_at = len(messages) == most, monotonic()
         if self._unverified or self._released or any(map(Message.error, messages)):
             rewound = set(self._released)  # taken away during this very fetch
             messages = [message for message in messages if self._is_new(message, rewound)]

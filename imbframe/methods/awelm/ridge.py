@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve, eigh, pinvh
+from scipy.linalg import eigh, pinvh
+from scipy.linalg.lapack import dposv
 
 from imbframe.compiled import Floats, Ints
 from imbframe.methods.blas import one_blas_thread
@@ -30,11 +31,11 @@ def weighted_sums(H: Floats, T: Floats, weights: Floats) -> tuple[Floats, Floats
 @one_blas_thread()
 def solve_ridge(gram: Floats, moment: Floats, C: float) -> Floats:
     """β = (I/C + HᵀWH)⁻¹ HᵀWT from those two sums, transposed to (classes, hidden units)."""
-    system = gram + np.eye(len(gram)) / C
-    try:
-        beta = cho_solve(cho_factor(system, check_finite=False), moment, check_finite=False)
-    except LinAlgError:  # 1/C is lost in the rounding of a singular HᵀWH
-        beta = pinvh(system) @ moment
+    system = gram.copy()
+    system.flat[:: len(system) + 1] += 1 / C
+    _, beta, failed = dposv(system.T, moment, lower=True, overwrite_a=True)
+    if failed:  # 1/C is lost in the rounding of a singular HᵀWH
+        beta = pinvh(gram + np.eye(len(gram)) / C) @ moment
     return np.ascontiguousarray(beta.T)
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, get_args
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from imbframe.compiled import Floats, Ints
+from imbframe.compiled import Floats, Ints, kernel
 from imbframe.methods.awelm.network import draw_layer, hidden_layer
 from imbframe.methods.awelm.ridge import solve_ridge, targets, weighted_sums
 from imbframe.methods.awelm.weights import Weighting, class_weights, row_weights
@@ -108,7 +108,7 @@ class StreamingAWELM(StreamClassifier):
             self._layer[:-1] *= _GAIN * np.sqrt(self._dense.width / X.shape[1])
         self._widen(classes)
         rows = sample_classes(y, self.max_class_rows or len(y), rng)
-        Z = self._dense.transform(X[rows])
+        Z = self._dense.transform(X.take(rows, axis=0))
         H = hidden_layer(Z, self._layer)
         self._race(H, y[rows], y)
         self._accumulate(H, y[rows], self._emphasis(Z, y[rows]), y)
@@ -127,7 +127,8 @@ class StreamingAWELM(StreamClassifier):
         past = fade(chunk, classes, _ERROR_HALF_LIFE, _ERROR_ROWS)[0]
         T, sizes = targets(y, classes), np.maximum(np.bincount(y, minlength=classes), 1)
         for errors, beta in zip(self._errors, self._betas, strict=True):
-            shortfall = np.square(np.maximum(1 - T * output_layer(H, beta), 0)).sum(axis=1)
+            short = np.maximum(1 - T * output_layer(H, beta), 0)
+            shortfall = np.einsum("ij,ij->i", short, short)
             errors += (1 - past) * (np.bincount(y, shortfall, classes) / sizes - errors)
 
     def _emphasis(self, Z: Floats, y: Ints) -> Floats:
@@ -145,11 +146,12 @@ class StreamingAWELM(StreamClassifier):
         for c in np.flatnonzero(sizes):
             own = y == c
             weights = emphasis[own] * (sizes[c] / own.sum())  # undoes the sampling
-            gram, total = weighted_sums(H[own], np.ones((len(weights), 1)), weights)
+            gram, total = weighted_sums(
+                H.compress(own, axis=0), np.ones((len(weights), 1)), weights
+            )
             for life, past in enumerate(pasts):
-                for kept, fresh in ((self._grams, gram), (self._sums, total[:, 0])):
-                    kept[life, c] *= past[c]
-                    kept[life, c] += fresh
+                _fade_in(self._grams[life, c].ravel(), past[c], gram.ravel())
+                _fade_in(self._sums[life, c], past[c], total.ravel())
                 self._sizes[life, c] = past[c] * self._sizes[life, c] + sizes[c]
 
     def _solve(self) -> None:
@@ -158,7 +160,7 @@ class StreamingAWELM(StreamClassifier):
         for life, sizes in enumerate(self._sizes):
             weights = class_weights(np.maximum(sizes, 1.0), self.weighting)
             weights /= weights[np.argsort(-sizes, kind="stable")[:2][-1]]
-            gram = np.tensordot(weights, self._grams[life], 1)
+            gram = (weights @ self._grams[life].reshape(classes, -1)).reshape(self.n_hidden, -1)
             self._betas[life] = solve_ridge(gram, self._sums[life].T * weights @ T, self.C)
 
     def _leader(self) -> int:
@@ -178,3 +180,9 @@ class StreamingAWELM(StreamClassifier):
         self._dense.set_state(state["dense"])
         for name in ("_layer", *_BY_CLASS):
             setattr(self, name, state[name[1:]].copy())
+
+
+@kernel
+def _fade_in(kept: Floats, past: float, fresh: Floats) -> None:
+    for i in range(len(kept)):
+        kept[i] = past * kept[i] + fresh[i]

@@ -136,7 +136,9 @@ class Blend(StreamClassifier):
         said, scores = [], []
         for team in self._teams:
             rehearsed = self._said if team is self._teams[0] else None
-            said.append(team.opinions(X[rows]) if rehearsed is None else rehearsed[rows])
+            said.append(
+                team.opinions(X.take(rows, axis=0)) if rehearsed is None else rehearsed[rows]
+            )
             scores.append(team.stack.pool(said[-1]))
         if drift := self._detector.learn(scores[0], y[rows]):
             return drift  # the team is put aside as it was before

@@ -78,7 +78,9 @@ class Team:
 
     def opinions(self, X: Floats) -> Floats:
         """(rows, members, classes): the log probabilities that the stack pools."""
-        return np.log(np.stack([member.scores(X) for member in self._members], axis=1) + _FLOOR)
+        said = np.stack([member.scores(X) for member in self._members], axis=1)
+        said += _FLOOR
+        return np.log(said, out=said)
 
     def scores(self, X: Floats) -> Floats:
         return self.stack.pool(self.opinions(X))

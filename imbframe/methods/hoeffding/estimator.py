@@ -125,7 +125,9 @@ class HoeffdingTree(StreamClassifier):
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
         self._forest.meet(X, classes)
         self._forest.assess(X, y, weights_per_row(y, classes, self.balanced))
-        self._forest.train(X, y, len(y))
+        self._forest.train(
+            X.copy(), y.copy(), len(y)
+        )  # it may go on after the caller has them back
 
     def _scores(self, X: Floats) -> Floats:
         return self._forest.vote(X, np.ones(1))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints
+from imbframe.methods.aside import Aside
 from imbframe.methods.categories import Categories
 from imbframe.methods.hoeffding.growth import train
 from imbframe.methods.hoeffding.layout import DEPTH, NEVER, Rules, Trees, allocate
@@ -20,7 +21,11 @@ class Forest:
     def __init__(self, size: int, categorical: Bools, rules: Rules) -> None:
         self.categorical, self.rules = categorical, rules
         self.categories = Categories(int(categorical.sum()), CATEGORY_CODES)
-        self.trees = self._allocate(size, classes=1, leaves_in_use=0)
+        self._trees = Aside(self._allocate(size, classes=1, leaves_in_use=0))
+
+    @property
+    def trees(self) -> Trees:
+        return self._trees.get()
 
     @property
     def planted(self) -> Bools:
@@ -53,7 +58,7 @@ class Forest:
 
     def train(self, X: Floats, y: Ints, elapsed: int) -> None:
         rules = self.rules._replace(max_leaves=self.trees.counts.shape[1])
-        train(self.trees, rules, self._arrange(X), y, elapsed)
+        self._trees.update(train, rules, self._arrange(X), y, elapsed)
 
     def vote(self, X: Floats, weights: Floats) -> Floats:
         return vote(self.trees, weights, self.rules.shrinkage, self._arrange(X))
@@ -97,7 +102,7 @@ class Forest:
         return {name: array[_in_use(self.trees, name)] for name, array in arrays.items()}
 
     def _move_in(self, used: dict[str, Any], classes: int) -> None:
-        self.trees = self._allocate(len(used["leaves"]), classes, int(used["leaves"].max()))
+        self._trees = Aside(self._allocate(len(used["leaves"]), classes, int(used["leaves"].max())))
         for name, array in self.trees._asdict().items():
             known = tuple(slice(size) for size in used[name].shape[1:])
             array[(_in_use(self.trees, name), *known)] = used[name]

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval
 
 from imbframe.compiled import Bools, Floats, Ints
+from imbframe.methods.aside import Aside
 from imbframe.methods.categories import Categories
 from imbframe.methods.decision import Policy
 from imbframe.methods.inputs import Seed
@@ -57,12 +58,13 @@ class _WindowTrees(StreamClassifier):
         self._categories = Categories(int(self.categorical_.sum()), BINS)
         self._window = Window(self.window, self.half_life, self._class_rows)
         shape = self.n_estimators, min(2 ** (self.max_depth + 1) - 1, _MOST_NODES)
-        self._trees = Trees(
+        trees = Trees(
             nodes=np.zeros(shape, dtype=NODE),
             shapes=np.zeros((self.n_estimators, 2), dtype=np.int64),
             values=np.zeros((*shape, 0)),
             gains=np.zeros(len(self.categorical_)),
         )
+        self._trees = Aside(trees)
         self._priors, self._rows, self._grown = np.zeros(0), 0, 0
 
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
@@ -72,12 +74,12 @@ class _WindowTrees(StreamClassifier):
         regrow = self._due(len(y), classes > len(self._priors))
         sample = self._sample(rng)
         self._priors = sample.priors
-        self._trees = self._trees._replace(
-            values=np.zeros((*self._trees.nodes.shape, classes)),
-            gains=self._trees.gains * _GAIN_RETENTION ** regrow.sum(),
-        )
+        trees = self._trees.get()
+        gains = trees.gains * _GAIN_RETENTION ** regrow.sum()
+        values = np.zeros((*trees.nodes.shape, classes))
+        self._trees = Aside(trees._replace(values=values, gains=gains))
         rules, seed = self._rules(X.shape[1]), int(rng.integers(2**62))
-        renew(self._trees, sample, rules, regrow, _urn(self._trees.gains), seed)
+        self._trees.update(renew, sample, rules, regrow, _urn(gains), seed)
 
     def _due(self, rows: int, new_class: bool) -> Bools:
         """The trees to regrow: more of them while the stream is young, and all for a new class."""
@@ -109,7 +111,7 @@ class _WindowTrees(StreamClassifier):
         return codes
 
     def _state(self) -> State:
-        nodes, *arrays = self._trees
+        nodes, *arrays = self._trees.get()
         return {
             "categories": self._categories.get_state(),
             "window": self._window.get_state(),
@@ -121,12 +123,12 @@ class _WindowTrees(StreamClassifier):
         }
 
     def _restore(self, state: State) -> None:
-        nodes = self._trees.nodes
+        nodes = self._trees.get().nodes
         if state["nodes"]["child"].shape != nodes.shape:
             raise ValueError("the state is of another n_estimators or max_depth")
         for field, values in state["nodes"].items():
             nodes[field] = values
-        self._trees = Trees(nodes, *(array.copy() for array in state["trees"]))
+        self._trees = Aside(Trees(nodes, *(array.copy() for array in state["trees"])))
         # The kernels follow these without looking.
         splits = (nodes["mask"] > 0) | (nodes["threshold"] < np.inf)
         last_child = nodes["child"].astype(np.int64) + splits
@@ -190,7 +192,7 @@ class WindowForest(_WindowTrees):
         return Rules(0.0, int(self.max_depth), tries, shrinkage=0.5)
 
     def _scores(self, X: Floats) -> Floats:
-        return softmax(np.log(leaf_sums(self._trees, X, self._codes(X)) / self._priors))
+        return softmax(np.log(leaf_sums(self._trees.get(), X, self._codes(X)) / self._priors))
 
 
 class WindowBoosting(_WindowTrees):
@@ -246,7 +248,7 @@ class WindowBoosting(_WindowTrees):
         return Rules(float(self.learning_rate), int(self.max_depth), tries, shrinkage=3.0)
 
     def _scores(self, X: Floats) -> Floats:
-        return softmax(leaf_sums(self._trees, X, self._codes(X)))
+        return softmax(leaf_sums(self._trees.get(), X, self._codes(X)))
 
 
 def _urn(gains: Floats) -> Ints:
