@@ -12,7 +12,7 @@ import numpy as np
 from imbframe.compiled import Floats
 from imbframe.engine.batch import Column, listed
 from imbframe.engine.settings import Kind
-from imbframe.methods.inputs import category_number
+from imbframe.methods.inputs import CATEGORY_NUMBERS
 
 Faults = dict[int, str]  # the reason why each of some rows cannot be used
 
@@ -21,21 +21,6 @@ _STRAY = 0.02  # the share of junk in a sample that casts no doubt on its kind
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _PADDED_CODE = re.compile(r"\s*0\d+\s*")
 _UNREADABLE = (TypeError, ValueError, OverflowError, OSError)
-
-
-class _Numbered(dict[Any, float]):
-    """The numbers of the categories met lately."""
-
-    def __missing__(self, value: Any) -> float:
-        number = category_number(value)
-        if len(self) > 100_000:
-            self.clear()
-        if len(str(value)) <= 100:
-            self[value] = number
-        return number
-
-
-_CATEGORIES = _Numbered()
 
 
 def read_numbers(values: Column) -> tuple[Floats, Faults]:
@@ -54,9 +39,9 @@ def read_numbers(values: Column) -> tuple[Floats, Faults]:
 def read_categories(values: Iterable[Any]) -> tuple[Floats, Faults]:
     column = listed(values)
     try:
-        return np.fromiter(map(_CATEGORIES.__getitem__, column), np.float64, len(column)), {}
+        return np.fromiter(map(CATEGORY_NUMBERS.__getitem__, column), np.float64, len(column)), {}
     except TypeError:  # an object or a list cannot be a key
-        return _read_each(column, _CATEGORIES.__getitem__, np.nan, "a single value")
+        return _read_each(column, CATEGORY_NUMBERS.__getitem__, np.nan, "a single value")
 
 
 def read_timestamps(values: Iterable[Any]) -> tuple[Floats, Faults]:

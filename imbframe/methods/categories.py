@@ -31,47 +31,55 @@ class Categories:
     def learn(self, X: Floats) -> None:
         """Count a chunk. A new value takes a free code, or that of one less than half as common."""
         self.counts *= _RETENTION
-        for column, values, counts in zip(X.T, self.values, self.counts, strict=True):
-            seen, sizes = np.unique(column[~np.isnan(column)], return_counts=True)
-            commonest = np.argsort(-sizes, kind="stable")
-            _admit(values, counts, seen[commonest], sizes[commonest])
+        ordered = X.T.copy()
+        ordered.sort()
+        _admit(self.values, self.counts, ordered)
 
     def get_state(self) -> dict[str, Any]:
         return {"values": self.values.copy(), "counts": self.counts.copy()}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        if not state["values"].shape == state["counts"].shape == self.values.shape:
+            raise ValueError("the state is of other categorical features")
         self.values, self.counts = state["values"].copy(), state["counts"].copy()
-        self.slots = self.values.shape[1]
 
 
 @kernel
 def _look_up(values: Floats, X: Floats) -> Ints:
-    codes = np.empty(X.shape, dtype=np.int64)
-    for i in range(len(X)):
-        for j in range(X.shape[1]):
-            code = MISSING if np.isnan(X[i, j]) else OTHER
-            for slot in range(values.shape[1]):  # no early exit, so that it vectorises
-                code = max(code, slot if values[j, slot] == X[i, j] else 0)
-            codes[i, j] = code
+    codes, column, found = np.empty(X.shape, np.int64), np.empty(len(X)), np.empty(len(X), np.int64)
+    for j in range(X.shape[1]):
+        for i in range(len(X)):
+            column[i], found[i] = X[i, j], 0
+        for slot in range(OTHER + 1, values.shape[1]):
+            value = values[j, slot]
+            for i in range(len(X) if value == value else 0):
+                found[i] += (slot - found[i]) * (column[i] == value)
+        for i in range(len(X)):
+            codes[i, j] = max(found[i], OTHER if column[i] == column[i] else MISSING)
     return codes
 
 
 @kernel
-def _admit(values: Floats, counts: Floats, seen: Floats, sizes: Ints) -> None:
-    known = np.zeros(len(seen), dtype=np.bool_)
-    for i in range(len(seen)):
-        for slot in range(OTHER + 1, len(values)):
-            if values[slot] == seen[i]:
-                counts[slot] += sizes[i]
-                known[i] = True
-    for i in range(len(seen)):
-        if known[i]:
-            continue
-        rarest = OTHER + 1
-        for slot in range(OTHER + 1, len(values)):
-            if counts[slot] < counts[rarest]:
-                rarest = slot
-        # A value seen once may be an identifier, and evicts nothing.
-        if counts[rarest] > 0 and sizes[i] <= max(1.0, 2 * counts[rarest]):
-            return
-        values[rarest], counts[rarest] = seen[i], sizes[i]
+def _admit(values: Floats, counts: Floats, ordered: Floats) -> None:
+    """`ordered` holds each feature's values in the chunk, sorted."""
+    seen, sizes = np.empty(ordered.shape[1]), np.empty(ordered.shape[1], np.int64)
+    for j in range(len(ordered)):
+        distinct = 0
+        for value in ordered[j]:
+            if distinct and value == seen[distinct - 1]:
+                sizes[distinct - 1] += 1
+            elif value == value:
+                seen[distinct], sizes[distinct] = value, 1
+                distinct += 1
+        for slot in range(OTHER + 1, values.shape[1]):
+            for k in range(distinct):
+                if seen[k] == values[j, slot]:
+                    counts[j, slot], sizes[k] = counts[j, slot] + sizes[k], 0
+        while distinct:
+            commonest = np.argmax(sizes[:distinct])
+            rarest = OTHER + 1 + np.argmin(counts[j, OTHER + 1 :])
+            # A value seen once may be an identifier, and evicts nothing.
+            if sizes[commonest] <= (max(1.0, 2 * counts[j, rarest]) if counts[j, rarest] else 0):
+                break
+            values[j, rarest], counts[j, rarest] = seen[commonest], sizes[commonest]
+            sizes[commonest] = 0

@@ -63,8 +63,8 @@ class Dense:
         Z = (np.zeros if len(self._nominal) else np.empty)((len(X), self.width), dtype)
         _scale(np.ascontiguousarray(X, dtype=np.float64), self._numeric, self._scaling, Z)
         if len(self._nominal):
-            starts = np.arange(len(self._numeric), self.width, self._categories.slots)
-            Z[np.arange(len(X))[:, None], starts + self._categories.codes(X[:, self._nominal])] = 1
+            codes = self._categories.codes(X.take(self._nominal, axis=1))
+            _mark(Z, len(self._numeric), self._categories.slots, codes)
         return Z
 
     def get_state(self) -> dict[str, Any]:
@@ -89,6 +89,13 @@ def _enter(sample: Floats, sampled: int, X: Floats, rows: Ints, columns: Ints) -
     for j, column in enumerate(columns):
         for i, row in enumerate(rows):
             sample[j, (sampled + i) % _SAMPLE_ROWS] = X[row, column]
+
+
+@kernel
+def _mark(Z: Floats, start: int, slots: int, codes: Ints) -> None:
+    for i in range(len(codes)):
+        for j in range(codes.shape[1]):
+            Z[i, start + j * slots + codes[i, j]] = 1
 
 
 @kernel

@@ -46,6 +46,21 @@ def category_number(value: object) -> float:
     return float(zlib.crc32(text.encode(errors="replace")))
 
 
+class _Numbered(dict[Any, float]):
+    """The numbers of the categories met lately."""
+
+    def __missing__(self, value: Any) -> float:
+        number = category_number(value)
+        if len(self) > 100_000:
+            self.clear()
+        if len(str(value)) <= 100:
+            self[value] = number
+        return number
+
+
+CATEGORY_NUMBERS = _Numbered()
+
+
 def read_labels(y: Any, X: Floats) -> tuple[Labels, Ints]:
     """The sorted classes of `y`, and each row's index into them."""
     if y is None:
@@ -149,7 +164,7 @@ def _numbers(column: Labels, categorical: bool) -> Floats:
     if column.dtype.kind in "biuf":
         return column.astype(np.float64)
     values = column.tolist()
-    read = category_number if categorical else _number
+    read = CATEGORY_NUMBERS.__getitem__ if categorical else _number
     known = {v: v if isinstance(v, int | float) else read(v) for v in set(values)}
     return np.fromiter(map(known.__getitem__, values), np.float64, len(values))
 

@@ -8,6 +8,7 @@ same for any BLAS and any number of threads.
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints, Singles, inlined, kernel, vector_kernel
+from imbframe.methods.categories import OTHER, Categories
 from imbframe.methods.scaling import fit_scaling, standardise
 
 _QUERY_BLOCK, _POINT_BLOCK = 128, 512  # their product, in floats, stays in the L2 cache
@@ -23,12 +24,25 @@ def embed(X: Floats, categorical: Bools | None = None) -> Floats:
     """
     if categorical is None or not categorical.any():
         return standardise(X, fit_scaling(X))
-    parts = [embed(np.ascontiguousarray(X[:, ~categorical]))]
-    for column in X.T[categorical]:
-        values, sizes = np.unique(column, return_counts=True)
-        common = values[np.argsort(-sizes, kind="stable")[:_CATEGORY_AXES]]
-        parts.append((column[:, None] == common).astype(np.float64))
-    return np.hstack(parts)
+    table, nominal = Categories(int(categorical.sum()), _CATEGORY_AXES + 2), X[:, categorical]
+    table.learn(nominal)
+    numbers = embed(X.compress(~categorical, axis=1))
+    return _with_axes(numbers, table.codes(nominal), np.count_nonzero(table.counts, axis=1))
+
+
+@kernel
+def _with_axes(numbers: Floats, codes: Ints, axes: Ints) -> Floats:
+    """`numbers`, followed by `axes` columns for each category, one for each of its first codes."""
+    space = np.zeros((len(numbers), numbers.shape[1] + axes.sum()))
+    for i in range(len(space)):
+        start = numbers.shape[1]
+        for j in range(start):
+            space[i, j] = numbers[i, j]
+        for j in range(len(axes)):
+            if codes[i, j] > OTHER:
+                space[i, start + codes[i, j] - OTHER - 1] = 1.0
+            start += axes[j]
+    return space
 
 
 def nearest(queries: Floats, points: Floats, k: int, skip: Ints | None = None) -> Ints:

@@ -12,7 +12,7 @@ import fastavro
 import numpy as np
 
 from tests.benchmarks.harness import heading, row
-from tests.benchmarks.load import bodies, rig, shaped_bodies
+from tests.benchmarks.load import bodies, cpu_seconds, rig, shaped_bodies
 from tests.support.daemons import QUICK_GROUP
 from tests.support.registry import avro_body, framed, schema_registry
 
@@ -138,11 +138,14 @@ def latency(rate, models, seconds=30):
             due = min(int((now - start) * rate), len(pool)) - site.sent
             sent += [now] * due
             site.send(pool, due)
-            time.sleep(0.001)
+            # The embedded broker gives a fetch one batch of a partition. With a batch every
+            # millisecond, it would itself fall behind whenever the cores are busy.
+            time.sleep(0.005)
         listener.join()
-        before = daemon.metric("process_cpu_seconds_total")
+        time.sleep(6)  # for the last checkpoint
+        before = cpu_seconds(daemon)
         time.sleep(10)
-        idle = (daemon.metric("process_cpu_seconds_total") - before) / 10
+        idle = (cpu_seconds(daemon) - before) / 10
     waits = 1000 * (np.array([received[n] for n in range(len(pool))]) - sent)
     return *np.percentile(waits, [50, 99, 100]), 100 * idle
 

@@ -106,3 +106,9 @@ def rig(partitions=64):
 def resident_megabytes(daemon, field="VmRSS"):
     status = Path(f"/proc/{daemon.process.pid}/status").read_text()
     return int(status.partition(f"{field}:")[2].split()[0]) / 1024
+
+
+def cpu_seconds(daemon):
+    """Without a scrape, which has a cost of its own."""
+    tasks = Path(f"/proc/{daemon.process.pid}/task").glob("*/schedstat")
+    return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9

@@ -20,6 +20,7 @@ class Forest:
 
     def __init__(self, size: int, categorical: Bools, rules: Rules) -> None:
         self.categorical, self.rules = categorical, rules
+        self._order = np.argsort(categorical, kind="stable")
         self.categories = Categories(int(categorical.sum()), CATEGORY_CODES)
         self._trees = Aside(self._allocate(size, classes=1, leaves_in_use=0))
 
@@ -78,15 +79,15 @@ class Forest:
         leaves = trees.leaves[:, None]
         descends = (child == 0) | ((child > number) & (child + 1 < 2 * leaves - 1))
         sound = descends & (feature < len(self.categorical)) & (leaf < leaves)
-        codes = (int(self.categorical.sum()), CATEGORY_CODES)
-        if not sound[_in_use(trees, "nodes")].all() or self.categories.values.shape != codes:
+        if not sound[_in_use(trees, "nodes")].all():
             raise ValueError("the state's trees point outside themselves")
 
     def _arrange(self, X: Floats) -> Floats:
-        if not self.categorical.any():
+        if not len(self.categories.values):
             return X
-        codes = self.categories.codes(X[:, self.categorical])
-        return np.ascontiguousarray(np.hstack([X[:, ~self.categorical], codes]))
+        arranged, numeric = X.take(self._order, axis=1), np.count_nonzero(~self.categorical)
+        arranged[:, numeric:] = self.categories.codes(arranged[:, numeric:])
+        return arranged
 
     def _allocate(self, size: int, classes: int, leaves_in_use: int) -> Trees:
         categorical = int(self.categorical.sum())

@@ -23,7 +23,7 @@ from imbframe.methods.hoeffding.layout import (
     Rules,
     Trees,
 )
-from imbframe.methods.hoeffding.scoring import route
+from imbframe.methods.hoeffding.scoring import quick_log, route
 from imbframe.methods.hoeffding.splits import choose_split
 
 _LARGEST = 1e100  # of a value learned, so that sums of squares stay finite
@@ -299,18 +299,7 @@ def _refresh_bayes(gaussians: Floats, counts: Floats, shrinkage: float, work: Fl
             ratio = trust * own[VARIANCE, f] * variance[f] + (1 - trust)
             own[CENTRE, f] = mean[f] + (own[MEAN, f] - mean[f]) * rows / (rows + 1)
             own[PRECISION, f] = 0.5 * variance[f] / ratio
-            own[LOG_SPREAD, f] = 0.5 * _log(ratio) * (variance[f] > 0)
-
-
-@inlined
-def _log(x: float) -> float:
-    """ln x within 1e-9 for a positive, normal x, in arithmetic that vectorises."""
-    bits = np.float64(x).view(np.int64)
-    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between √½ and √2
-    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
-    s = (mantissa - 1) / (mantissa + 1)
-    series = 1 + s * s * (1 / 3 + s * s * (1 / 5 + s * s * (1 / 7 + s * s / 9)))
-    return float(np.int32(exponent) * np.log(2.0) + 2 * s * series)
+            own[LOG_SPREAD, f] = 0.5 * quick_log(ratio) * (variance[f] > 0)
 
 
 @kernel

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from imbframe.compiled import Floats, Ints, kernel, vector_kernel
+from imbframe.compiled import Floats, Ints, inlined, kernel, vector_kernel
 from imbframe.methods.hoeffding.layout import (
     BAYES_LEAD,
     CENTRE,
@@ -23,6 +23,7 @@ _BLOCK = 512  # rows that pass through all the trees while they are in the cache
 _FARTHEST = 9.0  # the largest z²/2 that counts
 _WITNESSES = 16  # beyond this many features, their evidence grows with the square root
 _CATEGORY_PRIOR = 0.25  # rows that each class is taken to have had of each code
+_FACTORS = 16  # probabilities that are multiplied before a logarithm is taken, lest they underflow
 
 
 @kernel
@@ -106,6 +107,7 @@ def log_likelihoods(
     numeric, categorical, codes = gaussians.shape[3], shares.shape[2], shares.shape[3]
     farthest = _FARTHEST / shrinkage
     temper = min(1.0, np.sqrt(_WITNESSES / (shrinkage * X.shape[1])))
+    products = np.empty(len(X) if categorical else 0)
     for c in range(len(out)):
         for i in range(len(X)):
             leaf, total = leaves[i], 0.0
@@ -115,16 +117,30 @@ def log_likelihoods(
                 term = (farthest if term > farthest else term) + gaussians[leaf, c, LOG_SPREAD, f]
                 total += term if term == term else 0.0  # a missing value says nothing
             out[c, i] = -temper * total
-        for i in range(len(X) if categorical else 0):
-            leaf, product = leaves[i], 1.0
-            scale = 1 / (counts[leaf, c] + codes * _CATEGORY_PRIOR)
-            for f in range(categorical):
-                rows = counts[leaf, c] * shares[leaf, c, f, np.uint32(X[i, numeric + f])]
-                product *= (rows + _CATEGORY_PRIOR) * scale
-                if product < 1e-200:
-                    out[c, i] += temper * np.log(product)
-                    product = 1.0
-            out[c, i] += temper * np.log(product)
+        for start in range(0, categorical, _FACTORS):
+            for i in range(len(X)):
+                leaf, product = leaves[i], 1.0
+                count = counts[leaf, c]
+                scale = 1 / (count + codes * _CATEGORY_PRIOR)
+                for f in range(start, min(start + _FACTORS, categorical)):
+                    code = np.uint32(np.int32(X[i, np.uint64(numeric + f)]))
+                    product *= (
+                        count * shares[leaf, c, np.uint64(f), code] + _CATEGORY_PRIOR
+                    ) * scale
+                products[i] = product
+            for i in range(len(X)):
+                out[c, i] += temper * quick_log(products[i])
+
+
+@inlined
+def quick_log(x: float) -> float:
+    """ln x within 1e-9 for a positive, normal x, in arithmetic that vectorises."""
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between √½ and √2
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    s = (mantissa - 1) / (mantissa + 1)
+    series = 1 + s * s * (1 / 3 + s * s * (1 / 5 + s * s * (1 / 7 + s * s / 9)))
+    return float(np.int32(exponent) * np.log(2.0) + 2 * s * series)
 
 
 @kernel
