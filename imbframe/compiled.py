@@ -11,6 +11,8 @@ import numpy as np
 from numba.extending import is_jitted
 from numpy.typing import NDArray
 
+from imbframe.errors import UserError
+
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
@@ -37,7 +39,13 @@ def inlined(function: F) -> F:
 
 def _compile(function: F, **options: Any) -> F:
     function.__qualname__ += f"_{_borrowed(function.__globals__):08x}"  # names its cache file
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+    try:
+        return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+    except RuntimeError as error:
+        raise UserError(
+            "Compiled kernels can be kept neither beside the package nor in your cache directory. "
+            "Set NUMBA_CACHE_DIR to a directory that you can write to."
+        ) from error
 
 
 def _borrowed(module: dict[str, Any]) -> int:

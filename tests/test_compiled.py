@@ -37,7 +37,9 @@ def run(tmp_path):
     def run(factor, offset):
         (source / "callee.py").write_text(CALLEE.format(factor=factor, offset=offset))
         command = [sys.executable, "-B", source / "caller.py"]
-        return subprocess.check_output(command, env=variables, text=True).strip()
+        return subprocess.check_output(
+            command, env=variables, text=True, stderr=subprocess.PIPE
+        ).strip()
 
     return run
 
@@ -51,3 +53,11 @@ def test_a_package_that_cannot_be_written_to_is_compiled_once(run, tmp_path):
     (tmp_path / "source/__pycache__").touch()  # stops even root from making the directory
     assert [run(2, 1), run(2, 1)] == ["21 compiled", "21 loaded"]
     assert list((tmp_path / "user-cache").rglob("*.nbc"))
+
+
+def test_with_no_place_for_a_cache_the_error_names_the_remedy(run, tmp_path):
+    (tmp_path / "source/__pycache__").touch()
+    (tmp_path / "user-cache").touch()
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        run(2, 1)
+    assert "Set NUMBA_CACHE_DIR" in failure.value.stderr

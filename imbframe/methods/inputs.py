@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -29,7 +30,7 @@ def class_key(label: object) -> str:
     ({'1'}, 'fraud')
     """
     # numpy's strings would drop a final NUL, and two classes would be one to a model alone.
-    text = str(label).replace("\0", "").strip().casefold()
+    text = normalize("NFKC", str(label)).replace("\0", "").strip().casefold()
     whole, point, decimals = text.partition(".")
     if point and whole.removeprefix("-").isdigit() and not decimals.strip("0"):
         return whole
@@ -37,10 +38,14 @@ def class_key(label: object) -> str:
 
 
 def category_number(value: object) -> float:
-    """A float that stands for a category, the same in every process; NaN for a missing one."""
+    """A float that stands for a category, the same in every process; NaN for a missing one.
+
+    >>> category_number("Caf\\xe9 Nord") == category_number("Cafe\\u0301\\xa0Nord ")
+    True
+    """
     if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
         value = int(value)
-    text = str(value).strip()
+    text = normalize("NFKC", str(value)).strip()
     if value is None or text in ("", "nan", "<NA>", "NaT"):
         return np.nan
     return float(zlib.crc32(text.encode(errors="replace")))

@@ -8,10 +8,12 @@ same for any BLAS and any number of threads.
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints, Singles, inlined, kernel, vector_kernel
+from imbframe.methods.blocks import box_gaps, in_blocks
 from imbframe.methods.categories import OTHER, Categories
 from imbframe.methods.scaling import fit_scaling, standardise
 
 _QUERY_BLOCK, _POINT_BLOCK = 128, 512  # their product, in floats, stays in the L2 cache
+_NARROW, _MANY_POINTS = 6, 4096  # where it pays to skip blocks by their place
 _RUN = 32  # bounds that are tested with one branch
 _CATEGORY_AXES = 16  # the commonest values of a category each get an axis; the rest share none
 
@@ -155,7 +157,7 @@ def _improve(
 
 
 @vector_kernel
-def _lift(rows: Floats, origin: Floats, unit: float, as_query: bool) -> Singles:
+def _lift(rows: Floats, order: Ints, origin: Floats, unit: float, as_query: bool) -> Singles:
     """Rows for which query · point = |query − point|² / unit², less more than rounding can add."""
     count, width = rows.shape
     safety = 1 - 4e-7 * (width + 8)
@@ -164,7 +166,7 @@ def _lift(rows: Floats, origin: Floats, unit: float, as_query: bool) -> Singles:
     for i in range(count):
         norm = 0.0
         for j in range(width):
-            value = (rows[i, j] - origin[j]) / unit
+            value = (rows[order[i], j] - origin[j]) / unit
             lifted[i, j] = factor * value
             norm += value * value
         lifted[i, width + as_query] = safety * norm - 1e-30
@@ -180,37 +182,49 @@ def _search(
     for p in range(len(points)):
         for j in range(width):
             origin[j] += points[p, j] * (1 / len(points))
-    for rows in (queries, points):
-        for i in range(len(rows)):
+    for X in (queries, points):
+        for i in range(len(X)):
             for j in range(width):
-                reach[j] = max(reach[j], abs(rows[i, j] - origin[j]))
+                reach[j] = max(reach[j], abs(X[i, j] - origin[j]))
     unit = 1e-150
     for j in range(width):
         unit = max(unit, reach[j])
-    left, right = _lift(queries, origin, unit, True), _lift(points, origin, unit, False)
+    by_place = width <= _NARROW and len(points) > _MANY_POINTS
+    order, edges = in_blocks(points, _POINT_BLOCK, by_place)
+    left = _lift(queries, np.arange(len(queries)), origin, unit, True)
+    right = _lift(points, order, origin, unit, False)
 
-    active = np.arange(len(queries))  # the query behind each row of `left`
-    for p0 in range(0, len(points), _POINT_BLOCK):
-        block = right[p0 : p0 + _POINT_BLOCK].T
-        for q0 in range(0, len(active), _QUERY_BLOCK):
-            some = active[q0 : q0 + _QUERY_BLOCK]
-            bounds = np.dot(left[q0 : q0 + len(some)], block)
-            _measure(bounds, some, p0, queries, points, unit * unit, skip, found, distance)
-        count = len(active)
-        for row in range(count - 1, -1, -1):
-            if distance[active[row], -1] <= enough[active[row]]:
-                count -= 1
-                active[row] = active[count]
-                for j in range(width + 2):
-                    left[row, j] = left[count, j]
-        active = active[:count]
+    # A query first visits its nearest block, after which most others are out of its reach.
+    gaps, homes = np.zeros(len(queries)), np.full(len(queries), -1)
+    least = np.full(len(queries), np.inf)
+    for b in range(len(edges) - 1 if by_place else 0):
+        box_gaps(queries, points, order[edges[b] : edges[b + 1]], gaps)
+        for q in range(len(queries)):
+            if gaps[q] < least[q]:
+                homes[q], least[q] = b, gaps[q]
+    some, lifted = np.empty(_QUERY_BLOCK, np.int64), np.empty((_QUERY_BLOCK, width + 2), np.float32)
+    for away in range(0 if by_place else 1, 2):
+        for b in range(len(edges) - 1):
+            rows, block, count = order[edges[b] : edges[b + 1]], right[edges[b] : edges[b + 1]].T, 0
+            if by_place and away:
+                box_gaps(queries, points, rows, gaps)
+            for q in range(len(queries)):
+                kth = distance[q, -1]
+                if (homes[q] != b) == away and kth > enough[q] and (gaps[q] <= kth or not away):
+                    for j in range(width + 2):
+                        lifted[count, j] = left[q, j]
+                    some[count] = q
+                    count += 1
+                if count == _QUERY_BLOCK or (count and q == len(queries) - 1):
+                    bounds, count = np.dot(lifted[:count], block), 0
+                    _measure(bounds, some, rows, queries, points, unit**2, skip, found, distance)
 
 
 @vector_kernel
 def _measure(
     bounds: Singles,
     active: Ints,
-    p0: int,
+    rows: Ints,
     queries: Floats,
     points: Floats,
     area: float,
@@ -224,7 +238,7 @@ def _measure(
         q = active[row]
         limit = np.float32(distance[q, last] / area)
         if last == 0 and limit == np.inf:  # a good first guess spares measuring most of the others
-            guess = p0 + _about_least(bounds[row])
+            guess = rows[_about_least(bounds[row])]
             if guess != skip[q]:
                 limit = np.float32(_square(queries, q, points, guess) / area)
         hits = np.int32(0)
@@ -238,13 +252,13 @@ def _measure(
             for b in range(len(run)):
                 hits = np.int32(hits + (run[b] <= limit))
             for b in range(len(run) if hits else 0):
-                p = p0 + start + b
+                p = rows[start + b]
                 if run[b] > limit or p == skip[q]:
                     continue
                 square = _square(queries, q, points, p)
-                if square < distance[q, last]:
+                if (square, p) < (distance[q, last], found[q, last]):
                     at = last
-                    while at > 0 and distance[q, at - 1] > square:
+                    while at > 0 and (distance[q, at - 1], found[q, at - 1]) > (square, p):
                         distance[q, at], found[q, at] = distance[q, at - 1], found[q, at - 1]
                         at -= 1
                     distance[q, at], found[q, at] = square, p

@@ -101,3 +101,17 @@ def test_missing_values_and_constant_columns_embed_at_zero():
 def test_categories_are_equally_far_apart():
     space = embed(np.array([[1.0], [2.0], [900.0]]), np.array([True]))
     assert_allclose(cdist(space, space, "sqeuclidean"), 2 - 2 * np.eye(3))
+
+
+@pytest.mark.parametrize("levels", [2, 12, 40, 10**6])
+def test_many_narrow_points_have_the_same_neighbours_with_their_ties(levels):
+    rng = np.random.default_rng(levels)
+    X = np.floor(levels * rng.normal(size=(6000, 3)) / 4)
+    rows = rng.permutation(len(X))[:300]
+    squares = ((X[rows, None] - X) ** 2).sum(axis=2)
+    squares[np.arange(len(rows)), rows] = np.inf
+    expected = np.argsort(squares, axis=1, kind="stable")[:, :5]
+    for k in (1, 5):
+        assert_array_equal(nearest(X[rows], X, k, skip=rows), expected[:, :k])
+    assert are_nearest(X, rows, expected[:, 0].copy()).all()
+    assert not are_nearest(X, rows, expected[:, 1].copy()).any()
