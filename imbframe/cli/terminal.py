@@ -60,7 +60,7 @@ class _Announcer(event.Listener):
     def on_start(self, _: Any) -> None:
         if not _Announcer.said:
             _Announcer.said = True
-            log.info("Compiling the kernels. This can take a minute, and is done only once.")
+            log.info("Compiling the kernels. This takes a minute or two, and is done only once.")
 
     def on_end(self, _: Any) -> None:
         return

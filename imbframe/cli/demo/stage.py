@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -43,6 +43,7 @@ class Stage:
         self._cluster, self._daemon = cluster, daemon
         self.brokers, self.port, self._last_words = cluster.brokers, 0, ""
         self._feeder = Feeder(cluster, _INPUT, rate=RATE, partition=0)
+        self._listener = Thread(target=lambda: [*map(self._hear, daemon.stderr or ())], daemon=True)
 
     def await_daemon(self, say: Callable[[str], None]) -> None:
         assert self._daemon.stderr is not None
@@ -53,9 +54,7 @@ class Stage:
             elif message.startswith("Compiling"):
                 say(message)
             elif " reads " in message:
-                Thread(
-                    target=lambda: [*map(self._hear, self._daemon.stderr or ())], daemon=True
-                ).start()
+                self._listener.start()
                 return
         raise UserError(f"The daemon did not start: {self._last_words}")
 
@@ -75,6 +74,12 @@ class Stage:
                 if self._daemon.poll() is not None:
                     raise UserError(f"The daemon stopped: {self._last_words}")
                 yield Moment(answered, self._scrape())
+
+    def close(self) -> None:
+        """Stop the daemon, and hear it out before its pipe is closed."""
+        self._daemon.terminate()
+        if self._listener.is_alive():
+            self._listener.join()
 
     def _scrape(self) -> Metrics:
         connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
@@ -108,5 +113,5 @@ def staged() -> Iterator[Stage]:
         daemon = stack.enter_context(
             subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
         )
-        stack.callback(daemon.terminate)
-        yield Stage(cluster, daemon)
+        stack.callback(daemon.terminate)  # in case the stage cannot be set
+        yield stack.enter_context(closing(Stage(cluster, daemon)))
