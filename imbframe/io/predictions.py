@@ -1,22 +1,24 @@
 """Write the first model's answers to a CSV file, one line for each input row."""
 
+import csv
 import re
 import tempfile
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from imbframe.compiled import Floats
 from imbframe.engine.answers import Outcome
 from imbframe.engine.batch import listed
 from imbframe.engine.classes import label_text, sorted_codes
 from imbframe.engine.rows import padded
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
-_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
@@ -40,29 +42,28 @@ class PredictionFile:
 
     def finish(self, labels: list[Any]) -> None:
         order, names = sorted_codes(labels), [label_text(label) for label in labels]
-        cells, no_answer, first = [_cell(name) for name in names], "," * len(labels), 0
+        answers, first = [*map(_cell, names), ""], 0  # no answer has the code −1
+        self._spool.seek(0)
         with self._spool, self._path.open("w", encoding="utf-8", newline="") as file:
-            self._spool.seek(0)
-            titles = ["row", "label", "prediction", *(f"p_{names[code]}" for code in order)]
-            print(*map(_cell, titles), sep=",", file=file)
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(["row", "label", "prediction", *(f"p_{names[code]}" for code in order)])
             for _ in range(self._parts):
                 truths, said = np.load(self._spool).tolist(), np.load(self._spool)
-                proba = padded(said[:, 1:], len(labels))[:, order]
-                # msgspec writes the shortest digits as repr does, in a tenth of the time.
-                numbers = msgspec.json.encode(proba.tolist()).decode()[2:-2].split("],[")
-                rows = zip(
-                    map(_cell, truths), said[:, 0].astype(int).tolist(), numbers, strict=True
+                proba = np.where(
+                    said[:, :1] < 0, np.nan, padded(said[:, 1:], len(labels))[:, order]
                 )
-                file.writelines(
-                    f"{row},{truth},{no_answer if code < 0 else f'{cells[code]},{shares}'}\n"
-                    for row, (truth, code, shares) in enumerate(rows, first)
-                )
+                chosen = map(answers.__getitem__, said[:, 0].astype(int).tolist())
+                columns = count(first), map(_cell, truths), chosen, *map(_numerals, proba.T)
+                writer.writerows(zip(*columns, strict=False))
                 first += len(truths)
+
+
+def _numerals(values: Floats) -> list[str]:
+    """The shortest digits, as `repr` gives them but in a tenth of the time; nothing for NaN."""
+    return msgspec.json.encode(values.tolist()).decode()[1:-1].replace("null", "").split(",")
 
 
 @lru_cache(maxsize=1024)
 def _cell(text: str) -> str:
     """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
-    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
-        text = f"'{text}"
-    return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -10,7 +10,6 @@ from imbframe.methods.categories import Categories
 
 _MOST_SLOTS, _FEWEST_SLOTS, _ONE_HOT_COLUMNS = 32, 8, 1024
 _SAMPLE_ROWS, _RENEWAL = 512, 8  # once the sample is full, every 8th row enters it
-_REVIEW = 256  # rows that enter it from one look at the scaling to the next
 _LINEAR, _LIMIT = 3.0, 10.0  # in spreads: values grow by their logarithm from one to the other
 _STRAYED, _RESIZED = 2.0, 4.0  # a shift in spreads, and a factor of the spread, that rescale
 
@@ -54,9 +53,8 @@ class Dense:
         _enter(
             self._sample, self._sampled, np.ascontiguousarray(X, np.float64), rows, self._numeric
         )
-        earlier, self._sampled = self._sampled, self._sampled + len(rows)
-        if room or self._sampled // _REVIEW > earlier // _REVIEW:
-            _rescale(self._scaling, np.sort(self._sample, axis=1), room > 0)
+        self._sampled += len(rows)
+        _rescale(self._scaling, np.sort(self._sample, axis=1), room > 0)
 
     def transform(self, X: Floats, dtype: type[Any] = np.float64) -> NDArray[Any]:
         """(rows, `width`) floats between −10 and 10. A row's do not depend on the other rows."""

@@ -163,6 +163,24 @@ def test_a_backlog_is_fetched_without_waiting_between_batches(kafka, monkeypatch
     assert max(sizes) == 32
 
 
+def test_a_partition_that_is_taken_and_given_back_within_a_fetch_loses_no_message(kafka):
+    kafka.send(topic := kafka.topic("in"), stream(100))
+
+    class Rebalancing(Consumer):
+        def consume(self, most, timeout):
+            if reader.positions:
+                return super().consume(most, timeout)
+            reader.release([(topic, 0)])  # a group's callbacks run inside this call
+            reader.assign({(topic, 0): source.Position(0)})
+            return super().consume(50, 30)
+
+    with Rebalancing(kafka.config | {"group.id": "tests"}) as consumer:
+        reader, offsets = source.Source(consumer, skip_lost=False), []
+        while 99 not in offsets:
+            offsets += [message.offset() for message in reader.fetch(timeout=1)]
+    assert offsets == list(range(100))
+
+
 def test_the_groups_offsets_show_progress_to_other_tools(kafka, deploy):
     site = deploy(kafka, name="my-model")
     site.send(stream(50))
