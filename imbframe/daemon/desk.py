@@ -78,7 +78,7 @@ class Desk:
                 )
             payloads = encode_answers(answers, outcome.ids, self._settings.model[0])
             topic = str(self._settings.output)
-            self._sink.send(topic, payloads, map(keys.__getitem__, answers.rows.tolist()))
+            self._sink.send(topic, payloads, answers.own(keys))
             self._count(answers)
         self.reject(messages, outcome.rejected)
         self._time(messages)

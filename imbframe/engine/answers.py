@@ -17,7 +17,7 @@ _LONGEST_ID = 1000
 class Answers:
     """One version's answers to some rows of a batch."""
 
-    rows: Ints
+    rows: Ints  # ascending
     said: Floats  # the code of the answer, then the probabilities; no more columns if it had none
     labels: list[Any]  # by code
     version: int
@@ -25,6 +25,12 @@ class Answers:
     @property
     def is_null(self) -> bool:
         return self.said.shape[1] == 1
+
+    def own(self, items: list[Any]) -> list[Any]:
+        """Those that belong to its rows, of items for the whole batch."""
+        if len(self.rows) and self.rows[-1] - self.rows[0] == len(self.rows) - 1:
+            return items[self.rows[0] : self.rows[-1] + 1]
+        return [items[row] for row in self.rows.tolist()]
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Read one field's values as numbers, categories or timestamps, and tell which they are."""
 
 import re
-import struct
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from reprlib import repr as brief
@@ -26,10 +25,6 @@ _UNREADABLE = (TypeError, ValueError, OverflowError, OSError)
 def read_numbers(values: Column) -> tuple[Floats, Faults]:
     if isinstance(values, np.ndarray):
         return values, {}
-    try:  # thrice as fast as numpy, but takes no None and no text
-        return np.frombuffer(struct.Struct(f"{len(values)}d").pack(*values)), {}
-    except struct.error:
-        pass
     try:
         return np.fromiter(values, np.float64, len(values)), {}
     except _UNREADABLE:

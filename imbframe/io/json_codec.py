@@ -1,10 +1,13 @@
 """Records from JSON, and answers into it."""
 
 import json
-from collections.abc import Sequence
-from functools import lru_cache, reduce
-from itertools import repeat
-from operator import iadd
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import repeat, starmap
+from math import nan
+from operator import itemgetter
+from struct import Struct
+from struct import error as PackingError
 from typing import Any
 
 import msgspec
@@ -14,7 +17,6 @@ from msgspec.structs import astuple
 from imbframe.engine.answers import Answers
 from imbframe.engine.batch import MAX_FIELDS, Column
 from imbframe.engine.classes import label_text, sorted_codes
-from imbframe.engine.values import read_numbers
 
 _BLOCK = 50
 _ENCODER = msgspec.json.Encoder()
@@ -51,22 +53,21 @@ class JsonCodec:
 
     def _columns(self, payloads: Sequence[bytes], numeric: frozenset[str]) -> dict[str, Column]:
         """A few rows at a time, so that their numbers are packed while they are in the cache."""
-        width, blocks = len(self._fields), []
+        # Any other value is packed as its truth, only to keep its place.
+        pack = Struct("".join("d" if name in numeric else "?7x" for name in self._fields)).pack
         others: dict[int, list[Any]] = {
             j: [] for j, name in enumerate(self._fields) if name not in numeric
         }
+        blocks = []
         for start in range(0, len(payloads), _BLOCK):
-            records = list(map(self._decode_known, payloads[start : start + _BLOCK]))
-            values: list[Any] = reduce(iadd, map(astuple, records), [])
-            zeros = [0.0] * len(records)
+            rows = list(map(astuple, map(self._decode_known, payloads[start : start + _BLOCK])))
             for j, column in others.items():
-                column += values[j::width]
-                values[j::width] = zeros
-            numbers, faults = read_numbers(values)
-            if faults:
+                column += map(itemgetter(j), rows)
+            try:
+                blocks.append(_packed(pack, rows))
+            except PackingError:
                 return self._columns(payloads, frozenset())
-            blocks.append(numbers)
-        arrays = np.concatenate(blocks).reshape(len(payloads), width).T
+        arrays = np.frombuffer(b"".join(blocks)).reshape(len(payloads), len(self._fields)).T
         return {name: others.get(j, arrays[j]) for j, name in enumerate(self._fields)}
 
     def decode(self, payload: bytes) -> dict[str, Any]:
@@ -77,6 +78,13 @@ class JsonCodec:
                 return _decode(_ENCODER.encode(json.loads(payload)))
             except ValueError:
                 raise ValueError(f"it is not a JSON object: {error}") from None
+
+
+def _packed(pack: Callable[..., bytes], rows: list[tuple[Any, ...]]) -> bytes:
+    try:
+        return b"".join(starmap(pack, rows))
+    except PackingError:
+        return b"".join([pack(*[nan if v is None else v for v in row]) for row in rows])
 
 
 class _Answer(msgspec.Struct, gc=False):
@@ -97,7 +105,7 @@ def encode_answers(answers: Answers, ids: list[Any], model: str) -> list[bytes]:
         predictions = map(labels.__getitem__, answers.said[:, 0].astype(np.int64).tolist())
         by_class = _probabilities(tuple(label_text(labels[code]) for code in order))
         probabilities = map(by_class, *answers.said.T[1:][order].tolist())
-    own_ids = map(ids.__getitem__, answers.rows.tolist())
+    own_ids = answers.own(ids)
     made = map(_Answer, own_ids, predictions, probabilities, repeat(model), repeat(answers.version))
     return _ENCODER.encode_lines(made).split(b"\n")[:-1]
 

@@ -17,7 +17,7 @@ from tests.support.daemons import QUICK_GROUP
 from tests.support.registry import avro_body, framed, schema_registry
 
 ROWS, LATE = 500_000, 20_000
-REPEATS = 3  # of the bare loop and the plain daemons, for their median; the variants run once
+REPEATS = 5  # of the bare loop and the plain daemons, for their median; the variants run once
 MODELS, QUIX_ROW = ("ecisd", "blend"), "Quix Streams, one River tree"
 SHAPES = [(3, 2, 300_000), (20, 20, 150_000), (200, 2, 50_000), (2000, 2, 8000)]  # and the rows
 LOOPS = Path(__file__).with_name("loops.py")

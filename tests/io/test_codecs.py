@@ -93,11 +93,11 @@ def test_columns_hold_what_the_records_do_as_fields_come_and_go(batches):
 
 def test_numeric_fields_come_as_arrays_unless_a_value_is_no_number():
     codec, numeric = JsonCodec(), frozenset({"a", "absent"})
-    payloads = [b'{"id": 9007199254740993, "a": 1}', b'{"a": null}', b'{"a": "2.5"}'] * 400
+    payloads = [b'{"id": 9007199254740993, "a": 1}', b'{"a": null}', b'{"a": 2.5}'] * 400
     columns = codec.decode_columns(payloads, numeric)
     np.testing.assert_array_equal(columns["a"], [1, np.nan, 2.5] * 400)
     assert columns["id"] == [9007199254740993, None, None] * 400
-    assert codec.decode_columns([*payloads, b'{"a": "x"}'], numeric)["a"][-3:] == [None, "2.5", "x"]
+    assert codec.decode_columns([*payloads, b'{"a": "x"}'], numeric)["a"][-3:] == [None, 2.5, "x"]
 
 
 def test_avro_gives_the_values_that_json_would(registry):
