@@ -92,6 +92,7 @@ class Learning(Session):
             ),
             Timer(self._end_transaction, TRANSACTION_SECONDS),
         )
+        self._next_snapshot = 0.0  # the scorers get the last model, however recent the one before
         self._checkpoint(patience=5.0)
         if self.survey.stop():
             with suppress(KafkaException):  # the checkpoint is what counts
