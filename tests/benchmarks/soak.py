@@ -98,7 +98,7 @@ def keep_busy(site, daemon, pool, rows):
     start, goal = time.perf_counter(), site.sent + rows
     while site.sent < goal:
         assert daemon.running, daemon.last_words
-        if site.sent - site.answered() < 150_000:
+        if site.sent - site.answered() < 60_000:
             site.send(pool, 20_000)
         else:
             time.sleep(0.05)
