@@ -1,4 +1,5 @@
 # Needs only Python 3.11 or later: uv goes into .uv/, and the locked dependencies into .venv/.
+# The tests on Apache Kafka skip without Java 17 and Maven, and the daemon's benchmarks need them.
 PYTHON ?= python3
 UV := .uv/bin/uv
 RUN := $(UV) run --locked --python $(PYTHON)

@@ -5,8 +5,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-FORMAT = 1  # of state files and snapshots
-
 _ARRAY = 1  # the extension type
 
 

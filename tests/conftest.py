@@ -5,8 +5,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
-from tests.support.brokers import Broker, MockBroker, full_broker
+from tests.support.apache_kafka import apache_kafka
+from tests.support.brokers import Broker
 from tests.support.daemons import Deployment
+from tests.support.mock_broker import MockBroker
+from tests.support.registry import apicurio
 
 settings.register_profile(
     "seeded",
@@ -26,24 +29,30 @@ def _one_thread():
 
 
 @pytest.fixture
-def mock(request):
-    """A cluster of the test's own, whose faults it controls. Its parameter is its size."""
-    broker = MockBroker(getattr(request, "param", 1))
+def mock():
+    broker = MockBroker()
     yield broker
     broker.close()
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
+def own_kafka():
+    """Apache Kafka with one broker, which the tests of one process share."""
+    with apache_kafka() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
 def kafka(request):
-    """The cluster of IMBFRAME_TEST_BROKERS, or else a mock."""
+    """The cluster of IMBFRAME_TEST_BROKERS, or else `own_kafka`."""
     address = os.environ.get("IMBFRAME_TEST_BROKERS")
-    return Broker(address) if address else request.getfixturevalue("mock")
+    return Broker(address) if address else request.getfixturevalue("own_kafka")
 
 
-@pytest.fixture
-def full_kafka(tmp_path):
-    with full_broker(tmp_path / "broker") as broker:
-        yield broker
+@pytest.fixture(scope="session")
+def registry():
+    with apicurio() as server:
+        yield server
 
 
 @pytest.fixture
@@ -55,9 +64,10 @@ def deploy(request, tmp_path):
         directory.mkdir()
         return Deployment(broker, directory, started, **settings)
 
-    # Set up first, so that they are torn down after the daemons.
-    for name in {"mock", "kafka", "full_kafka"} & set(request.fixturenames):
-        request.getfixturevalue(name)
+    if "mock" in request.fixturenames:  # set up first, so that it is torn down after the daemons
+        request.getfixturevalue("mock")
     yield make
+    for daemon in started:  # all at once, since each takes a moment
+        daemon.interrupt()
     for daemon in started:
         daemon.kill()

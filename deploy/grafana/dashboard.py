@@ -201,7 +201,7 @@ def service() -> list[Json]:
     fits = rate("fits_total", MODEL, 'outcome!="done"')
     return [
         stat("Ready", "Daemons that are ready.", {"{{role}}": by_role(metric("ready"))}, width=6),
-        stat("Answers", "Published a second.", {"answers": answers}, "cps", width=6),
+        stat("Answers", "Acknowledged a second.", {"answers": answers}, "cps", width=6),
         stat("Lag", "Messages not yet read.", {"{{role}}": lag}, width=6),
         stat("Latency, 99th percentile", wait, {"p99": latency(0.99)}, "s", width=6),
         graph(
@@ -222,6 +222,20 @@ def service() -> list[Json]:
             "short",
         ),
         graph("Latency", wait, {"median": latency(0.5), "p99": latency(0.99)}, "s", log=True),
+        graph(
+            "Not ready, by cause",
+            "Daemons that are not ready. Their /readyz and their logs give the details.",
+            {"{{cause}}": f"sum by (cause) ({metric('not_ready')})"},
+            "short",
+            width=12,
+        ),
+        graph(
+            "Stalled",
+            "How long records have waited with no answer acknowledged.",
+            each("stalled_seconds"),
+            "s",
+            width=12,
+        ),
         graph("Fit time", "Of the latest chunk or refit.", each("fit_seconds", "model"), "s"),
         graph(
             "Time in each model",

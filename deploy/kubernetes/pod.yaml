@@ -8,7 +8,7 @@ spec:
     spec:
       enableServiceLinks: false # or each Service named imbframe-* would add IMBFRAME_* variables
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 30 # a stop takes up to 20 s
+      terminationGracePeriodSeconds: 30 # a stop takes up to 25 s
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001

@@ -144,6 +144,24 @@ tests:
               summary: bad runs, but is not ready.
               action: GET /readyz gives the reason. Restore Kafka or the topic; restart the daemon only if its loop is stuck.
 
+  - name: a stall fires after a minute, with its cause
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_stalled_seconds{instance="bad"}', values: 0 30 90 }
+      - { series: 'imbframe_not_ready{instance="bad",cause="replicas"}', values: 0 1 1 }
+      - { series: 'imbframe_not_ready{instance="bad",cause="brokers"}', values: 0 0 0 }
+      - { series: 'imbframe_stalled_seconds{instance="failing-over"}', values: 0 0 20 }
+      - { series: 'imbframe_not_ready{instance="failing-over",cause="leader"}', values: 0 0 1 }
+    alert_rule_test:
+      - { alertname: ImbframeStalled, eval_time: 1m }
+      - alertname: ImbframeStalled
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: bad, cause: replicas }
+            exp_annotations:
+              summary: "Records have waited on bad for 1m 30s without an acknowledged answer. Cause: replicas."
+              action: GET /readyz and the log name the topic and the cause. The daemon goes on by itself once that is fixed.
+
   - name: lag is summed over partitions, and does not fire while it shrinks
     interval: 1m
     input_series:
@@ -188,8 +206,8 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: bad }
             exp_annotations:
-              summary: bad skipped messages that Kafka no longer had.
-              action: The log names the partition. Send those records again, and raise the topic's retention.
+              summary: bad went on after Kafka had lost messages or offsets.
+              action: The log names the partition, and whether retention, truncation or recreation took them. Send those records again.
 
   - name: an old checkpoint fires only if there is something to commit
     interval: 1m

@@ -86,6 +86,15 @@ groups:
           summary: "{{ $labels.instance }} runs, but is not ready."
           action: GET /readyz gives the reason. Restore Kafka or the topic; restart the daemon only if its loop is stuck.
 
+      - alert: ImbframeStalled
+        expr: >-
+          (imbframe_stalled_seconds > 60)
+          * on (job, instance) group_right () (imbframe_not_ready == 1)
+        labels: { severity: critical }
+        annotations:
+          summary: "Records have waited on {{ $labels.instance }} for {{ $value | humanizeDuration }} without an acknowledged answer. Cause: {{ $labels.cause }}."
+          action: GET /readyz and the log name the topic and the cause. The daemon goes on by itself once that is fixed.
+
       - alert: ImbframeFallingBehind
         expr: >-
           (sum without (topic, partition) (imbframe_lag_records) > 10000)
@@ -111,8 +120,8 @@ groups:
           or ((imbframe_lost_positions_total > 0) unless imbframe_lost_positions_total offset 1h)
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} skipped messages that Kafka no longer had."
-          action: The log names the partition. Send those records again, and raise the topic's retention.
+          summary: "{{ $labels.instance }} went on after Kafka had lost messages or offsets."
+          action: The log names the partition, and whether retention, truncation or recreation took them. Send those records again.
 
       - alert: ImbframeNotCommitting
         expr: >-

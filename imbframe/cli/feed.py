@@ -33,9 +33,9 @@ def feed(
     from imbframe.cli import terminal
     from imbframe.cli.source import find_column, label_column
     from imbframe.daemon import logs
+    from imbframe.daemon.runtime import build_cluster
     from imbframe.daemon.settings import load_settings
     from imbframe.engine.batch import Columns
-    from imbframe.io.kafka.cluster import Cluster
     from imbframe.io.kafka.feed import Feeder
     from imbframe.io.tables import TableOptions, open_table
 
@@ -52,8 +52,8 @@ def feed(
         if labels or is_named or table.label or find_column(table, first, settings.label):
             names[label_column(table, first, settings)] = settings.label
 
-        cluster = Cluster(str(settings.brokers), settings.kafka)
-        cluster.connect(settings.connect_timeout, lambda: None)
+        cluster = build_cluster(settings, "feed")
+        cluster.connect(settings.connect_timeout)
         feeder = Feeder(cluster, topic, settings.id, settings.label, labels, delay, rate, partition)
         sent = 0
         for sent in feeder.send(batch.renamed(names).records() for batch in chain([first], rest)):

@@ -16,6 +16,13 @@ File = Annotated[
 ]
 Config = Annotated[Path | None, text("CONFIG.toml", "A settings file.")]
 Brokers = Annotated[str | None, text("HOST:PORT", "Kafka's bootstrap servers.")]
+Input = Annotated[list[str] | None, text("TOPIC", "A topic of records; repeatable.")]
+Output = Annotated[str | None, text("TOPIC", "The topic for the answers.")]
+Labels = Annotated[str | None, text("TOPIC", "A topic of labels that come late.")]
+Name = Annotated[
+    str | None, text("NAME", "The consumer group. [default: imbframe.OUTPUT]", "--name")
+]
+Role = Annotated[str | None, text("all|learner|scorer", "[default: all]")]
 Id = Annotated[str | None, text("FIELD", "The record's identifier. [default: id]", "--id")]
 Label = Annotated[str | None, text("FIELD", "The record's class. [default: label]")]
 Models = Annotated[

@@ -17,7 +17,7 @@ app = typer.Typer(help="List, check and write plugins.", no_args_is_help=True)
 def list_components(
     name: Annotated[str | None, typer.Argument(help="Show this component's parameters.")] = None,
 ) -> None:
-    """Show each sampler, selector, classifier and codec, and where it comes from."""
+    """Show each component, and where it comes from."""
     from imbframe.cli.terminal import show, table
     from imbframe.plugin.registry import Registry
 

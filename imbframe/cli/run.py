@@ -1,55 +1,85 @@
-"""`imbframe run`."""
+"""`imbframe run`, and `imbframe check`, which takes the same flags."""
 
-import signal
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
+import typer
 
-from imbframe.cli.options import Brokers, Chunk, Id, Label, Models, State, text
+from imbframe.cli import options
+from imbframe.cli.options import text
+
+if TYPE_CHECKING:
+    from imbframe.daemon.settings import Settings
 
 
-def run(
+def _settings(
     config: Annotated[
-        Path | None, Argument(metavar="[CONFIG.toml]", help="A settings file.")
+        Path | None, typer.Argument(metavar="[CONFIG.toml]", help="A settings file.")
     ] = None,
-    brokers: Brokers = None,
-    input: Annotated[list[str] | None, text("TOPIC", "A topic of records; repeatable.")] = None,
-    output: Annotated[str | None, text("TOPIC", "The topic for the answers.")] = None,
-    labels: Annotated[str | None, text("TOPIC", "A topic of labels that come late.")] = None,
-    id: Id = None,
-    label: Label = None,
-    model: Models = None,
-    chunk: Chunk = None,
-    state: State = None,
-    name: Annotated[
-        str | None, text("NAME", "The consumer group. [default: imbframe.OUTPUT]", "--name")
-    ] = None,
+    brokers: options.Brokers = None,
+    input: options.Input = None,
+    output: options.Output = None,
+    labels: options.Labels = None,
+    id: options.Id = None,
+    label: options.Label = None,
+    model: options.Models = None,
+    chunk: options.Chunk = None,
+    state: options.State = None,
+    name: options.Name = None,
     metrics_port: Annotated[int | None, text("N", "The port of /metrics. [default: 9747]")] = None,
-    role: Annotated[str | None, text("all|learner|scorer", "[default: all]")] = None,
+    role: options.Role = None,
     delivery: Annotated[
         str | None, text("at-least-once|exactly-once", "[default: at-least-once]")
     ] = None,
     log_format: Annotated[str | None, text("text|json", "[default: text]")] = None,
-) -> None:
-    """Answer each record of Kafka topics, learn from the labelled ones, and export metrics."""
+) -> "Settings":
     flags = locals().copy()
+    from imbframe.daemon.settings import load_settings
+
+    return load_settings(flags.pop("config"), **flags)
+
+
+def _with_daemon_flags(work: Callable[["Settings"], None]) -> Callable[..., None]:
+    """A command that has the parameters of `_settings`, and gives `work` their result."""
+
+    def command(**flags: Any) -> None:
+        work(_settings(**flags))
+
+    command.__name__, command.__doc__ = work.__name__, work.__doc__
+    signature = inspect.signature(_settings).replace(return_annotation=None)
+    command.__signature__ = signature  # type: ignore[attr-defined]
+    command.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
+    return command
+
+
+@_with_daemon_flags
+def run(settings: "Settings") -> None:
+    """Answer each record of Kafka topics, learn from the labelled ones, and export metrics."""
+    from imbframe.cli.signals import stopping_on_signals
     from imbframe.cli.terminal import announce_compilation
     from imbframe.daemon import logs
+    from imbframe.daemon.health import Health
     from imbframe.daemon.run import run as run_daemon
-    from imbframe.daemon.settings import load_settings
-    from imbframe.daemon.vitals import Vitals
 
-    settings = load_settings(flags.pop("config"), **flags)
     logs.configure(settings.log_format, settings.log_level, settings.secrets)
     announce_compilation()
-    vitals = Vitals()
+    with stopping_on_signals(health := Health()):
+        run_daemon(settings, health)
 
-    def stop(*_: object) -> None:
-        vitals.ask_to_stop()
-        if not vitals.started:
-            raise SystemExit(0)
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, stop)
-    run_daemon(settings, vitals)
+@_with_daemon_flags
+def check(settings: "Settings") -> None:
+    """Try the settings of `run` on the cluster, and list every problem. Publishes nothing."""
+    from imbframe.daemon import logs
+    from imbframe.daemon.check import Preflight
+
+    level = "debug" if settings.log_level == "debug" else "warning"
+    logs.configure("bare", level, settings.secrets)
+    problems = 0
+    for status, message in Preflight(settings).run():
+        print(f"{status:6}{logs.printable(message, settings.secrets)}", flush=True)
+        problems += status == "FAIL"
+    print(f"\n{problems or 'No'} problem{'' if problems == 1 else 's'} for --role {settings.role}.")
+    raise typer.Exit(int(problems > 0))

@@ -8,7 +8,7 @@ import typer
 from imbframe.cli import options
 
 app = typer.Typer(
-    help="Look into a daemon's state, or go back to an earlier model.", no_args_is_help=True
+    help="Look into a daemon's state, or move it to another model or offset.", no_args_is_help=True
 )
 
 
@@ -55,6 +55,42 @@ def rollback(
         entry = roll_back(store, version)
         store.commit()
     print(f"The models are back as of {_plain('time', entry['time'])}. Start the daemon again.")
+
+
+@app.command()
+def seek(
+    to: Annotated[
+        str, typer.Argument(metavar="PLACE", help="earliest, latest, an offset, or an ISO time.")
+    ],
+    topic: Annotated[
+        list[str] | None, options.text("TOPIC", "Move only this topic; repeatable.", "--topic")
+    ] = None,
+    partition: Annotated[
+        list[int] | None, options.text("N", "Move only this partition; repeatable.", min=0)
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the offsets.")] = False,
+    state: options.State = None,
+    config: options.Config = None,
+    brokers: options.Brokers = None,
+    input: options.Input = None,
+    name: options.Name = None,
+    role: options.Role = None,
+) -> None:
+    """Skip ahead in the topics, or go back to replay them. The daemon must be stopped."""
+    from imbframe.cli.terminal import show, table
+    from imbframe.daemon import logs
+    from imbframe.daemon.seek import parse_target, seek
+    from imbframe.daemon.settings import load_settings
+
+    target = parse_target(to)
+    settings = load_settings(
+        config, state=state, brokers=brokers, input=input, name=name, role=role
+    )
+    logs.configure("bare", settings.log_level, settings.secrets)
+    moves = seek(settings, target, topic or [], partition or [], dry_run=dry_run)
+    rows = [(*move[:2], "-" if move.old is None else move.old, move.new) for move in moves]
+    show(table(["topic", "partition", "from", "to"], rows), "")
+    show("Nothing was changed." if dry_run else "The next start reads on from there.")
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator
 from importlib.metadata import version
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from imbframe.daemon.catalogue import LATENCY, METRICS, family
+from imbframe.daemon.health import LATENCY_BUCKETS, Health
 from imbframe.daemon.learning import Learning
 from imbframe.daemon.scoring import Scoring
 from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
-from imbframe.daemon.vitals import LATENCY_BUCKETS, Vitals
 from imbframe.engine.classes import label_text
 from imbframe.engine.contender import Contender
 from imbframe.engine.engine import Engine
 from imbframe.engine.waiting import LABEL_OUTCOMES, ROW_OUTCOMES, Waiting
+from imbframe.io.kafka.errors import Cause
 
 Samples = Iterator[tuple[Any, ...]]  # a metric's name, its labels' values, and its value
 
@@ -26,8 +27,8 @@ _SHIFTED = 20
 
 
 class Exporter(Collector):
-    def __init__(self, settings: Settings, vitals: Vitals) -> None:
-        self._settings, self._vitals, self._version = settings, vitals, version("imbframe")
+    def __init__(self, settings: Settings, health: Health) -> None:
+        self._settings, self._health, self._version = settings, health, version("imbframe")
         self.session: Session | None = None
 
     def collect(self) -> Iterator[Metric]:
@@ -36,32 +37,35 @@ class Exporter(Collector):
             families[name].add_metric([str(label) for label in labels], float(value))
         yield from (metric for metric in families.values() if metric.samples)
         edges = [*map(str, LATENCY_BUCKETS), "+Inf"]
-        buckets = list(zip(edges, np.cumsum(self._vitals.latencies).tolist(), strict=True))
-        yield HistogramMetricFamily(*LATENCY, buckets, self._vitals.latency_sum)
+        buckets = list(zip(edges, np.cumsum(self._health.latencies).tolist(), strict=True))
+        yield HistogramMetricFamily(*LATENCY, buckets, self._health.latency_sum)
 
     def _samples(self) -> Samples:
-        settings, vitals, session = self._settings, self._vitals, self.session
+        settings, health, session = self._settings, self._health, self.session
         yield "info", self._version, settings.role, settings.group, settings.model[0], 1
-        yield "ready", not (vitals.stuck or vitals.not_ready())
-        yield from ((f"{name}_total", vitals.counts[name]) for name in _COUNTS)
-        yield "checkpoint_timestamp_seconds", vitals.moments.get("checkpoint", np.nan)
+        yield "ready", (reason := health.not_ready) is None
+        for cause in get_args(Cause):
+            yield "not_ready", cause, reason is not None and reason.cause == cause
+        yield "stalled_seconds", health.stalled_seconds
+        yield from ((f"{name}_total", health.counts[name]) for name in _COUNTS)
+        yield "checkpoint_timestamp_seconds", health.moments.get("checkpoint", np.nan)
         if settings.role != "all":
-            yield "snapshot_timestamp_seconds", vitals.moments.get("snapshot", np.nan)
+            yield "snapshot_timestamp_seconds", health.moments.get("snapshot", np.nan)
         if isinstance(session, Scoring):
             labels = session.scorer.classes.labels
             yield "model_version", session.first.name, session.first.version
-            yield "snapshots_refused_total", vitals.counts["snapshots_refused"]
+            yield "snapshots_refused_total", health.counts["snapshots_refused"]
         elif isinstance(session, Learning):
             labels = session.engine.classes.labels
-            yield "checkpoint_seconds_total", vitals.counts["checkpoint_seconds"]
+            yield "checkpoint_seconds_total", health.counts["checkpoint_seconds"]
             yield "state_bytes", session.store.size()
             yield from _of_engine(session.engine, labels)
         else:
             return
-        for name in map(label_text, labels if session.answers else ()):
-            yield "predictions_total", name, vitals.predictions[name]
+        for name in map(label_text, labels if settings.answers else ()):
+            yield "predictions_total", name, health.predictions[name]
         positions = session.source.positions.copy()
-        for partition, end in session.survey.findings.ends.items():
+        for partition, end in session.metadata.ends.high.items():
             if partition in positions:
                 yield "lag_records", *partition, max(end - max(positions[partition].offset, 0), 0)
 

@@ -3,7 +3,9 @@
 import json
 import logging
 import sys
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 _SILENT = logging.CRITICAL + 1
@@ -36,7 +38,8 @@ class _Formatter(logging.Formatter):
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, so that a progress bar can put the line above itself.
-        print(self.format(record), file=sys.stderr, flush=True)
+        with suppress(OSError):  # a closed pipe or a full disk must not stop the stream
+            print(self.format(record), file=sys.stderr, flush=True)
 
 
 def configure(style: str, level: str = "info", secrets: Sequence[str] = ()) -> None:
@@ -45,6 +48,8 @@ def configure(style: str, level: str = "info", secrets: Sequence[str] = ()) -> N
     handler.setFormatter(_Formatter(style, secrets))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+    # A producer that has been fenced says this as it is closed, though the broker has aborted.
+    warnings.filterwarnings("ignore", "Producer abort_transaction failed during close")
     logging.getLogger("imbframe").setLevel(level.upper())
     logging.getLogger("imbframe.librdkafka").setLevel(
         logging.DEBUG if level == "debug" else _SILENT

@@ -5,119 +5,78 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import cycle
 from time import monotonic
 
-from confluent_kafka import KafkaException
 from threadpoolctl import threadpool_limits
 
 from imbframe.daemon.exporter import Exporter
-from imbframe.daemon.fitter import ProcessFitter, stop_workers
-from imbframe.daemon.follower import Follower
+from imbframe.daemon.fitter import stop_workers
+from imbframe.daemon.health import STARTING, Health, Stopped, stopped_uncommitted
 from imbframe.daemon.learning import Learning
+from imbframe.daemon.runtime import Runtime, build_runtime
 from imbframe.daemon.scoring import Scoring
 from imbframe.daemon.server import serving
-from imbframe.daemon.session import Equipment, Session
+from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
-from imbframe.daemon.vitals import Vitals
-from imbframe.engine.recipe import recipes
+from imbframe.daemon.snapshots import SnapshotConsumer
 from imbframe.engine.warm_up import warm_up
-from imbframe.errors import UserError
-from imbframe.io.kafka.cluster import Cluster
-from imbframe.io.kafka.sink import DeliveryFailed
+from imbframe.io.kafka.errors import TransientError, classified
 from imbframe.io.state import StateFile
 from imbframe.methods.aside import second_core
-from imbframe.plugin import Codec
-from imbframe.plugin.registry import Registry
 
 log = logging.getLogger(__name__)
 
-_ATTEMPTS = 3  # sessions in a row that may fail to deliver anything
+_HEALTHY_SECONDS = 10.0  # of a session, after which the backoff starts from its shortest again
 
 
-class _Stopped(Exception):
-    """A stop was asked for while there was nothing to save."""
-
-
-def run(settings: Settings, vitals: Vitals) -> None:
-    """Return once `vitals` is asked to stop, with everything committed; or raise `UserError`."""
+def run(settings: Settings, health: Health) -> None:
+    """Return once `health` is asked to stop, with everything committed; or raise `UserError`."""
     settings.require("brokers", "input", "output")
-    with suppress(_Stopped), ExitStack() as stack:
+    with suppress(Stopped), ExitStack() as stack:
         stack.callback(stop_workers)
-        equipment = _equip(settings, vitals)
-        exporter = Exporter(settings, vitals)
+        runtime = build_runtime(settings, health)
+        exporter = Exporter(settings, health)
         store = (
             None if settings.role == "scorer" else stack.enter_context(StateFile(settings.state))
         )
-        stack.enter_context(serving(settings.metrics_host, settings.metrics_port, exporter, vitals))
-        _connect(equipment, settings.connect_timeout)
-        for recipe in equipment.recipes:
+        stack.enter_context(serving(settings, exporter, health))
+        runtime.cluster.connect(settings.connect_timeout, health.heartbeat)
+        for recipe in runtime.recipes:
             warm_up(recipe, late=bool(settings.labels or settings.late_labels.default is not None))
-        vitals.beat, vitals.started = monotonic(), True
+        health.last_heartbeat, health.started = monotonic(), True
         stack.enter_context(threadpool_limits(1))  # the matrices are small, and idle threads spin
         stack.enter_context(second_core())
 
         if store is None:
-            follower = Follower(equipment)
-            stack.callback(follower.stop.set)
-            _keep_going(equipment, exporter, partial(Scoring, equipment, follower=follower))
+            snapshots = SnapshotConsumer(runtime)
+            stack.callback(snapshots.stop)
+            health.tasks.append(snapshots.task)
+            _run_sessions(runtime, exporter, partial(Scoring, runtime, snapshots=snapshots))
         else:
-            _keep_going(equipment, exporter, partial(Learning, equipment, store=store))
+            _run_sessions(runtime, exporter, partial(Learning, runtime, store=store))
     log.info("Stopped.")
 
 
-def _equip(settings: Settings, vitals: Vitals) -> Equipment:
-    registry = Registry()
-    for problem in registry.problems:
-        log.warning("%s", problem)
-    models = recipes(settings, registry)[: 1 if settings.role == "scorer" else None]
-
-    def codec(name: str) -> Codec:
-        return registry.find(name, "codec").component.build(
-            name, settings.parameters.get(name, {}), {}
-        )
-
-    codecs = codec(settings.codec), codec(settings.labels_codec or settings.codec)
-    cluster = Cluster(str(settings.brokers), settings.kafka)
-    # Each session asks for one in the order of the models, and so gets the same ones again.
-    fitters = cycle([ProcessFitter() for recipe in models if not recipe.is_stream])
-    return Equipment(settings, models, *codecs, cluster, vitals, partial(next, fitters))
-
-
-def _keep_going(
-    equipment: Equipment, exporter: Exporter, start: Callable[[ExitStack], Session]
+def _run_sessions(
+    runtime: Runtime, exporter: Exporter, start: Callable[[ExitStack], Session]
 ) -> None:
-    vitals, failures = equipment.vitals, 0
+    """Start a new session after each transient failure, for as long as it takes."""
+    health, failures = runtime.health, 0
     while True:
-        commits = vitals.counts["commits"]
+        began = monotonic()
         try:
-            with ExitStack() as stack:
+            with classified("A call to Kafka"), ExitStack() as stack:
                 exporter.session = session = start(stack)
-                commits, vitals.not_ready = vitals.counts["commits"], session.not_ready
                 gc.freeze()  # so that a sweep need not visit all that has been loaded
                 stack.callback(gc.unfreeze)
                 return session.run()
-        except (DeliveryFailed, KafkaException) as error:
-            cause = (
-                f"Kafka failed: {error.args[0].str()}."
-                if isinstance(error, KafkaException)
-                else error
-            )
-            failures = 1 if vitals.counts["commits"] > commits else failures + 1
-            if failures == _ATTEMPTS or vitals.stop_asked:
-                raise UserError(
-                    f"{cause} Nothing is lost: fix the cause and start again."
-                ) from error
-            log.warning("%s Going back to the last commit.", cause)
-            vitals.counts["rewinds"] += 1
-            vitals.not_ready = lambda: "reconnecting"
-            _connect(equipment, float("inf"))
-
-
-def _connect(equipment: Equipment, timeout: float) -> None:
-    def pulse() -> None:
-        if equipment.vitals.stop_asked:
-            raise _Stopped
-        equipment.vitals.pulse()
-
-    equipment.cluster.connect(timeout, pulse)
+        except TransientError as error:
+            health.waiting_for = reason = runtime.cluster.explain(error)
+            if health.streaming and health.stop_asked:
+                raise stopped_uncommitted(reason) from error
+            if health.streaming:
+                log.warning("%s. Going back to the last commit.", reason.message)
+                health.counts["rewinds"] += 1
+        health.streaming, health.probe = False, lambda: STARTING
+        failures = 0 if monotonic() - began > _HEALTHY_SECONDS else failures + 1
+        health.back_off(failures)

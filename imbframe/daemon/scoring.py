@@ -1,151 +1,192 @@
 """The role `scorer`: share the input as a consumer group, and answer with the latest snapshot."""
 
 import logging
-import secrets
 from contextlib import ExitStack
-from time import time
+from functools import partial
+from time import sleep, time
 
-from confluent_kafka import (
-    OFFSET_BEGINNING,
-    OFFSET_END,
-    Consumer,
-    KafkaException,
-    TopicPartition,
-)
-
-from imbframe.daemon.follower import Follower
-from imbframe.daemon.session import (
-    TRANSACTION_SECONDS,
-    Equipment,
-    Session,
-    Timer,
-    return_memory,
-)
+from imbframe.daemon.positions import lost_group_offsets
+from imbframe.daemon.runtime import Runtime
+from imbframe.daemon.session import TRANSACTION_SECONDS, Session, Timer, return_memory
+from imbframe.daemon.snapshots import SnapshotConsumer
 from imbframe.engine.contender import Contender
 from imbframe.engine.scorer import Scorer
-from imbframe.io.kafka.claim import SCORERS_MARK
-from imbframe.io.kafka.sink import DeliveryFailed
-from imbframe.io.kafka.source import Position, Source
-from imbframe.io.kafka.survey import Survey
+from imbframe.errors import UserError
+from imbframe.io.kafka.cluster import Partition
+from imbframe.io.kafka.errors import Reason, TransientError
+from imbframe.io.kafka.group import GroupMember
+from imbframe.io.kafka.offsets import SCORERS, Committed, GroupOffsets, encode_offsets
+from imbframe.io.kafka.sink import OffsetsRefused
+from imbframe.io.kafka.source import Position
+from imbframe.io.kafka.topics import start_offsets
+from imbframe.io.threads import Closer, Task
 
 log = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 1.0
+_LOOKUP_POLL_SECONDS = 0.01
 
 
 class Scoring(Session):
-    """Its only state is the group's offsets."""
+    """A session that only answers. Its only state is the group's offsets."""
 
-    def __init__(self, equipment: Equipment, stack: ExitStack, follower: Follower) -> None:
-        settings, cluster = equipment.settings, equipment.cluster
-        super().__init__(equipment, stack, f"{settings.group}.scorer.{secrets.token_hex(8)}")
-        self._follower, self.scorer = follower, Scorer(equipment.recipes[0])
-        consumer = cluster.consumer(settings.group, member=True)
-        self.source = Source(consumer, skip_lost=settings.on_lost_offsets == "skip")
-        self._committed: list[TopicPartition] = []
-        self._failure: Exception | None = None
-        self._abandoned = False
-        stack.callback(self._leave)
-        self.survey = Survey(cluster, dict.fromkeys(settings.input))
-        stack.callback(self.survey.stop)
-        self.survey.look()
-        self.report_missing_topics()
-        self.survey.start()
+    def __init__(self, runtime: Runtime, stack: ExitStack, snapshots: SnapshotConsumer) -> None:
+        super().__init__(runtime, stack)
+        self._snapshots, self.scorer = snapshots, Scorer(runtime.recipes[0])
+        group = self.settings.group
+        self._offsets = GroupOffsets(runtime.cluster, group, stable=True)
+        self.closer.add(self._offsets.close)
+        self._member = GroupMember(runtime.cluster, group, self._on_revoke, self._on_commit)
+        self.closer.add(self._member.close)
+        self._committed: dict[Partition, Position] = {}
+        self._has_offsets: set[Partition] = set()  # when this session began
+        # The offsets of partitions that are assigned but not read yet, as a thread fetches them.
+        self._lookup: tuple[set[Partition], Task[dict[Partition, Committed]]] | None = None
+        self._lookup_problem: Reason | None = None
         self.sink.start()
 
     @property
     def first(self) -> Contender:
         return self.scorer.first
 
-    def not_ready(self) -> str:
-        behind = "" if self._follower.caught_up.is_set() else "reading the latest snapshot"
-        return super().not_ready() or behind
-
     def run(self) -> None:
         # Joining before the latest snapshot is in would answer real records with nulls.
-        while self.survey.missing or not self._follower.caught_up.is_set():
-            self._follower.stop.wait(0.05)
-            self.vitals.pulse()
-            if self.vitals.stop_asked:
-                return
-        self.source.consumer.subscribe(
-            self.settings.input, self._on_assign, self._on_revoke, self._on_lost
-        )
+        while self._snapshots.scorer is None:
+            self.health.waiting_for = self._snapshots.waiting_for
+            self.health.heartbeat()
+            sleep(0.02)
+        self._swap_model()
+        with Closer() as closer:
+            # A stable read of all partitions would wait for every other scorer's transactions.
+            offsets = GroupOffsets(self.runtime.cluster, self.settings.group, stable=False)
+            closer.add(offsets.close)
+            self.retry(partial(self._prepare_group, offsets))
+        self._member.join(self.settings.input)
+        period = TRANSACTION_SECONDS if self.sink.transactional_id else _COMMIT_SECONDS
         self._loop(
-            Timer(
-                self._commit, TRANSACTION_SECONDS if self.sink.transactional else _COMMIT_SECONDS
-            ),
+            Timer(self._commit_if_changed, period),
             Timer(return_memory, self.settings.checkpoint_interval),
         )
-        self._commit()
+        self._member.await_commits(2.0)
+        self._commit_if_changed()
+        self._member.await_commits(2.0)
+
+    def _prepare_group(self, offsets: GroupOffsets) -> None:
+        """Give a new group its first offsets, so that a group without any has lost them."""
+        settings, cluster = self.settings, self.runtime.cluster
+        self.metadata.refresh()
+        partitions = self.metadata.partitions
+        committed, loss = lost_group_offsets(settings, cluster, offsets, partitions)
+        if loss and settings.on_lost_offsets == "stop":
+            raise UserError(loss)
+        if not committed:
+            starts = start_offsets(cluster, partitions)
+            starts |= self.first_ends if settings.start == "latest" else {}
+            ids = {name: topic.id for name, topic in self.metadata.topics.items()}
+            first = {p: Position(starts[p], topic_id=ids[p[0]]) for p in partitions}
+            offsets.commit(first, SCORERS, self.health.heartbeat)
+            if loss:
+                log.error("The offsets of the group %s are lost. Going on from the %s records.",
+                          settings.group, settings.start)  # fmt: skip
+                self.health.counts["lost_positions"] += 1
+        self._has_offsets = set(committed or partitions)
 
     def _step(self, timeout: float) -> None:
-        messages = self.source.fetch(timeout)
-        if self._failure:
-            raise self._failure
-        if (newest := self._follower.scorer) is not self.scorer:
+        self._member.poll()
+        self._read_new_partitions()
+        timeout = _LOOKUP_POLL_SECONDS if self._lookup else timeout
+        messages = self.source.fetch(timeout, self.runtime.limits.window)
+        self._swap_model()
+        if messages:
+            self.health.counts["records"] += len(messages)
+            numeric = self.scorer.schema.numeric
+            records, decoded, faults = self._decode(self.runtime.codec, messages, numeric)
+            self.publisher.reject(messages, faults)
+            self.publisher.answer(decoded, self.scorer.process(records))
+            self.source.take(messages)
+        self.source.skip_markers(self.source.ends)
+        self.health.counts["lost_positions"] += self.source.losses
+        self.source.losses = 0
+
+    def _swap_model(self) -> None:
+        if (newest := self._snapshots.scorer) and newest is not self.scorer:
             # An alert budget is this scorer's own, and no snapshot tops it up.
             newest.first.credit, self.scorer = self.first.credit, newest
-        if messages:
-            self.vitals.counts["records"] += len(messages)
-            codec, numeric = self.equipment.codec, self.scorer.schema.numeric
-            records, decoded, _ = self.desk.decode(codec, messages, numeric)
-            self.desk.answer(decoded, self.scorer.process(records))
-            self.source.take(messages)
-        self.source.settle(self.source.ends)
-        self.vitals.counts["lost_positions"] += len(self.source.restarted)
-        self.source.restarted.clear()
 
-    def _commit(self) -> None:
-        positions = self.source.positions.items()
-        offsets = [
-            TopicPartition(*p, at.offset, SCORERS_MARK) for p, at in positions if at.offset >= 0
-        ]
-        unchanged = [(p, p.offset) for p in offsets] == [(p, p.offset) for p in self._committed]
-        if unchanged and not self.sink.in_transaction:
+    def _read_new_partitions(self) -> None:
+        """Their offsets can take as long as a dead scorer's transaction, so no record waits."""
+        if self._lookup is None:
+            if new := self._member.assignment - self.source.positions.keys():
+                self._lookup = new, Task("offsets", partial(self._offsets.read, new))
             return
-        if self.sink.transactional:
-            self.sink.commit_transaction(offsets, self.source.consumer.consumer_group_metadata())
-        else:
-            self.sink.flush()  # an offset is committed only once its answer has been acknowledged
-            try:
-                if offsets:
-                    self.source.consumer.commit(offsets=offsets, asynchronous=False)
-            except KafkaException as error:  # at worst, the next owner repeats some answers
-                log.info("Offsets were not committed: %s.", error.args[0].str())
-                return
-        self._committed = offsets
-        self.vitals.counts["commits"] += 1
-        self.vitals.moments["checkpoint"] = time()
-
-    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        assigned = [(p.topic, p.partition) for p in partitions]
-        everything = [TopicPartition(*p) for p in {*assigned, *self.survey.partitions}]
+        partitions, task = self._lookup
+        if not task.done:
+            return
+        self._lookup = None
         try:
-            found = {(p.topic, p.partition): p.offset for p in consumer.committed(everything, 60)}
-        except KafkaException as error:
-            self._failure = error
+            found = task.result()
+        except TransientError as error:
+            self._lookup_problem = error.reason
             return
-        # Once the group has begun, a partition without an offset is one that has been added.
-        is_new = self.settings.start == "latest" and max(found.values()) < 0
-        first = OFFSET_END if is_new else OFFSET_BEGINNING
-        self.source.assign({p: Position(found[p] if found[p] >= 0 else first) for p in assigned})
+        self._lookup_problem = None
+        if (partitions & self._has_offsets) - found.keys():
+            raise TransientError(f"Offsets of the group {self.settings.group} have gone")
+        for topic, number in sorted(partitions - found.keys()):
+            log.warning(
+                "The group has no offset for %s[%d]: reading from its start.", topic, number
+            )
+        starts = {p: found[p].position if p in found else Position() for p in partitions}
+        self.source.assign(starts)
         log.info("Answering %d partitions.", len(self.source.positions))
 
-    def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+    def _commit_if_changed(self) -> None:
+        has_moved = self._due() != self._committed and not self._member.commits_in_flight
+        if has_moved or self.sink.in_transaction:
+            self._commit_answers()
+
+    def _commit_answers(self) -> None:
+        positions = self._due()
+        offsets = encode_offsets(positions, SCORERS)
+        if not self.sink.transactional_id:
+            self.sink.flush()  # an offset is committed only once its answer has been acknowledged
+            if offsets:
+                self._member.commit(offsets)
+            self._committed = positions
+            return
         try:
-            if not (self._abandoned or self._failure):
-                self._commit()
-        except Exception as error:  # raised through the client, it would cut the rebalance short
-            self._failure = error
-        self.source.release([(p.topic, p.partition) for p in partitions])
+            self.sink.commit_transaction(offsets, self.settings.group, self._member.group_metadata)
+        except OffsetsRefused:  # it crossed a rebalance
+            self._rewind()
+        else:
+            self._committed = positions
+            self._on_commit(True)
 
-    def _on_lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        """Another scorer may have these already, so nothing is committed for them."""
-        self.source.release([(p.topic, p.partition) for p in partitions])
-        if self.sink.in_transaction:
-            self._failure = DeliveryFailed("The group took this scorer's partitions away.")
+    def _due(self) -> dict[Partition, Position]:
+        existing = self.metadata.topics
+        positions = self.source.positions.items()
+        return {p: at for p, at in positions if at.offset >= 0 and p[0] in existing}
 
-    def _leave(self) -> None:
-        self._abandoned = True
-        self.source.consumer.close()
+    def _rewind(self) -> None:
+        """Go back to the committed offsets, but stay in the group, so as to cause no rebalance."""
+        self.sink.abort_transaction()
+        self.source.release(list(self.source.positions))
+        self._lookup, self._committed = None, {}
+        self.health.counts["rewinds"] += 1
+
+    def _on_commit(self, succeeded: bool) -> None:
+        if succeeded:
+            self.health.moments["checkpoint"] = time()
+        else:
+            self._committed = {}
+
+    def _on_revoke(self, partitions: set[Partition], lost: bool) -> None:
+        if not lost and (self._due() != self._committed or self.sink.in_transaction):
+            self._commit_answers()
+        elif lost and self.sink.in_transaction:  # another scorer may have answered these already
+            self._rewind()
+        self.source.release(partitions)
+        self._lookup = None
+
+    def _probe(self) -> Reason | None:
+        is_waiting = self._member.assignment - self.source.positions.keys()
+        return super()._probe() or (self._lookup_problem if is_waiting else None)

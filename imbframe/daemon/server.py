@@ -2,23 +2,28 @@
 
 import logging
 import socket
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from http import HTTPStatus
 from http.server import ThreadingHTTPServer
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 from prometheus_client.registry import Collector
 
-from imbframe.daemon.vitals import Vitals
+from imbframe.daemon.health import Health
+from imbframe.daemon.logs import printable
+from imbframe.daemon.settings import Settings
 from imbframe.errors import UserError
+from imbframe.io.kafka.errors import Reason
+from imbframe.io.threads import Task
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def serving(host: str, port: int, exporter: Collector, vitals: Vitals) -> Iterator[None]:
+def serving(settings: Settings, exporter: Collector, health: Health) -> Iterator[None]:
+    host, port, secrets = settings.metrics_host, settings.metrics_port, settings.secrets
     metrics = CollectorRegistry()
     metrics.register(exporter)
     ProcessCollector(registry=metrics)
@@ -28,7 +33,6 @@ def serving(host: str, port: int, exporter: Collector, vitals: Vitals) -> Iterat
         timeout = 10
 
         def do_GET(self) -> None:
-            stuck = "the loop is stuck" if vitals.stuck else ""
             match self.path.partition("?")[0]:
                 case "/metrics":
                     try:
@@ -39,17 +43,23 @@ def serving(host: str, port: int, exporter: Collector, vitals: Vitals) -> Iterat
                         log.exception("The metrics could not be worked out.")
                         self._reply("see the log", HTTPStatus.INTERNAL_SERVER_ERROR)
                 case "/healthz":
-                    self._reply(stuck)
+                    self._report(health.stuck)
                 case "/readyz":
-                    self._reply(stuck or vitals.not_ready())
+                    self._report(health.not_ready)
                 case _:
                     self._reply("try /metrics, /healthz or /readyz", HTTPStatus.NOT_FOUND)
 
-        def _reply(self, trouble: str, status: int = HTTPStatus.SERVICE_UNAVAILABLE) -> None:
-            self.send_response(status if trouble else HTTPStatus.OK)
+        def _report(self, reason: Reason | None) -> None:
+            if reason:
+                self._reply(printable(reason.message, secrets), HTTPStatus.SERVICE_UNAVAILABLE)
+            else:
+                self._reply("ok", HTTPStatus.OK)
+
+        def _reply(self, text: str, status: int) -> None:
+            self.send_response(status)
             self.send_header("Content-Type", "text/plain; charset=utf-8")
             self.end_headers()
-            self.wfile.write(f"{trouble or 'ok'}\n".encode())
+            self.wfile.write(f"{text}\n".encode())
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -65,9 +75,7 @@ def serving(host: str, port: int, exporter: Collector, vitals: Vitals) -> Iterat
             "Choose another --metrics-port."
         ) from None
     with server:
-        threading.Thread(
-            target=server.serve_forever, args=(0.2,), name="metrics", daemon=True
-        ).start()
+        health.tasks.append(Task("metrics", partial(server.serve_forever, 0.2)))
         log.info("Metrics are at http://%s:%d/metrics", host, server.server_address[1])
         try:
             yield

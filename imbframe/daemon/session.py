@@ -1,56 +1,48 @@
-"""What a session of either role starts from, and what the exporter asks of it."""
+"""What the sessions of all roles share: their Kafka clients, their loop and their readiness."""
 
 import ctypes
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from functools import partial
 from time import monotonic
+from typing import TypeVar
 
-from imbframe.daemon.desk import Desk
-from imbframe.daemon.settings import Settings
-from imbframe.daemon.vitals import Vitals
+from confluent_kafka import Message
+
+from imbframe.daemon.decoder import Decoded, decode
+from imbframe.daemon.progress import ProgressMonitor
+from imbframe.daemon.publisher import Publisher
+from imbframe.daemon.runtime import Runtime
+from imbframe.daemon.topics import ensure_topic, missing_topic, read_topics, written_topics
 from imbframe.engine.contender import Contender
-from imbframe.engine.models import Fitter
-from imbframe.engine.recipe import Recipe
-from imbframe.errors import suggest
-from imbframe.io.kafka.cluster import Cluster
+from imbframe.io.kafka.cluster import Partition
+from imbframe.io.kafka.errors import Reason, TransientError
+from imbframe.io.kafka.metadata import MetadataPoller
 from imbframe.io.kafka.sink import Sink
 from imbframe.io.kafka.source import Source
-from imbframe.io.kafka.survey import Survey
+from imbframe.io.threads import Closer
 from imbframe.plugin import Codec
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 POLL_SECONDS = 0.25
 TRANSACTION_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
-class Equipment:
-    """What lasts as long as the process."""
-
-    settings: Settings
-    recipes: list[Recipe]
-    codec: Codec
-    labels_codec: Codec
-    cluster: Cluster
-    vitals: Vitals
-    fitters: Callable[[], Fitter]
-
-
 class Timer:
-    """Runs `work` every `period` seconds, or less often to keep within `share` of the time."""
+    """Runs `work` every `period` seconds, counted from the end of its last run."""
 
-    def __init__(self, work: Callable[[], None], period: float, share: float = 1.0) -> None:
-        self._work, self._period, self._share = work, period, share
-        self._next = monotonic() + period
+    def __init__(self, work: Callable[[], None], period: float) -> None:
+        self._work, self.period = work, period
+        self._last = monotonic()
 
     def poll(self) -> None:
-        if (start := monotonic()) >= self._next:
+        if monotonic() - self._last >= self.period:
             self._work()
-            now = monotonic()
-            self._next = now + max(self._period, (now - start) / self._share)
+            self._last = monotonic()
 
 
 def return_memory() -> None:
@@ -60,26 +52,35 @@ def return_memory() -> None:
 
 
 class Session:
-    """One stretch of reading and publishing. A failed delivery ends it, and a new one goes back
-    to the last commit."""
+    """One set of Kafka clients, and the reading and publishing that they do.
 
-    source: Source
-    survey: Survey
+    A `TransientError` that is not retried in place ends it. The next one starts from the last
+    commit, as a restarted process would.
 
-    def __init__(self, equipment: Equipment, stack: ExitStack, transactional_id: str) -> None:
-        self.equipment, self.settings, self.vitals = equipment, equipment.settings, equipment.vitals
-        self.answers = self.settings.role != "learner"
-        exactly_once = self.settings.delivery == "exactly-once" and self.answers
-        transactional_id = equipment.cluster.transactional_id or transactional_id
-        self.sink = Sink(
-            equipment.cluster, self.vitals.pulse, transactional_id if exactly_once else None
+    Attributes:
+        first_ends: The ends of the partitions that existed at the start, for `start = "latest"`.
+        topic_configs: What is known of the settings of the topics that are written.
+    """
+
+    def __init__(self, runtime: Runtime, stack: ExitStack) -> None:
+        self.runtime, self.settings, self.health = runtime, runtime.settings, runtime.health
+        settings, heartbeat = self.settings, self.health.heartbeat
+        self.closer = stack.enter_context(Closer())
+        self.metadata = MetadataPoller(runtime.cluster, read_topics(settings))
+        stack.callback(self.metadata.stop)
+        self.first_ends = self._await_input()
+        self.topic_configs = self._ensure_topics()
+
+        transactional_id = settings.transactional_id(runtime.process_id)
+        self.sink = Sink(runtime.cluster, runtime.limits, heartbeat, transactional_id)
+        self.closer.add(self.sink.close)
+        self.publisher = Publisher(settings, self.sink, self.health)
+        skip_lost = settings.on_lost_offsets == "skip"
+        self.source = Source(self.metadata, settings.offsets_group, heartbeat, skip_lost=skip_lost)
+        self.closer.add(self.source.consumer.close)
+        self._progress = ProgressMonitor(
+            self.source, self.metadata, runtime.limits, list(self.topic_configs)
         )
-        stack.callback(self.sink.close)
-        self.desk = Desk(self.settings, self.sink, self.vitals)
-        topics = [self.settings.output] if self.answers else []
-        topics += [self.settings.dead_letter_topic] if self.answers or self.settings.labels else []
-        for topic in topics:
-            equipment.cluster.ensure(str(topic), self.sink.producer)
 
     @property
     def first(self) -> Contender:
@@ -89,27 +90,73 @@ class Session:
         """Work until asked to stop, and commit."""
         raise NotImplementedError
 
-    def not_ready(self) -> str:
-        if not self.survey.reachable:
-            return "Kafka is not answering"
-        if missing := self.survey.missing:
-            return f"waiting for the topic {missing[0]}"
-        return self.desk.waiting_for
+    def retry(self, work: Callable[[], Result]) -> Result:
+        """Call `work`, which changes nothing when it fails, until it succeeds."""
 
-    def report_missing_topics(self) -> None:
-        for topic in self.survey.missing:
-            hint = suggest(topic, self.equipment.cluster.topics(10))
-            log.warning("The topic %r does not exist. Waiting for it.%s", topic, hint)
+        def attempt() -> Result:
+            try:
+                return work()
+            except TransientError as error:
+                error.reason = self.runtime.cluster.explain(error)
+                raise
+
+        return self.health.retry(attempt)
+
+    def _await_input(self) -> dict[Partition, int]:
+        """Wait until some input exists, and every partition to read has a leader."""
+
+        def refresh() -> None:
+            self.metadata.refresh()
+            if not self.metadata.topics.keys() & set(self.settings.input):
+                raise TransientError(f"Waiting for the topic {self.metadata.missing[0]}", "topic")
+
+        self.retry(self.metadata.refresh)
+        first_ends = self.metadata.ends.stable
+        for topic in self.metadata.missing:
+            log.warning("%s", self.retry(partial(missing_topic, self.runtime.cluster, topic)))
+        if self.metadata.missing:
+            self.retry(refresh)
+        return first_ends
+
+    def _ensure_topics(self) -> dict[str, dict[str, str]]:
+        configs, create = {}, self.settings.topics.create
+        for spec in written_topics(self.settings, self.metadata.topics):
+            ensure = partial(ensure_topic, self.runtime.cluster, spec, create=create)
+            configs[spec.name] = self.retry(ensure)
+            self.runtime.limits.topics[spec.name].apply_config(configs[spec.name])
+        return configs
 
     def _loop(self, *timers: Timer) -> None:
-        while not self.vitals.stop_asked:
-            self._step(POLL_SECONDS / (4 if self.sink.in_transaction else 1))
-            if not self.source.behind:  # under a backlog, answers go out in full batches
-                self.sink.hurry()
-            self.vitals.pulse()
+        health = self.health
+        self.metadata.start()
+        health.streaming, health.waiting_for, health.probe = True, None, self._probe
+        health.update_readiness()
+        while not health.stop_asked:
+            self._step(POLL_SECONDS / (1 if self.sink.is_empty else 4))
+            if self.sink.is_full:  # backpressure
+                self._commit_answers()
+            elif not self.source.behind:  # under a backlog, answers go out in full batches
+                self.sink.send_now()
+            health.heartbeat()
             for timer in timers:
                 timer.poll()
 
     def _step(self, timeout: float) -> None:
         """Answer the messages that are at hand, or that come within `timeout`."""
         raise NotImplementedError
+
+    def _commit_answers(self) -> None:
+        """Return once every answer so far is acknowledged, or its transaction committed."""
+        raise NotImplementedError
+
+    def _decode(
+        self, codec: Codec, messages: list[Message], numeric: frozenset[str] = frozenset()
+    ) -> Decoded:
+        return self.health.retry(partial(decode, codec, messages, numeric))
+
+    def _probe(self) -> Reason | None:
+        self.metadata.check()
+        if self.sink.is_empty and not self._progress.unread():
+            self.runtime.limits.waiting_since = None  # an earlier session's, and no longer due
+        self.health.stalled_since, stall = self._progress.check()
+        return self.metadata.problem or stall

@@ -26,7 +26,7 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from imbframe.engine.settings import SECRET, Duration, EngineSettings, Names, split_commas
+from imbframe.engine.settings import SECRET, Duration, EngineSettings, Names, Table, split_commas
 from imbframe.errors import UserError, suggest
 
 PREFIX = "IMBFRAME_"
@@ -40,6 +40,39 @@ def _topic(name: str) -> str:
 
 Topic = Annotated[str, AfterValidator(_topic)]
 Numbers = Annotated[list[Annotated[int, Field(ge=0)]], NoDecode, BeforeValidator(split_commas)]
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Kafka's names have dots, which TOML reads as tables and a variable cannot hold."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            name = prefix + key
+            yield name if name == "log_level" else name.replace("_", "."), value
+
+
+def _topic_config(table: Any) -> Any:
+    if not isinstance(table, dict):
+        return table
+    return {
+        name: str(value).lower() if isinstance(value, int | float) else value
+        for name, value in _flattened(table)
+    }
+
+
+TopicConfig = Annotated[dict[str, str], BeforeValidator(_topic_config)]
+
+
+class TopicSettings(Table):
+    """How the daemon creates the topics that it publishes to."""
+
+    create: bool = True
+    partitions: int | None = Field(default=None, ge=1, le=100_000)
+    replication_factor: int | None = Field(default=None, ge=1, le=1000)
+    output: TopicConfig = Field(default={})
+    dead_letters: TopicConfig = Field(default={})
+    snapshots: TopicConfig = Field(default={})
 
 
 class Settings(EngineSettings):
@@ -70,6 +103,8 @@ class Settings(EngineSettings):
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     kafka: dict[str, str | int | float | bool] = Field(default={}, repr=False)
+    token_provider: str | None = None
+    topics: TopicSettings = TopicSettings()
 
     @model_validator(mode="after")
     def _reads_nothing_that_it_writes(self) -> Self:
@@ -80,9 +115,36 @@ class Settings(EngineSettings):
                 raise ValueError(f"the topic {topic!r} is named for two purposes")
         return self
 
+    @model_validator(mode="after")
+    def _uses_its_tokens(self) -> Self:
+        mechanism = self.kafka.get("sasl.mechanism", self.kafka.get("sasl.mechanisms"))
+        if self.token_provider and mechanism != "OAUTHBEARER":
+            raise ValueError('token_provider needs sasl.mechanism = "OAUTHBEARER" in [kafka]')
+        return self
+
+    @property
+    def answers(self) -> bool:
+        return self.role != "learner"
+
+    @property
+    def is_named(self) -> bool:
+        return bool(self.name or self.output)
+
     @property
     def group(self) -> str:
         return self.name or f"imbframe.{self.output}"
+
+    @property
+    def offsets_group(self) -> str:
+        """The group of the deployment's name is that of whoever answers, so roles can hand over."""
+        return self.group if self.answers else f"{self.group}.learner"
+
+    def transactional_id(self, process_id: str) -> str | None:
+        """None without transactions. Scorers must not fence each other, so each has its own."""
+        if self.delivery != "exactly-once" or not self.answers:
+            return None
+        prefix = str(self.kafka.get("transactional.id", self.group))
+        return f"{prefix}.scorer.{process_id}" if self.role == "scorer" else prefix
 
     @property
     def dead_letter_topic(self) -> str:
@@ -143,18 +205,9 @@ def _read_toml(file: Path) -> dict[str, Any]:
 
 
 def _dotted(layer: Mapping[str, Any]) -> dict[str, Any]:
-    """librdkafka's names have dots, which TOML reads as tables and a variable cannot hold."""
-
-    def flat(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in table.items():
-            if isinstance(value, dict):
-                yield from flat(value, f"{prefix}{key}.")
-            else:
-                name = prefix + key
-                yield name if name == "log_level" else name.replace("_", "."), value
-
+    """The layer with [kafka] flattened, so that layers merge property by property."""
     kafka = layer.get("kafka")
-    return {**layer, "kafka": dict(flat(kafka, ""))} if isinstance(kafka, dict) else dict(layer)
+    return {**layer, "kafka": dict(_flattened(kafka))} if isinstance(kafka, dict) else dict(layer)
 
 
 def _check_variables() -> None:

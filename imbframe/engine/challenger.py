@@ -32,8 +32,9 @@ class Challenger:
         self._saving: Future[Store | None] | None = None
         self._restoring = False
         self._unfit: ModelError | None = None
+        self._thread = threading.Thread(target=self._serve, name=contender.name, daemon=True)
         if self._jobs:
-            threading.Thread(target=self._serve, name=contender.name, daemon=True).start()
+            self._thread.start()
 
     def load(self, store: Store) -> None:
         self.contender.board.load(store)
@@ -66,6 +67,11 @@ class Challenger:
             raise UserError(
                 f"A saved challenger cannot be restored: {self._unfit}. Fix that, or take it out "
                 "of the models."
+            )
+        if self._jobs and not self._thread.is_alive():  # as when a plugin calls `sys.exit`
+            raise UserError(
+                f"The challenger {self.contender.name} has ended its thread. Fix it, or take it "
+                "out of the models."
             )
         if self._jobs and self._jobs.empty():
             self._submit(self.contender.poll)

@@ -67,6 +67,16 @@ class Engine:
         if late or self.settings.late_labels.default is not None:
             self.late = LateLabels(self.settings, self.classes, store, self._challengers)
 
+    @staticmethod
+    def check_state(recipes: list[Recipe], store: Store) -> None:
+        """Raise if the saved state does not fit these settings. No model is built."""
+        if state := store.get("engine"):
+            Schema(recipes[0].settings).set_state(state["schema"])
+        for recipe in recipes:
+            contender = Contender(recipe, None)
+            if saved := store.get(f"model/{contender.name}"):
+                contender.check(saved)
+
     def process(self, batch: Batch, times: Floats | None = None) -> Outcome:
         """Answer the records. `times`, in seconds, are needed only if rows wait for labels."""
         ids, bad_ids = read_ids(batch, self.settings.id)

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from confluent_kafka import Message
 from msgspec.structs import astuple
 
 from imbframe.engine.answers import Answers
@@ -28,6 +29,14 @@ class JsonCodec:
 
     def __init__(self) -> None:
         self._learn(["id"])
+
+    def probe(self) -> bool:
+        """Whether it uses a registry. Raises `CodecUnavailable` if that does not answer."""
+        return False
+
+    def payloads(self, messages: Sequence[Message]) -> list[Any]:
+        """What is decoded of each message."""
+        return list(map(Message.value, messages))
 
     def decode_columns(
         self, payloads: Sequence[bytes], numeric: frozenset[str] = frozenset()

@@ -1,13 +1,13 @@
 """Avro and JSON Schema in Confluent's framing. Each is turned into plain JSON, and read as that."""
 
-import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, wraps
-from io import BytesIO
 from typing import Any
 from uuid import UUID
 
 import msgspec
+from confluent_kafka import Message
 
 from imbframe.engine.batch import Column
 from imbframe.io.json_codec import JsonCodec
@@ -16,24 +16,39 @@ from imbframe.plugin import CodecUnavailable
 try:
     from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
     from confluent_kafka.schema_registry.json_schema import JSONDeserializer
-    from fastavro import parse_schema, schemaless_reader
+
+    from imbframe.io.avro import avro_reader
 except ImportError as missing:
     raise ImportError(f'{missing}. Install imbframe with its extra "registry".') from missing
 
-_NO_SUCH_SCHEMA = 40403
+_NO_SUCH_SCHEMA, _LARGEST_ID = 40403, 2**31 - 1
+_REFUSED_LOOKUP = (400, 404, 422)  # statuses that a healthy registry can give for a junk id
 _LOOKUPS = ("get_schema", "get_schema_by_guid", "get_version")
-_HEADER_SIZES = {b"\0": 5, b"\1": 17}  # by the first byte: a number follows, or a GUID
+_PREFIX_SIZES = {b"\0": 5, b"\1": 17}  # by the first byte: a number follows, or a GUID
+_SCHEMA_ID_HEADER = "__value_schema_id"  # holds the prefix, if the producer has left it out
 # No subject is looked up, since a message names its own schema.
 _BY_WRITER = {"subject.name.strategy": lambda *_: None}
-_ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
-class _FramedCodec(JsonCodec):
-    """`to_json` takes a message's header and its body."""
+class FramedCodec(JsonCodec):
+    """A codec for messages that name their schema. `to_json` takes that prefix and the body."""
 
-    def __init__(self, to_json: Callable[[bytes, bytes], bytes]) -> None:
+    def __init__(
+        self, to_json: Callable[[bytes, bytes], bytes], registry: "_Registry | None" = None
+    ) -> None:
         super().__init__()
-        self._to_json = to_json
+        self._to_json, self._registry = to_json, registry
+
+    def probe(self) -> bool:
+        if self._registry:
+            self._registry.probe()
+        return self._registry is not None
+
+    def payloads(self, messages: Sequence[Message]) -> list[Any]:
+        with suppress(UnicodeDecodeError, SystemError):
+            if not any(map(Message.headers, messages)):
+                return super().payloads(messages)
+        return list(map(_with_prefix, messages))
 
     def decode_columns(
         self, payloads: Sequence[bytes], numeric: frozenset[str] = frozenset()
@@ -44,7 +59,7 @@ class _FramedCodec(JsonCodec):
         return super().decode(self._unframed(payload))
 
     def _unframed(self, payload: bytes) -> bytes:
-        size = _HEADER_SIZES.get(payload[:1], len(payload))
+        size = _PREFIX_SIZES.get(payload[:1], len(payload))
         if len(payload) <= size:
             raise ValueError("it is not in the Schema Registry's framing")
         try:
@@ -55,61 +70,88 @@ class _FramedCodec(JsonCodec):
             raise ValueError(f"it does not match its schema: {error!r}") from error
 
 
-def avro_codec(url: str, **properties: Any) -> JsonCodec:
+def avro_codec(url: str, **properties: Any) -> FramedCodec:
     """`url` and the other `properties` go to Confluent's `SchemaRegistryClient`."""
-    client = _client(url, properties)
+    registry = _Registry(url, properties)
+    client = registry.client
 
     # Confluent's deserializer expands the schema for each message, and takes four times as long.
     @lru_cache(maxsize=256)
-    def schema_of(header: bytes) -> Any:
-        if header[0]:
-            return _parsed(client, client.get_schema_by_guid(str(UUID(bytes=header[1:]))), {})
-        return _parsed(client, client.get_schema(int.from_bytes(header[1:])), {})
+    def reader_of(prefix: bytes) -> Callable[[bytes], bytes]:
+        if prefix[0]:
+            schema = client.get_schema_by_guid(str(UUID(bytes=prefix[1:])))
+        else:
+            schema = client.get_schema(int.from_bytes(prefix[1:]))
+        referenced = _referenced(client, schema, {})
+        return avro_reader(str(schema.schema_str), list(referenced.values()))
 
-    def to_json(header: bytes, body: bytes) -> bytes:
-        return _ENCODER.encode(schemaless_reader(BytesIO(body), schema_of(header), None))
-
-    return _FramedCodec(to_json)
+    return FramedCodec(lambda prefix, body: reader_of(prefix)(body), registry)
 
 
-def json_schema_codec(url: str | None = None, **properties: Any) -> JsonCodec:
+def json_schema_codec(url: str | None = None, **properties: Any) -> FramedCodec:
     """With a `url`, each record is checked against its schema, which is a hundred times slower."""
     if url is None:
         if properties:
             raise ValueError(f"{', '.join(properties)} can only be given with the registry's url")
-        return _FramedCodec(lambda _, body: body)
-    client = _client(url, properties)
-    read = JSONDeserializer(None, schema_registry_client=client, conf=_BY_WRITER)
-    return _FramedCodec(lambda header, body: _ENCODER.encode(read(header + body)))
+        return FramedCodec(lambda _, body: body)
+    registry = _Registry(url, properties)
+    read = JSONDeserializer(None, schema_registry_client=registry.client, conf=_BY_WRITER)
+    return FramedCodec(lambda prefix, body: msgspec.json.encode(read(prefix + body)), registry)
 
 
-def _parsed(client: SchemaRegistryClient, schema: Schema, named: dict[str, Any]) -> Any:
-    """An Avro schema. The types that it refers to are fetched first, and entered in `named`."""
-    for reference in schema.references or ():
-        if reference.name not in named:
-            registered = client.get_version(str(reference.subject), reference.version or 1, True)
-            _parsed(client, registered.schema, named)
-    return parse_schema(json.loads(str(schema.schema_str)), named)
+class _Registry:
+    """A client whose lookups tell a failing registry from a message that names no schema."""
 
+    def __init__(self, url: str, properties: dict[str, Any]) -> None:
+        dotted = {name.replace("_", "."): value for name, value in properties.items()}
+        self.client: Any = SchemaRegistryClient(
+            {"url": url, "max.retries": 0, "timeout": 5} | dotted
+        )
+        self._get_schema = self.client.get_schema
+        for name in _LOOKUPS:
+            setattr(self.client, name, self._guarded(getattr(self.client, name)))
 
-def _client(url: str, properties: dict[str, Any]) -> Any:
-    dotted = {name.replace("_", "."): value for name, value in properties.items()}
-    client = SchemaRegistryClient({"url": url, "max.retries": 0, "timeout": 5} | dotted)
-    for name in _LOOKUPS:
-        setattr(client, name, _sparing_the_message(getattr(client, name)))
-    return client
-
-
-def _sparing_the_message(lookup: Callable[..., Any]) -> Callable[..., Any]:
-    """Only the registry's word that a schema does not exist puts the fault on the message."""
-
-    @wraps(lookup)
-    def guarded(*args: Any, **kwargs: Any) -> Any:
+    def probe(self) -> None:
+        """Raise unless it answers as a registry does, for an id that is valid and unused."""
         try:
-            return lookup(*args, **kwargs)
+            self._get_schema(_LARGEST_ID)
         except Exception as error:
-            if getattr(error, "error_code", None) == _NO_SUCH_SCHEMA:
-                raise
-            raise CodecUnavailable(f"The Schema Registry is failing: {error}") from error
+            if getattr(error, "error_code", None) != _NO_SUCH_SCHEMA:
+                raise _unavailable(error) from error
 
-    return guarded
+    def _guarded(self, lookup: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(lookup)
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return lookup(*args, **kwargs)
+            except Exception as error:
+                if getattr(error, "http_status_code", None) not in _REFUSED_LOOKUP:
+                    raise _unavailable(error) from error
+                if getattr(error, "error_code", None) != _NO_SUCH_SCHEMA:
+                    self.probe()  # a wrong URL, or a proxy without its backend, gives a 404 too
+                raise
+
+        return guarded
+
+
+def _unavailable(error: Exception) -> CodecUnavailable:
+    return CodecUnavailable(f"The Schema Registry is failing: {error}")
+
+
+def _referenced(client: Any, schema: Schema, found: dict[str, str]) -> dict[str, str]:
+    """`found`, with the text of each schema that this one refers to, directly or not."""
+    for reference in schema.references or ():
+        if (name := str(reference.name)) not in found:
+            target = client.get_version(str(reference.subject), reference.version or 1, True).schema
+            found[name] = target.schema_str
+            _referenced(client, target, found)
+    return found
+
+
+def _with_prefix(message: Message) -> bytes | None:
+    value = message.value()
+    with suppress(UnicodeDecodeError, SystemError):  # a header's name that is not UTF-8
+        prefix: Any = dict(message.headers() or ()).get(_SCHEMA_ID_HEADER)
+        if value is not None and prefix and len(prefix) == _PREFIX_SIZES.get(prefix[:1]):
+            return prefix + value
+    return value

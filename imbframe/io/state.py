@@ -1,6 +1,7 @@
 """The state file: named sections in SQLite, which all change together at a commit."""
 
 import fcntl
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterator, MutableMapping
@@ -10,18 +11,23 @@ from typing import Any, Self
 
 from imbframe.engine.store import Unsavable
 from imbframe.errors import UserError
-from imbframe.packing import FORMAT, pack, unpack
+from imbframe.packing import pack, unpack
 
+FORMAT = 2
 FILE_NAME = "state.sqlite"
 _APPLICATION_ID = 0x696D6266
 _CHECKED_WHOLE = 256 << 20  # bytes; a larger file is checked section by section, as it is read
+# SQLite refuses a value of over 1 GB, so a larger section goes on in rows of its own. Their names
+# are the section's, this separator and a number, and they have no checksum.
+_ROW_BYTES, _CONTINUED = 256 << 20, "\x1f"
+_CONTINUATIONS = "sections WHERE name > ?1 || char(31) AND name < ?1 || char(32)"
 
 
 class StateFile(MutableMapping[str, Any]):
     """Whoever opens it for writing holds the directory's lock until it is closed or they die."""
 
     def __init__(self, directory: Path, *, create: bool = True, read_only: bool = False) -> None:
-        self.path = directory / FILE_NAME
+        self.path, self.format = directory / FILE_NAME, FORMAT
         with ExitStack() as stack, self._explained():
             if not (create or self.path.exists()):
                 raise UserError(
@@ -47,34 +53,47 @@ class StateFile(MutableMapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         for checksum, body in self._run("SELECT checksum, body FROM sections WHERE name = ?", name):
-            if not isinstance(body, bytes) or _checksum(name, body) != checksum:
+            rest = self._run(f"SELECT body FROM {_CONTINUATIONS} ORDER BY name", name)
+            parts = [body, *(part for (part,) in rest)]
+            is_whole = all(isinstance(part, bytes) for part in parts)
+            if not is_whole or _checksum(name, body := b"".join(parts)) != checksum:
                 raise self._damaged(f"its section {name!r} fails its checksum")
             return unpack(body)
         raise KeyError(name)
 
     def __setitem__(self, name: str, value: Any) -> None:
         try:
-            body = pack(value)
+            body = memoryview(pack(value))
         except (TypeError, OverflowError) as error:
             raise Unsavable(f"{name} cannot be saved: {error}.") from error
         self._run(
             "INSERT INTO sections VALUES (?, ?, ?) ON CONFLICT (name) "
             "DO UPDATE SET checksum = excluded.checksum, body = excluded.body",
-            *(name, _checksum(name, body), body),
+            *(name, _checksum(name, body), body[:_ROW_BYTES]),
         )
+        self._run(f"DELETE FROM {_CONTINUATIONS}", name)
+        for start in range(_ROW_BYTES, len(body), _ROW_BYTES):
+            row = f"{name}{_CONTINUED}{start:016d}", body[start : start + _ROW_BYTES]
+            self._run("INSERT INTO sections VALUES (?, NULL, ?)", *row)
 
     def __delitem__(self, name: str) -> None:
         self._run("DELETE FROM sections WHERE name = ?", name)
+        self._run(f"DELETE FROM {_CONTINUATIONS}", name)
 
     def __iter__(self) -> Iterator[str]:
-        return (name for (name,) in self._run("SELECT name FROM sections ORDER BY name"))
+        rows = self._run("SELECT name FROM sections ORDER BY name")
+        return (name for (name,) in rows if _CONTINUED not in name)
 
     def __len__(self) -> int:
-        return self._run("SELECT count(*) FROM sections")[0][0]
+        return sum(1 for _ in self)
 
     def commit(self) -> None:
+        """Make the changes take effect. The file then has the current format."""
+        if self.format < FORMAT:
+            self._run(f"PRAGMA user_version = {FORMAT}")
         with self._explained():
             self._db.commit()
+        self.format = FORMAT
 
     def rollback(self) -> None:
         self._db.rollback()
@@ -110,7 +129,7 @@ class StateFile(MutableMapping[str, Any]):
     def _verify(self) -> None:
         if self._run("PRAGMA application_id") != [(_APPLICATION_ID,)]:
             raise self._damaged("it is empty, or not imbframe's")
-        self.format = self._run("PRAGMA user_version")[0][0]
+        self.format = int(self._run("PRAGMA user_version")[0][0])
         if self.format > FORMAT:
             raise UserError(
                 f"{self.path} has format {self.format}, and this release reads up to {FORMAT}. "
@@ -134,6 +153,8 @@ class StateFile(MutableMapping[str, Any]):
                 f"{self.path} cannot be used: {error}. Check the disk's free space and the "
                 "directory's permissions, then start again: the last checkpoint is whole."
             ) from error
+        except sqlite3.DataError as error:  # a limit of SQLite's, and no fault of the file
+            raise Unsavable(f"{self.path} cannot hold the state: {error}.") from error
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise self._damaged(str(error)) from error
 
@@ -154,5 +175,14 @@ def new_state(directory: Path) -> Iterator[StateFile]:
         state.commit()
 
 
-def _checksum(name: str, body: bytes) -> int:
+def check_writable(directory: Path) -> None:
+    """Raise unless a daemon could keep its state there. Nothing is created."""
+    nearest = next(path for path in (directory, *directory.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise UserError(
+            f"{nearest} is no directory that can be written to. Choose another --state."
+        )
+
+
+def _checksum(name: str, body: bytes | memoryview) -> int:
     return zlib.crc32(body, zlib.crc32(name.encode()))

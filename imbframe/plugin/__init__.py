@@ -1,6 +1,21 @@
 """What a plugin imports: the hook marker, and the types that its hooks return."""
 
 from imbframe.plugin.component import Component
-from imbframe.plugin.hooks import Codec, CodecUnavailable, Components, hookimpl
+from imbframe.plugin.hooks import (
+    Codec,
+    CodecUnavailable,
+    Components,
+    Token,
+    TokenProvider,
+    hookimpl,
+)
 
-__all__ = ["Codec", "CodecUnavailable", "Component", "Components", "hookimpl"]
+__all__ = [
+    "Codec",
+    "CodecUnavailable",
+    "Component",
+    "Components",
+    "Token",
+    "TokenProvider",
+    "hookimpl",
+]

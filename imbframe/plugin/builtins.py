@@ -94,3 +94,9 @@ def imbframe_codecs() -> Components:
             f"{registry}:json_schema_codec", "JSON Schema, with Confluent's Schema Registry"
         ),
     }
+
+
+@hookimpl
+def imbframe_token_providers() -> Components:
+    summary = "A bearer token from a file that another program renews"
+    return {"token-file": Component("imbframe.io.kafka.oauth:TokenFile", summary)}

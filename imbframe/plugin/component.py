@@ -1,4 +1,4 @@
-"""A named sampler, selector, classifier or codec, and how to make one."""
+"""A named sampler, selector, classifier, codec or token provider, and how to make one."""
 
 import inspect
 import pkgutil

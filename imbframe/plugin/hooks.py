@@ -1,7 +1,7 @@
 """The hooks that a plugin implements. Each returns its components by name."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pluggy
 
@@ -28,6 +28,27 @@ class CodecUnavailable(Exception):
     """A service that a codec needs is down. The daemon waits, and tries the message again."""
 
 
+class Token(NamedTuple):
+    """A bearer token for SASL/OAUTHBEARER.
+
+    Attributes:
+        value: The token itself.
+        expires_at: In seconds since 1970. A new one is asked for before then.
+        extensions: SASL extensions, which some managed clusters need.
+    """
+
+    value: str
+    expires_at: float
+    extensions: Mapping[str, str] | None = None
+
+
+class TokenProvider(Protocol):
+    """Fetches the tokens with which Kafka's clients sign in."""
+
+    def token(self) -> Token:
+        """Return a valid token. It is called from the clients' threads, one call at a time."""
+
+
 class Hooks(Protocol):
     @hookspec
     def imbframe_samplers(self) -> Components:
@@ -47,3 +68,7 @@ class Hooks(Protocol):
     @hookspec
     def imbframe_codecs(self) -> Components:
         """Objects with `decode(payload)`."""
+
+    @hookspec
+    def imbframe_token_providers(self) -> Components:
+        """Objects with `token()`."""

@@ -12,9 +12,9 @@ from imbframe.plugin import builtins
 from imbframe.plugin.component import Component
 from imbframe.plugin.hooks import Hooks
 
-KINDS = ("sampler", "selector", "classifier", "codec")
+KINDS = ("sampler", "selector", "classifier", "codec", "token provider")
 BUILT_IN = "imbframe"
-_HOOKS = {f"imbframe_{kind}s": kind for kind in KINDS}
+_HOOKS = {f"imbframe_{kind.replace(' ', '_')}s": kind for kind in KINDS}
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]*")
 
 

@@ -13,8 +13,7 @@ import numpy as np
 
 from tests.benchmarks.harness import heading, row
 from tests.benchmarks.load import bodies, cpu_seconds, rig, shaped_bodies
-from tests.support.daemons import QUICK_GROUP
-from tests.support.registry import avro_body, framed, schema_registry
+from tests.support.registry import JSON_SCHEMA, apicurio, avro_body, framed
 
 ROWS, LATE = 500_000, 20_000
 REPEATS = 5  # of the bare loop and the plain daemons, for their median; the variants run once
@@ -43,10 +42,7 @@ def daemon_rate(pool, labels=None, rows=ROWS, encode=bytes, **settings):
         site.send(pool, rows, labels=labels, delay=LATE, encode=encode)
         site.producer.flush()
         if settings.get("role") == "scorer":
-            settings |= {"snapshots": site.broker.topic("snapshots"), "kafka": QUICK_GROUP}
-            learner = site.daemon(
-                **settings | {"role": "learner", "partitions": list(range(8))}
-            ).await_ready()
+            learner = site.daemon(**settings | {"role": "learner", "partitions": [0]}).await_ready()
             learner.await_metric("learned_rows_total", ROWS / 10)
             learner.stop()
         daemon = site.daemon(**settings, **({"labels": site.labels} if labels else {}))
@@ -95,19 +91,19 @@ def codecs(rows=100_000):
     fields = [{"name": name, "type": kind} for name, kind in kinds.items()]
     avro = {"type": "record", "name": "Record", "fields": fields}
     checks = {name: {"type": "string" if name == "id" else "number"} for name in kinds}
-    pages = {
-        "/schemas/ids/1": {"schema": json.dumps(avro)},
-        "/schemas/ids/2": {"schemaType": "JSON", "schema": json.dumps({"properties": checks})},
-    }
     parsed = fastavro.parse_schema(avro)
     rate = partial(daemon_rate, pool, rows=rows, model="ecisd")
     heading("`ecisd` with 20 features, by codec", "Codec", "Records a second")
-    with schema_registry(pages) as registry:
+    with apicurio() as registry:
+        as_avro = partial(framed, registry.register(avro)[0])
+        as_json = partial(
+            framed, registry.register(JSON_SCHEMA | {"properties": checks}, "JSON")[0]
+        )
         row("`json`", rate())
         for name, codec, asks, encode in (
-            ("`avro`", "avro", True, lambda text: framed(1, avro_body(parsed, json.loads(text)))),
-            ("`json-schema`", "json-schema", False, partial(framed, 2)),
-            ("`json-schema`, validated", "json-schema", True, partial(framed, 2)),
+            ("`avro`", "avro", True, lambda text: as_avro(avro_body(parsed, json.loads(text)))),
+            ("`json-schema`", "json-schema", False, as_json),
+            ("`json-schema`, validated", "json-schema", True, as_json),
         ):
             parameters = {codec: {"url": registry.url}} if asks else {}
             row(name, rate(encode=encode, codec=codec, parameters=parameters))
@@ -116,8 +112,7 @@ def codecs(rows=100_000):
 def latency(rate, models, seconds=30):
     """Milliseconds from sending a record to reading its answer; then the idle share of a core."""
     pool, sent, received = bodies(rate * seconds)[0], [], {}
-    # The embedded broker searches a partition's batches one by one, which many would slow down.
-    with rig(partitions=2) as site, site.broker.reader(site.output, wait_ms=1) as reader:
+    with rig() as site, site.broker.reader(site.output, wait_ms=100) as reader:
         daemon = site.daemon(model=models).await_ready()
 
         def listen():
@@ -138,8 +133,6 @@ def latency(rate, models, seconds=30):
             due = min(int((now - start) * rate), len(pool)) - site.sent
             sent += [now] * due
             site.send(pool, due)
-            # The embedded broker gives a fetch one batch of a partition. With a batch every
-            # millisecond, it would itself fall behind whenever the cores are busy.
             time.sleep(0.005)
         listener.join()
         time.sleep(6)  # for the last checkpoint

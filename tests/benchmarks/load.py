@@ -1,8 +1,11 @@
 """Messages to load a daemon with, and a rig that watches a process through its output topic."""
 
+import atexit
 import tempfile
 import time
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -11,7 +14,7 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from tests.benchmarks.streams import hyperplane, shaped
-from tests.support.brokers import MockBroker
+from tests.support.apache_kafka import apache_kafka
 from tests.support.daemons import ProcessDaemon
 
 
@@ -45,17 +48,24 @@ def _as_json(table, y, labelled):
     return [msgspec.json.encode(record)[1:] for record in records], labels
 
 
+@cache
+def shared_kafka():
+    """One broker for the whole process, with Java's optimising compiler, as in production."""
+    atexit.register((stack := ExitStack()).close)
+    return stack.enter_context(apache_kafka(jvm=("-Xmx1g", "-XX:+UseSerialGC")))
+
+
 class Rig:
-    """An embedded broker, whose many partitions together retain what a benchmark sends."""
+    """Topics on Apache Kafka that last for one measurement, and the processes that use them."""
 
     def __init__(self, stack, partitions):
-        self.broker, self.partitions, self._stack = MockBroker(), partitions, stack
-        stack.callback(self.broker.close)
-        self.input, self.output, self.labels = (
-            self.broker.topic(n, partitions) for n in ("in", "out", "labels")
-        )
+        self.broker, self.partitions, self._stack = shared_kafka(), partitions, stack
+        kept = {"retention_bytes": 512 << 20, "segment_bytes": 64 << 20}
+        topics = [self.broker.topic(n, partitions, **kept) for n in ("in", "out", "labels")]
+        self.input, self.output, self.labels = topics
+        stack.callback(lambda: wait(self.broker.admin.delete_topics(topics).values()))
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        options = {"linger.ms": 1, "queue.buffering.max.messages": 2_000_000}
+        options = {"linger.ms": 1, "queue.buffering.max.messages": 0}
         self.producer = Producer(self.broker.config | options)
         self.sent = 0
 
@@ -99,7 +109,7 @@ class Rig:
 
 
 @contextmanager
-def rig(partitions=64):
+def rig(partitions=6):
     with ExitStack() as stack:
         yield Rig(stack, partitions)
 

@@ -17,7 +17,7 @@ def bare(brokers, source, target):
     answer = msgspec.defstruct("Answer", ["id", "prediction", "probabilities", "model", "version"])
     encode, weights = msgspec.json.Encoder().encode, np.ones(len(FEATURES))
     options = {"bootstrap.servers": brokers, "log_level": 0}
-    consumer = Consumer(options | CONSUMER | {"group.id": "bare", "auto.offset.reset": "earliest"})
+    consumer = Consumer(options | CONSUMER | {"group.id": target, "auto.offset.reset": "earliest"})
     producer = Producer(options | {"queue.buffering.max.messages": 1_000_000})
     consumer.subscribe([source])
     while True:
@@ -35,20 +35,7 @@ def bare(brokers, source, target):
 def quix(brokers, source, target):
     """Quix Streams with one of River's Hoeffding trees."""
     from quixstreams import Application
-    from quixstreams.models import TopicManager
     from river.tree import HoeffdingTreeClassifier
-
-    class ExistingTopics(TopicManager):
-        """The embedded broker cannot describe a topic's configuration."""
-
-        def _get_or_create_broker_topic(self, topic):
-            from quixstreams.models import TopicConfig
-
-            topic.broker_config = TopicConfig(num_partitions=64, replication_factor=1)
-            return topic
-
-        def _configure_topic(self, topic, broker_topic):
-            return broker_topic
 
     tree = HoeffdingTreeClassifier()
 
@@ -65,10 +52,9 @@ def quix(brokers, source, target):
 
     app = Application(
         brokers,
-        consumer_group="quix",
+        consumer_group=target,
         auto_offset_reset="earliest",
         consumer_extra_config=CONSUMER,
-        topic_manager=ExistingTopics(topic_admin=None, consumer_group="quix"),
         loglevel="ERROR",
     )
     app.dataframe(app.topic(source)).apply(answer).to_topic(app.topic(target))

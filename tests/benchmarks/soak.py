@@ -1,8 +1,10 @@
-"""The long runs: `make soak [ONLY="kills fleet endurance waiting"]`. Fails if a record is lost."""
+"""The long runs: `make soak [ONLY="kills cluster"]`. Fails if a record is lost."""
 
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 
@@ -11,10 +13,13 @@ import numpy as np
 from imbframe.io.state import StateFile
 from imbframe.packing import pack
 from tests.benchmarks.harness import heading, row
-from tests.benchmarks.load import bodies, resident_megabytes, rig
-from tests.support.brokers import full_broker, until
+from tests.benchmarks.load import bodies, resident_megabytes, rig, shared_kafka
+from tests.support.apache_kafka import apache_kafka
+from tests.support.brokers import Traffic
+from tests.support.chaos import FAILURES, await_answers, tally
 from tests.support.crashes import kill_repeatedly
-from tests.support.daemons import QUICK_GROUP, Deployment
+from tests.support.daemons import Deployment
+from tests.support.servers import until
 
 MODELS = ("ecisd", "blend")
 
@@ -32,8 +37,8 @@ def kills(times=100):
         "Same final model",
     )
     for model, delivery in product(MODELS, ("at-least-once", "exactly-once")):
-        with tempfile.TemporaryDirectory() as folder, full_broker(Path(folder, "kafka")) as broker:
-            site = Deployment(broker, Path(folder), [], model=[model], delivery=delivery)
+        with tempfile.TemporaryDirectory() as folder:
+            site = Deployment(shared_kafka(), Path(folder), [], model=[model], delivery=delivery)
             found = kill_repeatedly(site, times, seed=0, rows_per_life=1000)
         row(f"`{model}`", delivery, *(f"{count:,}" for count in found[:5]), found.same_model)
         assert (found.unanswered, found.wrong, found.learned, found.same_model) == (
@@ -43,6 +48,75 @@ def kills(times=100):
             True,
         )
         assert found.repeated == 0 or delivery == "at-least-once"
+
+
+def cluster(rounds=2, rate=1000):
+    deliveries, waits = ("at-least-once", "exactly-once"), defaultdict(list)
+    with apache_kafka(3) as kafka, ExitStack() as stack:
+        create, sites = {"out": {"partitions": 6}}, []
+        for delivery in deliveries:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            sites.append(Deployment(kafka, folder, [], 6, create, delivery=delivery, chunk=1000))
+        daemons = [site.start(process=True) for site in sites]
+        with Traffic(kafka, [site.input for site in sites], rate) as traffic:
+            for _, (name, fail) in product(range(rounds), FAILURES.items()):
+                waits[name] += [await_answers(daemons) for _ in fail(kafka, sites[1].name)]
+        counts = [tally(site, traffic.sent) for site in sites]
+        rewinds = [int(daemon.metric("rewinds_total")) for daemon in daemons]
+        for daemon in daemons:
+            daemon.stop()
+    title = "Three brokers: most seconds from their return to the next acknowledged answer"
+    heading(title, "Failure", "Times", *deliveries)
+    for name, seconds in waits.items():
+        row(name, len(seconds), *np.max(seconds, axis=0).tolist())
+    heading(f"Of its {traffic.sent:,} records", "Delivery", "Unanswered", "Repeated", "Rewinds")
+    for delivery, count, rewound in zip(deliveries, counts, rewinds, strict=True):
+        row(delivery, *count, rewound)
+    assert (counts[0][0], counts[1]) == (0, (0, 0))
+
+
+def rebalances(scorers=6, changes=12, rate=3000):
+    heading(
+        f"{scorers} exactly-once scorers, of which one stops or joins every 12 s",
+        "Group protocol",
+        "Records",
+        "Unanswered",
+        "Repeated",
+        "Longest pause of a partition, s",
+    )
+    for protocol in ("classic", "consumer"):
+        # Kafka's own interval, which the tests' brokers shorten.
+        defaults = {"group_consumer_heartbeat_interval_ms": 5000}
+        defaults |= {"group_consumer_session_timeout_ms": 45_000}
+        with apache_kafka(3, **defaults) as kafka, tempfile.TemporaryDirectory() as folder:
+            create, started = {"out": {"partitions": 12}}, []
+            site = Deployment(kafka, Path(folder), started, 12, create, delivery="exactly-once")
+            site.settings |= {"process": True, "chunk": 1000, "kafka": {"group.protocol": protocol}}
+            site.start(role="learner")
+            fleet = [site.start(role="scorer") for _ in range(scorers)]
+            with (
+                Traffic(kafka, [site.input], rate) as traffic,
+                kafka.reader(site.output, 100) as reader,
+            ):
+                await_answers(fleet)
+                answered_at, pause = {}, 0.0
+                for change in range(changes):
+                    if change % 2:
+                        fleet.append(site.launch(role="scorer"))
+                    else:
+                        fleet.pop(0).process.terminate()
+                    deadline = time.monotonic() + 12
+                    while time.monotonic() < deadline:
+                        partitions = {message.partition() for message in reader.poll(0.05)}
+                        now = time.monotonic()
+                        pause = max([pause, *(now - then for then in answered_at.values())])
+                        answered_at |= dict.fromkeys(partitions, now)
+            counts = tally(site, traffic.sent)
+            assert all(scorer.running for scorer in fleet)
+            for daemon in started:
+                daemon.kill()
+        row(f"`{protocol}`", f"{traffic.sent:,}", *counts, pause)
+        assert counts == (0, 0)
 
 
 def fleet(rate=3000, changes=9):
@@ -58,11 +132,7 @@ def fleet(rate=3000, changes=9):
     pool = bodies(100_000)[0]
     for model in MODELS:
         with rig(partitions=12) as site, site.broker.reader(site.output) as reader:
-            shared = {
-                "model": model,
-                "snapshots": site.broker.topic("snapshots"),
-                "kafka": QUICK_GROUP,
-            }
+            shared = {"model": model}
             site.daemon(
                 **shared, role="learner", checkpoint_interval=2, snapshot_interval=2
             ).await_ready()
@@ -94,11 +164,11 @@ def fleet(rate=3000, changes=9):
 
 
 def keep_busy(site, daemon, pool, rows):
-    """Send `rows` more, never so far ahead that the broker drops any; return the seconds."""
+    """Send `rows` more, keeping a backlog but a bounded one; return the seconds."""
     start, goal = time.perf_counter(), site.sent + rows
     while site.sent < goal:
         assert daemon.running, daemon.last_words
-        if site.sent - site.answered() < 60_000:
+        if site.sent - site.answered() < 200_000:
             site.send(pool, 20_000)
         else:
             time.sleep(0.05)
@@ -176,6 +246,6 @@ def waiting(rows=5_000_000):
 
 
 if __name__ == "__main__":
-    RUNS = {run.__name__: run for run in (kills, fleet, endurance, waiting)}
+    RUNS = {run.__name__: run for run in (kills, cluster, rebalances, fleet, endurance, waiting)}
     for name in sys.argv[1:] or RUNS:
         RUNS[name]()

@@ -7,7 +7,6 @@ import pytest
 from imbframe.engine import waiting
 from imbframe.io.kafka import merge
 from imbframe.metrics import gmean
-from tests.support.brokers import until
 from tests.support.records import labels_of, stream, unlabelled
 
 LONG_AGO = 1_700_000_000.0
@@ -64,7 +63,8 @@ def test_two_backlogs_are_read_in_time_order_so_no_label_is_lost_to_a_bound(
 
 def test_rows_default_by_record_time_once_the_labels_topic_is_read_to_its_end(kafka, deploy):
     records, labels = timed(stream(1000)), kafka.topic("labels")
-    site = deploy(kafka, labels=labels, late_labels={"max_age": "10m", "default": 0})
+    create = {"in": {"message_timestamp_after_max_ms": 2**62}}
+    site = deploy(kafka, create=create, labels=labels, late_labels={"max_age": "10m", "default": 0})
     site.send(unlabelled(records))
     site.send([stream(1, start=1000)[0] | {"_time": 4e9}])  # a clock that is far out
     kafka.send(labels, labels_of([r for r in records[:100] if r["label"]]))
@@ -76,29 +76,6 @@ def test_rows_default_by_record_time_once_the_labels_topic_is_read_to_its_end(ka
     assert daemon.metric("waiting_rows") == 601
 
 
-@pytest.mark.parametrize("mock", [2], indirect=True)
-def test_while_the_labels_cannot_be_read_no_fraud_becomes_a_negative(mock, deploy):
-    records, labels = timed(stream(1000)), mock.topic("labels")
-    site = deploy(mock, name="mine", labels=labels, late_labels={"max_age": 100, "default": 0})
-    mock.set_leader(labels, 0, 2)
-    mock.set_coordinator("mine", 1)
-    daemon = site.start()
-    until(lambda: daemon.metric("lag_records", topic=labels) == 0)
-    mock.set_down(2)
-    site.send(unlabelled(records))
-    site.answers(1000)
-    until(lambda: daemon.get("/readyz")[0] == 503)
-    assert daemon.metric("waiting_rows") == 1000
-
-    daemon.stop()  # so that the labels can be put in place while it is not looking
-    mock.set_up(2)
-    mock.send(labels, labels_of([r for r in records if r["label"]]))
-    daemon = site.start()
-    daemon.await_metric("waiting_outcomes_total", 900)
-    positives = sum(r["label"] for r in records[:900])
-    assert daemon.metric("waiting_outcomes_total", outcome="labelled") == positives
-
-
 def test_a_label_message_that_cannot_be_used_is_a_dead_letter(kafka, deploy):
     site = deploy(kafka, labels=kafka.topic("labels"))
     kafka.send(site.settings["labels"], [b"junk", {"id": 1, "label": 0}, {"id": 2}])
@@ -106,3 +83,22 @@ def test_a_label_message_that_cannot_be_used_is_a_dead_letter(kafka, deploy):
     reasons = [dict(m.headers())["imbframe.reason"] for m in kafka.read(site.dead_letters, 2)]
     assert reasons[0].startswith(b"it is not a JSON object")
     assert reasons[1] == b"it has no field 'label'"
+
+
+def test_rows_wait_for_labels_that_another_producers_open_transaction_holds_back(kafka, deploy):
+    records, labels = timed(stream(1000)), kafka.topic("labels")
+    site = deploy(kafka, labels=labels, late_labels={"max_age": 100, "default": 0})
+    kafka.send(labels, [{"id": "other", "label": 0}], producer := kafka.in_transaction())
+    frauds = labels_of([r for r in records if r["label"]])
+    kafka.send(labels, frauds)
+    site.send(unlabelled(records))
+
+    daemon = site.start()
+    site.answers(1000)
+    time.sleep(3)  # for the brokers to have stated the topic's end since
+    assert daemon.metric("waiting_rows") == 1000
+    assert daemon.metric("lag_records", topic=labels) == len(frauds) + 1
+    producer.abort_transaction(30)
+    daemon.await_metric("waiting_outcomes_total", 900)
+    assert daemon.metric("labels_total") == daemon.metric("labels_total", outcome="joined")
+    assert daemon.metric("labels_total") == len(frauds)

@@ -5,14 +5,14 @@ import math
 import socket
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
 
-from imbframe.daemon import desk
+from imbframe.daemon import decoder
 from imbframe.io.kafka import source
 from imbframe.io.kafka.cluster import Cluster
+from imbframe.io.kafka.metadata import MetadataPoller
 from imbframe.metrics import auc, gmean
-from tests.support.brokers import free_port, until
 from tests.support.records import answer, make_engine, stream
+from tests.support.servers import free_port, until
 
 
 @pytest.mark.parametrize("model", ["ecisd", "blend"])
@@ -80,6 +80,7 @@ def test_metrics_equal_those_worked_out_from_the_output_topic(kafka, deploy):
     truth, said = [label for label, _ in scored], [a["prediction"] for _, a in scored]
     area = auc(truth, [a["probabilities"]["1"] for _, a in scored])
     hits = sum(label == a["prediction"] == 1 for label, a in scored)
+    daemon.await_metric("answers_total", 4000)
     assert daemon.metric("gmean", model="ecisd") == pytest.approx(gmean(truth, said))
     assert daemon.metric("auc") == pytest.approx(area)
     assert daemon.metric("aucarea") == pytest.approx(area**2)
@@ -123,7 +124,7 @@ def test_what_cannot_be_used_becomes_a_dead_letter_and_the_stream_goes_on(kafka,
         "imbframe.offset": b"303",
         "imbframe.reason": b"x0: 'abc' is not a number",
     }
-    assert daemon.metric("dead_letters_total") == 6
+    until(lambda: daemon.metric("dead_letters_total") == 6)
 
 
 def test_a_dead_letter_too_large_to_send_is_cut_and_says_so(kafka, deploy):
@@ -137,7 +138,7 @@ def test_a_dead_letter_too_large_to_send_is_cut_and_says_so(kafka, deploy):
 
 
 def test_a_record_past_the_size_limit_is_a_dead_letter(kafka, deploy, monkeypatch):
-    monkeypatch.setattr(desk, "MAX_RECORD_BYTES", 1000)
+    monkeypatch.setattr(decoder, "MAX_RECORD_BYTES", 1000)
     site = deploy(kafka)
     site.send([{"id": 1, "x": "long" * 300}, {"id": 2, "x": 1}])
     site.start()
@@ -152,41 +153,22 @@ def test_a_producer_queue_of_ten_delivers_a_hundred_answers(kafka, deploy):
     assert len(site.answers(100)) == 100
 
 
-def test_a_backlog_is_fetched_without_waiting_between_batches(kafka, monkeypatch):
-    monkeypatch.setattr(source, "_MOST", 32)
+def test_a_backlog_is_fetched_without_waiting_between_batches(kafka):
     kafka.send(topic := kafka.topic("in"), stream(100))
-    with Cluster(kafka.address, {}).consumer("tests") as consumer:
-        reader, sizes = source.Source(consumer, skip_lost=False), []
+    metadata = MetadataPoller(Cluster(kafka.address, {}), {topic: None})
+    reader, sizes = source.Source(metadata, "tests", lambda: None, skip_lost=False), []
+    with reader.consumer:
         reader.assign({(topic, 0): source.Position()})
         while sum(sizes) < 100:
-            sizes.append(len(reader.fetch(timeout=3600)))
+            sizes.append(len(reader.fetch(timeout=3600, limit=32)))
     assert max(sizes) == 32
 
 
-def test_a_partition_that_is_taken_and_given_back_within_a_fetch_loses_no_message(kafka):
-    kafka.send(topic := kafka.topic("in"), stream(100))
-
-    class Rebalancing(Consumer):
-        def consume(self, most, timeout):
-            if reader.positions:
-                return super().consume(most, timeout)
-            reader.release([(topic, 0)])  # a group's callbacks run inside this call
-            reader.assign({(topic, 0): source.Position(0)})
-            return super().consume(50, 30)
-
-    with Rebalancing(kafka.config | {"group.id": "tests"}) as consumer:
-        reader, offsets = source.Source(consumer, skip_lost=False), []
-        while 99 not in offsets:
-            offsets += [message.offset() for message in reader.fetch(timeout=1)]
-    assert offsets == list(range(100))
-
-
 def test_the_groups_offsets_show_progress_to_other_tools(kafka, deploy):
-    site = deploy(kafka, name="my-model")
+    site = deploy(kafka)
     site.send(stream(50))
     site.start(checkpoint_interval=0.1)
-    with Consumer(kafka.config | {"group.id": "my-model"}) as observer:
-        until(lambda: observer.committed([TopicPartition(site.input, 0)], 10)[0].offset == 50)
+    until(lambda: kafka.committed(site.name, site.input).offset == 50)
 
 
 def test_start_latest_leaves_the_backlog_out(kafka, deploy):
@@ -197,23 +179,10 @@ def test_start_latest_leaves_the_backlog_out(kafka, deploy):
     assert [a["id"] for a in site.answers(1)] == ["r50"]
 
 
-def test_a_missing_input_topic_is_named_and_waited_for(mock, deploy, caplog):
-    site = deploy(mock)
-    daemon = site.launch(input=[site.input + "s"])
-    until(lambda: "does not exist" in caplog.text)
-    assert f"Did you mean '{site.input}'?" in caplog.text
-    until(lambda: daemon.get("/readyz") == (503, f"waiting for the topic {site.input}s\n"))
-
-    mock.create(site.input + "s")
-    mock.send(site.input + "s", stream(5))
-    assert len(site.answers(5)) == 5
-    assert daemon.get("/readyz")[0] == 200
-
-
-def test_an_unreachable_broker_is_one_line_without_the_password(mock, deploy):
+def test_an_unreachable_broker_is_one_line_without_the_password(kafka, deploy):
     secret = {"sasl.password": "hunter2-secret", "sasl.username": "me", "sasl.mechanism": "PLAIN"}
     address = f"127.0.0.1:{free_port()}"
-    daemon = deploy(mock).launch(
+    daemon = deploy(kafka).launch(
         process=True,
         brokers=address,
         connect_timeout=1,
@@ -232,26 +201,29 @@ def test_an_unreachable_broker_is_one_line_without_the_password(mock, deploy):
         ({"model": ["ecsid"]}, "No classifier is named 'ecsid'. Did you mean 'ecisd'?"),
         ({"kafka": {"sasl.pasword": "x"}}, "Did you mean 'sasl.password'?"),
         ({"kafka": {"enable.auto.commit": True}}, "is set by imbframe itself"),
+        ({"kafka": {"isolation.level": "read_uncommitted"}}, "itself, to read_committed"),
+        ({"kafka": {"enable.idempotence": "false"}}, "itself, to true"),
+        ({"kafka": {"topic.request.required.acks": 1}}, "itself, to all"),
         ({"partitions": [7]}, "partitions names 7"),
         ({"codec": "avro"}, "missing 1 required positional argument: 'url'"),
     ],
 )
-def test_a_wrong_setting_is_named(mock, deploy, settings, message):
-    assert message in deploy(mock).launch(**settings).failure()
+def test_a_wrong_setting_is_named(kafka, deploy, settings, message):
+    assert message in deploy(kafka).launch(**settings).failure()
 
 
-def test_a_metrics_port_in_use_is_named(mock, deploy):
+def test_a_metrics_port_in_use_is_named(kafka, deploy):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        daemon = deploy(mock).launch(metrics_port=taken.getsockname()[1])
+        daemon = deploy(kafka).launch(metrics_port=taken.getsockname()[1])
         assert "Choose another --metrics-port" in daemon.failure()
 
 
-def test_liveness_fails_when_the_loop_is_stuck(mock, deploy, monkeypatch):
-    daemon = deploy(mock).start()
+def test_liveness_fails_when_the_loop_is_stuck(kafka, deploy, monkeypatch):
+    daemon = deploy(kafka).start()
     assert daemon.get("/healthz") == (200, "ok\n")
-    monkeypatch.setattr(daemon.vitals, "pulse", lambda: None)
-    daemon.vitals.beat -= 1000
-    assert daemon.get("/healthz") == daemon.get("/readyz") == (503, "the loop is stuck\n")
+    monkeypatch.setattr(daemon.health, "heartbeat", lambda: None)
+    daemon.health.last_heartbeat -= 1000
+    assert daemon.get("/healthz") == daemon.get("/readyz") == (503, "The loop is stuck\n")
 
 
 @pytest.mark.slow

@@ -8,7 +8,6 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from imbframe.daemon.catalogue import METRICS
-from tests.support.brokers import MockBroker, until
 from tests.support.daemons import QUICK_GROUP, ThreadDaemon
 from tests.support.monitoring import (
     ALERTS,
@@ -19,6 +18,7 @@ from tests.support.monitoring import (
     prometheus,
 )
 from tests.support.records import labels_of, stream, unlabelled
+from tests.support.servers import until
 from tests.support.tools import complaint, misspelt, passes, tool
 
 ROWS = 22_000  # shift is defined from 20,000 answered ones on
@@ -27,19 +27,17 @@ SERIES = re.compile(r"label_values\((.*), (\w+)\)")
 
 
 @pytest.fixture(scope="module")
-def live(tmp_path_factory):
+def live(tmp_path_factory, own_kafka):
     """The deployment "split", a learner and two scorers; and beside it "whole", one daemon."""
     tool("prometheus")
-    directory, broker = tmp_path_factory.mktemp("live"), MockBroker()
+    directory, broker = tmp_path_factory.mktemp("live"), own_kafka
     records, labels = broker.topic("records", 2), broker.topic("labels")
     shared = {"brokers": broker.address, "input": [records], "labels": labels, "model": MODELS}
     shared |= {"checkpoint_interval": 0.2, "snapshot_interval": 0.2, "kafka": QUICK_GROUP}
     split = shared | {"name": "split", "output": broker.topic("answers", 2)}
-    broker.create("split.snapshots")
     whole = {"name": "whole", "output": "other", "input": [broker.topic("few")], "labels": None}
 
     with ExitStack() as stack:
-        stack.callback(broker.close)
         daemons = [
             ThreadDaemon(**split, role="learner", state=directory / "split"),
             ThreadDaemon(**split, role="scorer"),

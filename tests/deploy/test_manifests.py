@@ -35,18 +35,21 @@ def test_compose_is_valid_with_ports_on_loopback_and_mounts_that_exist(tmp_path)
 
 
 @pytest.mark.slow
-def test_the_compose_feed_sends_what_the_compose_daemon_learns(mock, monkeypatch, tmp_path):
+def test_the_compose_feed_sends_what_the_compose_daemon_learns(own_kafka, monkeypatch, tmp_path):
     """Their own command and settings, outside containers and without the pace."""
     for name, value in SERVICES["imbframe"]["environment"].items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setenv("IMBFRAME_BROKERS", mock.address)
+    monkeypatch.setenv("IMBFRAME_BROKERS", own_kafka.address)
     settings = load_settings()
     (command,) = SERVICES["feed"]["command"]
     command = misspelt(command, "/payments.py |", f"{COMPOSE.parent}/payments.py | head -n 300 |")
     command = misspelt(misspelt(command, "entrypoint", "imbframe"), "--rate 500", "")
     passes("sh", "-c", command, env=os.environ | {"PATH": PATH}, cwd=tmp_path)
 
-    records, labels = mock.answers(*settings.input, 300), mock.answers(settings.labels, 300)
+    records, labels = (
+        own_kafka.answers(*settings.input, 300),
+        own_kafka.answers(settings.labels, 300),
+    )
     assert len({r["id"] for r in records} & {label["id"] for label in labels}) == 300
     assert {label[settings.label] for label in labels} == {"ok", "fraud"}
 
@@ -113,7 +116,9 @@ def test_the_dockerfile_passes_its_linter_and_a_typo_does_not(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
-def test_a_daemon_compiles_nothing_after_the_images_build_step(mock, deploy, monkeypatch, tmp_path):
+def test_a_daemon_compiles_nothing_after_the_images_build_step(
+    own_kafka, deploy, monkeypatch, tmp_path
+):
     built, used = tmp_path / "kernels", tmp_path / "tmp/kernels"
     monkeypatch.setenv("PATH", PATH)
     monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
@@ -124,11 +129,11 @@ def test_a_daemon_compiles_nothing_after_the_images_build_step(mock, deploy, mon
     passes("sh", shutil.copy(DEPLOY / "docker/entrypoint", tmp_path / "bin"), "--version")
 
     models = SERVICES["imbframe"]["environment"]["IMBFRAME_MODEL"].split(",")
-    site, records = deploy(mock, model=models, labels=mock.topic("labels")), stream(6000)
+    site, records = deploy(own_kafka, model=models, labels=own_kafka.topic("labels")), stream(6000)
     for part in (records[:3000], records[3000:]):  # the second start reads the state
         daemon = site.start(process=True)
         site.send(unlabelled(part))
-        mock.send(site.settings["labels"], labels_of(part))
+        own_kafka.send(site.settings["labels"], labels_of(part))
         daemon.await_metric("learned_rows_total", len(part))
         daemon.stop()
     before, after = ({file.name for file in cache.rglob("*.nbc")} for cache in (built, used))

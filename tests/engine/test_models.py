@@ -13,10 +13,14 @@ from imbframe.errors import UserError
 from imbframe.packing import pack
 from imbframe.plugin import hookimpl
 from imbframe.plugin.registry import Registry
-from tests.support.brokers import until
 from tests.support.records import answer, make_engine, stream, unlabelled
+from tests.support.servers import until
 
-COMPONENTS = [entry for entry in Registry(installed=False) if entry.kind != "codec"]
+COMPONENTS = [
+    entry
+    for entry in Registry(installed=False)
+    if entry.kind in ("sampler", "selector", "classifier")
+]
 
 
 def registry_with(**classifiers):

@@ -8,14 +8,16 @@ from uuid import UUID
 
 import numpy as np
 import pytest
+from confluent_kafka import Message
 from hypothesis import given
 from hypothesis import strategies as st
 
+from imbframe.daemon.decoder import decode
+from imbframe.io.avro import avro_reader
 from imbframe.io.json_codec import JsonCodec
 from imbframe.io.schema_registry import avro_codec, json_schema_codec
 from imbframe.plugin import CodecUnavailable
-from tests.support.brokers import until
-from tests.support.registry import avro_body, framed, schema_registry
+from tests.support.registry import JSON_SCHEMA, avro_body, framed, proxy_to
 
 AVRO = {
     "type": "record",
@@ -31,17 +33,7 @@ AVRO = {
     ],
 }
 ORDER = {"type": "record", "name": "Order", "fields": [{"name": "payment", "type": "Payment"}]}
-GUID = UUID(int=7)
-PAGES = {
-    "/schemas/ids/1": {"schema": json.dumps(AVRO)},
-    "/schemas/ids/2": {"schemaType": "JSON", "schema": '{"required": ["amount"]}'},
-    "/schemas/ids/3": {
-        "schema": json.dumps(ORDER),
-        "references": [{"name": "Payment", "subject": "payment", "version": 4}],
-    },
-    "/subjects/payment/versions/4": {"subject": "payment", "id": 1, "schema": json.dumps(AVRO)},
-    f"/schemas/guids/{GUID}": {"schema": json.dumps(AVRO)},
-}
+LAST = "9999-12-31T23:59:59.999999"
 PAYMENT = {
     "id": "a",
     "amount": Decimal("12.50"),
@@ -50,13 +42,21 @@ PAYMENT = {
 }
 
 
-def avro(record, schema_id=1):
-    return framed(schema_id, avro_body(AVRO, record))
+def record_of(name, /, **fields):
+    listed = [{"name": key, "type": kind} for key, kind in fields.items()]
+    return {"type": "record", "name": name, "fields": listed}
+
+
+@pytest.fixture(scope="module")
+def avro(registry):
+    """Frames a payment."""
+    schema_id, _ = registry.register(AVRO)
+    return lambda record: framed(schema_id, avro_body(AVRO, record))
 
 
 @pytest.fixture
-def registry():
-    with schema_registry(PAGES) as server:
+def proxy(registry):
+    with proxy_to(registry) as server:
         yield server
 
 
@@ -100,13 +100,64 @@ def test_numeric_fields_come_as_arrays_unless_a_value_is_no_number():
     assert codec.decode_columns([*payloads, b'{"a": "x"}'], numeric)["a"][-3:] == [None, 2.5, "x"]
 
 
-def test_avro_gives_the_values_that_json_would(registry):
+def test_avro_gives_the_values_that_json_would(registry, avro):
     expected = {"id": "a", "amount": 12.5, "at": "2024-03-01T00:00:00Z", "label": None}
     codec = avro_codec(registry.url)
     assert codec.decode(avro(PAYMENT)) == expected
-    assert codec.decode(b"\1" + GUID.bytes + avro_body(AVRO, PAYMENT)) == expected
-    assert codec.decode(avro(PAYMENT, schema_id=3)) == {"payment": expected}
     assert codec.decode_columns([avro(PAYMENT)] * 2) == {k: [v, v] for k, v in expected.items()}
+    order, _ = registry.register(ORDER, references={"Payment": registry.register(AVRO)[1]})
+    assert codec.decode(framed(order, avro_body(AVRO, PAYMENT))) == {"payment": expected}
+
+
+def test_a_union_of_referenced_records_gives_the_branch_that_was_written(registry):
+    money = record_of("Money", cents="long") | {"namespace": "shop"}
+    inner = {"shop.Money": registry.register(money)[1]}
+    events = {
+        f"shop.{name}": registry.register(record_of(f"shop.{name}", **fields), references=inner)[1]
+        for name, fields in {"Sale": {"paid": "Money"}, "Refund": {"back": "shop.Money"}}.items()
+    }
+    union, _ = registry.register(list(events), references=events)
+    codec, seven = avro_codec(registry.url), avro_body("long", 7)
+    assert codec.decode(framed(union, b"\0" + seven)) == {"paid": {"cents": 7}}
+    assert codec.decode(framed(union, b"\2" + seven)) == {"back": {"cents": 7}}
+
+
+@pytest.mark.parametrize(
+    ("logical", "written", "read"),
+    [
+        ({"type": "long", "logicalType": "timestamp-millis"}, 2**63 - 1, LAST + "Z"),
+        ({"type": "long", "logicalType": "timestamp-micros"}, -(2**63), "0001-01-01T00:00:00Z"),
+        ({"type": "long", "logicalType": "local-timestamp-millis"}, 2**63 - 1, LAST),
+        ({"type": "int", "logicalType": "date"}, 2**31 - 1, "9999-12-31"),
+        ({"type": "string", "logicalType": "uuid"}, "no uuid", "no uuid"),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 2, "scale": 5}, b"\5", "BQ=="),
+    ],
+)
+def test_a_value_that_java_reads_is_read(logical, written, read):
+    day = {"type": "int", "logicalType": "date"}
+    to_json = avro_reader(json.dumps(record_of("R", odd=logical, day=day)), [])
+    body = avro_body(logical["type"], written) + avro_body("int", 365)
+    assert json.loads(to_json(body)) == {"odd": read, "day": "1971-01-01"}
+
+
+def test_a_default_that_does_not_fit_its_type_is_ignored_and_a_record_may_hold_itself():
+    schema = record_of("Node", name="string", next=["null", "Node"])
+    schema["fields"][0]["default"] = None
+    to_json = avro_reader(json.dumps(schema), [])
+    assert json.loads(to_json(b"\2a\2\2b\0")) == {"name": "a", "next": {"name": "b", "next": None}}
+
+
+def test_a_schema_id_may_be_in_a_header_as_a_number_or_a_guid(proxy, avro):
+    prefix, body, guid = avro(PAYMENT)[:5], avro(PAYMENT)[5:], UUID(int=7)
+    proxy.rewrites[f"/schemas/guids/{guid}"] = f"/schemas/ids/{int.from_bytes(prefix)}"
+    messages = [
+        Message(value=prefix + body, headers=[("trace", b"1")]),
+        Message(value=b"\1" + guid.bytes + body),
+        Message(value=body, headers=[("__value_schema_id", prefix)]),
+        Message(value=body, headers=[("__value_schema_id", b"\1" + guid.bytes)]),
+    ]
+    records, _, faults = decode(avro_codec(proxy.url), messages)
+    assert (list(records.values("amount")), faults) == ([12.5] * 4, {})
 
 
 def test_framed_json_needs_no_registry():
@@ -117,18 +168,17 @@ def test_framed_json_needs_no_registry():
 
 def test_json_schema_is_enforced_if_a_registry_is_named(registry):
     codec = json_schema_codec(registry.url)
-    assert codec.decode(framed(2, b'{"amount": 3}')) == {"amount": 3}
+    schema_id, _ = registry.register(JSON_SCHEMA | {"required": ["amount"]}, "JSON")
+    assert codec.decode(framed(schema_id, b'{"amount": 3}')) == {"amount": 3}
     with pytest.raises(ValueError, match="'amount' is a required property"):
-        codec.decode(framed(2, b'{"other": 3}'))
+        codec.decode(framed(schema_id, b'{"other": 3}'))
 
 
-def test_any_bytes_are_a_record_or_the_messages_fault(registry):
+def test_any_bytes_are_a_record_or_the_messages_fault(registry, avro):
     codec = avro_codec(registry.url)
+    ids = [framed(number, b"") for number in (0, 999_999, 2**31, 2**32 - 1)]
 
-    @given(
-        st.sampled_from([b"", framed(1, b""), framed(2, b""), framed(9, b"")]),
-        st.binary(max_size=30),
-    )
+    @given(st.sampled_from([b"", avro(PAYMENT)[:5], b"\1" * 17, *ids]), st.binary(max_size=30))
     def check(head, body):
         try:
             assert codec.decode(head + body).keys() == PAYMENT.keys()
@@ -138,22 +188,29 @@ def test_any_bytes_are_a_record_or_the_messages_fault(registry):
     check()
 
 
-@pytest.mark.parametrize("outage", [(503, "{}"), (401, "no"), (404, "<html>"), (200, "<html>")])
-def test_no_failure_of_the_registry_is_blamed_on_a_message(registry, outage):
-    registry.outage = outage
+@pytest.mark.parametrize(
+    "outage", [(503, b"{}"), (401, b"no"), (404, b"<html>"), (404, b"{}"), (200, b"<html>")]
+)
+def test_no_failure_of_the_registry_is_blamed_on_a_message(proxy, avro, outage):
+    proxy.outage = outage
     with pytest.raises(CodecUnavailable):
-        avro_codec(registry.url).decode(avro(PAYMENT))
+        avro_codec(proxy.url).decode(avro(PAYMENT))
+
+
+def test_a_wrong_path_in_the_registrys_url_is_not_blamed_on_a_message(registry, avro):
+    with pytest.raises(CodecUnavailable):
+        avro_codec(registry.url + "/wrong").decode(avro(PAYMENT))
 
 
 def test_the_daemon_waits_out_the_registry_and_dead_letters_only_bad_messages(
-    registry, kafka, deploy
+    proxy, avro, kafka, deploy
 ):
-    site = deploy(kafka, codec="avro", parameters={"avro": {"url": registry.url}})
-    daemon = site.start()
-    registry.outage = 500, "{}"
-    site.send([avro(PAYMENT), avro(PAYMENT, schema_id=77), avro(PAYMENT | {"id": "b"})])
-    until(lambda: "Schema Registry is failing" in daemon.get("/readyz")[1])
-    registry.outage = None
+    site = deploy(kafka, codec="avro", parameters={"avro": {"url": proxy.url}})
+    daemon, junk = site.start(), [framed(999_999, b"\0"), bytes.fromhex("00ffffffff00")]
+    proxy.outage = 500, b"{}"
+    site.send([avro(PAYMENT), *junk, avro(PAYMENT | {"id": "b"})])
+    assert "Schema Registry is failing" in daemon.await_unready("codec")
+    proxy.outage = None
 
-    assert [a["id"] for a in site.answers(2)] == ["a", "b"]
-    assert [m.value() for m in kafka.read(site.dead_letters, 1)] == [avro(PAYMENT, schema_id=77)]
+    assert site.ids(2) == ["a", "b"]
+    assert [m.value() for m in kafka.read(site.dead_letters, 2)] == junk

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from imbframe.errors import UserError
-from imbframe.io.state import StateFile
+from imbframe.io.state import FORMAT, StateFile
 from imbframe.packing import pack, unpack
 
 SECTIONS = {f"section/{n}": {"values": list(range(n, n + 3000))} for n in range(8)}
@@ -79,3 +79,32 @@ def test_a_file_of_a_later_release_is_refused(file):
         db.execute("PRAGMA user_version = 99")
     with pytest.raises(UserError, match=r"has format 99.*Upgrade imbframe"):
         StateFile(file.parent)
+
+
+def test_a_section_larger_than_sqlite_allows_is_saved_read_replaced_and_deleted(file, monkeypatch):
+    monkeypatch.setattr("imbframe.io.state._ROW_BYTES", 10_000)
+    large, smaller = np.arange(50_000), np.arange(3000)
+    with StateFile(file.parent) as state:
+        state._db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 20_000)  # by default it is 1 GB
+        state["section"] = large
+        state.commit()
+    with StateFile(file.parent) as state:
+        assert list(state) == ["section", *SECTIONS]
+        np.testing.assert_array_equal(state["section"], large)
+        state["section"] = smaller
+        np.testing.assert_array_equal(state["section"], smaller)
+        del state["section"]
+        assert state._run("SELECT count(*) FROM sections") == [(len(SECTIONS),)]
+
+
+def test_an_older_file_takes_the_current_format_only_with_a_commit(file):
+    with closing(sqlite3.connect(file)) as db:
+        db.execute("PRAGMA user_version = 1")
+    for commits in (False, True):
+        with StateFile(file.parent) as state:
+            assert state.format == 1
+            state["new"] = 1
+            if commits:
+                state.commit()
+    with StateFile(file.parent) as state:
+        assert state.format == FORMAT > 1

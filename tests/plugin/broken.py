@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 
 import numpy as np
 from sklearn.naive_bayes import GaussianNB
@@ -187,3 +188,8 @@ class AnyJson:
 class RaisesIndexError:
     def decode(self, payload):
         return {"first": payload[0]}
+
+
+class ExpiresInMilliseconds:
+    def token(self):
+        return "a.b.c", 1000 * (time.time() + 900)

@@ -14,7 +14,7 @@ from imbframe.plugin.conformance.checks import CHECKS
 from imbframe.plugin.conformance.stored import stored
 from imbframe.plugin.registry import Registry
 from tests.plugin import broken
-from tests.support.brokers import free_port
+from tests.support.servers import free_port
 
 BUILT_INS = Registry(installed=False)
 
@@ -44,20 +44,23 @@ FAULTS = {
     broken.ForgetsItsCount: ("classifier", "restoring", "after 1 more chunks.*counters"),
     broken.AnyJson: ("codec", "bad-payloads", r"returned \[1, 2\].*must return a dict"),
     broken.RaisesIndexError: ("codec", "bad-payloads", "IndexError.*given b''.*raise ValueError"),
+    broken.ExpiresInMilliseconds: ("token provider", "gives-a-token", "expires at.*in seconds"),
 }
 
 
 def cases_for(kind, factory):
     registry = Registry(installed=False)
-    hook = {f"imbframe_{kind}s": hookimpl(lambda: {"mine": factory})}
+    hook = {f"imbframe_{kind.replace(' ', '_')}s": hookimpl(lambda: {"mine": factory})}
     registry.register(SimpleNamespace(**hook), "a-plugin")
     return cases("a-plugin", registry=registry)
 
 
 @pytest.mark.parametrize("name", [entry.name for entry in BUILT_INS])
-def test_a_built_in_passes_every_check(name):
+def test_a_built_in_passes_every_check(name, tmp_path):
     nowhere = {"url": f"http://127.0.0.1:{free_port()}"}  # no payload gets as far as a schema
-    found = cases(name, {"avro": nowhere, "json-schema": nowhere}, BUILT_INS)
+    (token := tmp_path / "token").write_text("a.b.c")
+    parameters = {"avro": nowhere, "json-schema": nowhere, "token-file": {"path": token}}
+    found = cases(name, parameters, BUILT_INS)
     assert found
     assert list(failures(found)) == []
 

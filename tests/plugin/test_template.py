@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from imbframe.metrics import auc
-from tests.support.brokers import free_port, until
+from tests.support.servers import free_port, until
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,8 +8,8 @@ import lzma
 import tempfile
 from pathlib import Path
 
-from imbframe.packing import FORMAT
-from tests.support.brokers import MockBroker
+from imbframe.io.state import FORMAT
+from tests.support.apache_kafka import apache_kafka
 from tests.support.daemons import Deployment
 from tests.support.records import labels_of, stream, unlabelled
 
@@ -22,8 +22,8 @@ SETTINGS = {
 
 
 def main():
-    broker, records = MockBroker(), stream(450, share=0.3)
-    with tempfile.TemporaryDirectory() as folder:
+    records = stream(450, share=0.3)
+    with apache_kafka() as broker, tempfile.TemporaryDirectory() as folder:
         site = Deployment(broker, Path(folder), [], labels=broker.topic("labels"), **SETTINGS)
         daemon = site.start()
         for start in range(0, 300, 100):

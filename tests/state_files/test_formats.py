@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from imbframe.daemon.positions import SavedPositions
 from imbframe.daemon.summary import summarise
 from imbframe.engine.history import roll_back
-from imbframe.io.state import StateFile
-from imbframe.packing import FORMAT
+from imbframe.io.state import FORMAT, StateFile
 from tests.support.records import answer, give_labels, labels_of, make_engine, stream, unlabelled
 
 
@@ -24,6 +24,7 @@ def test_a_state_file_of_this_format_opens_whole(version, tmp_path):
     with StateFile(tmp_path) as store:
         summary = summarise(store)
         assert [position["offset"] for position in summary["positions"]] == [450, 51]
+        assert [at.last_offset for at in SavedPositions.load(store).positions.values()] == [449, 50]
         assert (summary["waiting_rows"], summary["rows_in_unfinished_chunk"]) == (100, 50)
         engine = make_engine(store, late=True, **known["settings"])
         assert [contender.version for contender in engine.contenders] == [3, 3, 3]

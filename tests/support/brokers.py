@@ -1,36 +1,17 @@
-"""Brokers that speak Kafka's protocol on a local port, and a client's view of their topics."""
+"""A client's view of a Kafka cluster and its topics."""
 
-import ctypes
 import json
-import os
-import socket
-import subprocess
-import sys
+import threading
 import time
 import uuid
-from contextlib import contextmanager
-from pathlib import Path
 
-import confluent_kafka
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
-PRODUCE_REQUEST = 0
+from tests.support.records import stream
+from tests.support.servers import until
 
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def until(condition, timeout=40, what="the condition"):
-    """Poll until `condition()` is true, and return its value."""
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"{what} did not come about in {timeout} s"
-        time.sleep(0.02)
-    return value
+_PRODUCER = {"compression.type": "lz4", "linger.ms": 1, "enable.idempotence": True}
 
 
 class Broker:
@@ -39,30 +20,75 @@ class Broker:
     def __init__(self, address):
         self.address = address
         self.config = {"bootstrap.servers": address, "log_level": 0}
-        self.admin = AdminClient(self.config)
-        self.producer = Producer(self.config | {"compression.type": "lz4", "linger.ms": 1})
+        self.config["reconnect.backoff.max.ms"] = 500
+        self.reconnect()
 
-    def topic(self, stem, partitions=1):
+    def topic(self, stem, partitions=1, **options):
         """Create a topic whose name no other test uses."""
         name = f"{stem}-{uuid.uuid4().hex[:8]}"
-        self.create(name, partitions)
+        self.create(name, partitions, **options)
         return name
 
-    def create(self, name, partitions=1):
-        self.admin.create_topics([NewTopic(name, partitions)])[name].result(30)
+    def create(self, name, partitions=1, on=None, **config):
+        """`on` lists each partition's brokers. `config` has `_` for `.`."""
+        config = {key.replace("_", "."): str(value) for key, value in config.items()}
+        placement = {"replica_assignment": on} if on else {}
+        wanted = NewTopic(name, len(on) if on else partitions, config=config, **placement)
+        self.admin.create_topics([wanted])[name].result(30)
+        until(lambda: self.partitions(name))
 
-    def send(self, topic, records, **options):
+    def recreate(self, name, partitions=1):
+        self.admin.delete_topics([name])[name].result(30)
+        self.create(name, partitions)
+        self.reconnect()
+
+    def reconnect(self):
+        """New clients. Old ones remember dead brokers, and count messages that a log has lost."""
+        self.admin, self.producer = AdminClient(self.config), Producer(self.config | _PRODUCER)
+
+    def partitions(self, topic):
+        found = self.admin.list_topics(timeout=30).topics.get(topic)
+        return found.partitions if found else {}
+
+    def topic_config(self, topic):
+        (found,) = self.admin.describe_configs([ConfigResource("topic", topic)]).values()
+        return {name: entry.value for name, entry in found.result(30).items()}
+
+    def delete_records(self, topic, before):
+        """As retention does, in partition 0."""
+        (done,) = self.admin.delete_records([TopicPartition(topic, 0, before)]).values()
+        done.result(30)
+
+    def committed(self, group, topic):
+        """The group's offset in partition 0, with its metadata."""
+        with Consumer(self.config | {"group.id": group}) as observer:
+            return observer.committed([TopicPartition(topic, 0)], 30)[0]
+
+    def members(self, group):
+        found = self.admin.describe_consumer_groups([group])[group].result(30)
+        return {member.member_id for member in found.members}
+
+    def in_transaction(self):
+        """A producer, for `send`, that has begun a transaction."""
+        producer = Producer(self.config | {"transactional.id": uuid.uuid4().hex})
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        return producer
+
+    def send(self, topic, records, producer=None, **options):
         """Records are dicts, keyed by their ids, or raw bytes. `_time` is a record's timestamp."""
+        producer, failures = self.producer if producer is None else producer, []
+        options["on_delivery"] = lambda error, _: error and failures.append(error)
         for record in records:
             value, key, stamp = record, None, {}
             if isinstance(record, dict):
                 record = dict(record)
                 stamp = {"timestamp": int(record.pop("_time") * 1000)} if "_time" in record else {}
                 value, key = json.dumps(record), str(record.get("id"))
-            while len(self.producer) > 50_000:
-                self.producer.poll(0.01)
-            self.producer.produce(topic, value, key, **stamp, **options)
-        assert self.producer.flush(60) == 0
+            while len(producer) > 50_000:
+                producer.poll(0.01)
+            producer.produce(topic, value, **{"key": key} | stamp | options)
+        assert (producer.flush(60), failures) == (0, [])
 
     def reader(self, topic, wait_ms=5):
         return Reader(self, topic, wait_ms)
@@ -76,12 +102,52 @@ class Broker:
         return [json.loads(message.value()) for message in self.read(topic, count)]
 
 
+class Traffic:
+    """A context in which each of these topics gets the same records, whatever the brokers do.
+
+    Attributes:
+        sent: How many records each topic has had. All are acknowledged when the context ends.
+    """
+
+    def __init__(self, broker, topics, rate=500):
+        options = {"message.timeout.ms": 0, "queue.buffering.max.messages": 0, "linger.ms": 20}
+        self._producer = Producer(broker.config | _PRODUCER | options)
+        self._topics, self._rate, self.sent, self._failures = topics, rate, 0, []
+        self._stop, self._thread = threading.Event(), threading.Thread(target=self._send)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, failure, *_):
+        self._stop.set()
+        self._thread.join()
+        if failure:
+            self._producer.purge()
+        else:
+            assert (self._producer.flush(120), self._failures) == (0, [])
+
+    def _send(self):
+        pool, start = stream(10_000), time.monotonic()
+        while not self._stop.wait(0.02):
+            for number in range(self.sent, int(self._rate * (time.monotonic() - start))):
+                value = json.dumps(pool[number % len(pool)] | {"id": f"r{number}"})
+                for topic in self._topics:
+                    self._producer.produce(topic, value, f"r{number}", on_delivery=self._note)
+                self.sent += 1
+            self._producer.poll(0)
+
+    def _note(self, error, _):
+        self._failures += [error] if error else []
+
+
 class Reader:
     def __init__(self, broker, topic, wait_ms):
         options = {"group.id": "tests", "enable.auto.commit": False, "enable.partition.eof": True}
         options |= {"fetch.wait.max.ms": wait_ms, "fetch.queue.backoff.ms": 10}
         self._consumer, self._topic = Consumer(broker.config | options), topic
-        partitions = broker.admin.list_topics(topic, timeout=30).topics[topic].partitions
+        partitions = until(lambda: broker.partitions(topic))
+        self._consumer.list_topics(topic, timeout=30)  # or it would pause before its first fetch
         self._consumer.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in partitions])
         self._behind, self.messages = set(partitions), []
 
@@ -110,81 +176,3 @@ class Reader:
 
         until(complete, timeout, f"{count} messages on {self._topic}")
         return self.messages
-
-
-class MockBroker(Broker):
-    """librdkafka's mock cluster, with its controls for faults. It keeps 5 MiB a partition."""
-
-    def __init__(self, brokers=1):
-        package = Path(confluent_kafka.__file__).parent
-        found = [*package.parent.glob("confluent_kafka.libs/librdkafka*")]
-        self._lib = lib = ctypes.CDLL(str(next(iter(found or package.glob(".dylibs/librdkafka*")))))
-        for name in ("conf_new", "new", "mock_cluster_new"):
-            getattr(lib, f"rd_kafka_{name}").restype = ctypes.c_void_p
-        lib.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
-        conf, error = ctypes.c_void_p(lib.rd_kafka_conf_new()), ctypes.create_string_buffer(512)
-        lib.rd_kafka_conf_set(conf, b"log_level", b"0", error, ctypes.c_size_t(512))
-        self._host = ctypes.c_void_p(lib.rd_kafka_new(0, conf, error, ctypes.c_size_t(512)))
-        self._cluster = ctypes.c_void_p(lib.rd_kafka_mock_cluster_new(self._host, brokers))
-        self._call("group_initial_rebalance_delay_ms", 0)
-        super().__init__(self._call("cluster_bootstraps").decode())
-
-    def close(self):
-        self.producer.purge()
-        self.producer = self.admin = None
-        self._call("cluster_destroy")
-        self._lib.rd_kafka_destroy(self._host)
-
-    def create(self, name, partitions=1):
-        self._call("topic_create", name.encode(), partitions, 1)
-        for partition in range(partitions):
-            self.set_leader(name, partition, 1)
-
-    def set_down(self, broker=1):
-        self._call("broker_set_down", broker)
-
-    def set_up(self, broker=1):
-        self._call("broker_set_up", broker)
-
-    def set_leader(self, topic, partition, broker):
-        self._call("partition_set_leader", topic.encode(), partition, broker)
-
-    def set_coordinator(self, group, broker):
-        self._call("coordinator_set", b"group", group.encode(), broker)
-
-    def set_round_trip(self, milliseconds):
-        self._call("broker_set_rtt", 1, milliseconds)
-
-    def fail_produce_requests(self, *codes):
-        errors = (ctypes.c_int * len(codes))(*codes)
-        self._call(
-            "push_request_errors_array", PRODUCE_REQUEST, ctypes.c_size_t(len(codes)), errors
-        )
-
-    def delete_records(self, topic, partition, before):
-        self._call("partition_delete_records", topic.encode(), partition, ctypes.c_int64(before))
-
-    def _call(self, name, *arguments):
-        return getattr(self._lib, f"rd_kafka_mock_{name}")(self._cluster, *arguments)
-
-
-@contextmanager
-def full_broker(directory):
-    """One with transactions, admin calls and retention: IMBFRAME_TEST_BROKERS, or noida-db."""
-    if address := os.environ.get("IMBFRAME_TEST_BROKERS"):
-        yield Broker(address)
-        return
-    port = free_port()
-    command = [Path(sys.executable).with_name("noida-db"), "start", "--only", "kafka"]
-    command += ["--host", "127.0.0.1", "--kafka-port", str(port), "--data-dir", directory]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            until(lambda: _listens(port), what="the broker's start")
-            yield Broker(f"127.0.0.1:{port}")
-        finally:
-            server.kill()
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -2,21 +2,29 @@
 
 import json
 import os
-import subprocess
 import sys
 import threading
+import uuid
 from contextlib import suppress
 from http.client import HTTPConnection
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from imbframe.daemon.health import Health
 from imbframe.daemon.run import run
 from imbframe.daemon.settings import load_settings
-from imbframe.daemon.vitals import Vitals
-from tests.support.brokers import free_port, until
+from tests.support.servers import free_port, spawn, until
 
-# A rebalance on the mock takes the whole session timeout.
-QUICK_GROUP = {"session.timeout.ms": 1500, "heartbeat.interval.ms": 100}
+# So that a killed scorer's partitions move on soon.
+QUICK_GROUP = {"session.timeout.ms": 4000, "heartbeat.interval.ms": 100}
+
+
+def as_variables(settings):
+    variables = {}
+    for name, value in settings.items():
+        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        variables[f"IMBFRAME_{name.upper()}"] = json.dumps(value) if type(value) is dict else text
+    return variables
 
 
 class Daemon:
@@ -49,6 +57,20 @@ class Daemon:
 
         until(reached, timeout, f"{name} {labels} = {value}")
 
+    def await_unready(self, cause, timeout=60):
+        """Wait until this is why it is not ready, and return what /readyz says."""
+
+        def said():
+            assert self.running, self.last_words
+            with suppress(OSError):
+                status, text = self.get("/readyz")
+                is_cause = self.metric("not_ready", cause=cause) == 1
+                return (
+                    status == 503 and is_cause and self.get("/readyz")[1] == text and text.strip()
+                )
+
+        return until(said, timeout, f"being unready for {cause}")
+
     def await_ready(self, timeout=240):
         def ready():
             assert self.running, self.last_words
@@ -61,7 +83,7 @@ class Daemon:
 
 class ThreadDaemon(Daemon):
     def __init__(self, **settings):
-        self.port, self.vitals, self.last_words = free_port(), Vitals(), None
+        self.port, self.health, self.last_words = free_port(), Health(), None
         loaded = load_settings(**{"metrics_port": self.port} | settings)
         self._thread = threading.Thread(target=self._run, args=(loaded,), daemon=True)
         self._thread.start()
@@ -71,7 +93,7 @@ class ThreadDaemon(Daemon):
         return self._thread.is_alive()
 
     def stop(self):
-        self.vitals.ask_to_stop()
+        self.health.ask_to_stop()
         self._thread.join(60)
         assert not self.running
         assert self.last_words is None
@@ -82,13 +104,16 @@ class ThreadDaemon(Daemon):
         assert isinstance(self.last_words, ValueError), repr(self.last_words)
         return str(self.last_words)
 
+    def interrupt(self):
+        self.health.ask_to_stop()
+
     def kill(self):
-        self.vitals.ask_to_stop()
+        self.interrupt()
         self._thread.join(30)
 
     def _run(self, settings):
         try:
-            run(settings, self.vitals)
+            run(settings, self.health)
         except Exception as error:
             self.last_words = error
 
@@ -98,16 +123,11 @@ class ProcessDaemon(Daemon):
 
     def __init__(self, log, popen=None, **settings):
         self.port, self._log = free_port(), log
-        variables = {}
-        for name, value in ({"metrics_port": self.port} | settings).items():
-            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-            variables[f"IMBFRAME_{name.upper()}"] = (
-                json.dumps(value) if type(value) is dict else text
-            )
+        variables = as_variables({"metrics_port": self.port} | settings)
         with log.open("w") as file:
             command = [sys.executable, "-m", "imbframe", "run"]
-            self.process = subprocess.Popen(
-                command, env=os.environ | variables, stderr=file, **(popen or {})
+            self.process = spawn(
+                command, **{"env": os.environ | variables, "stderr": file} | (popen or {})
             )
 
     @property
@@ -127,24 +147,34 @@ class ProcessDaemon(Daemon):
         assert "Traceback" not in self.last_words
         return self.last_words.splitlines()[-1]
 
-    def kill(self):
+    def interrupt(self):
         self.process.kill()
+
+    def kill(self):
+        self.interrupt()
         self.process.wait()
 
 
 class Deployment:
     """Topics and a state directory on a broker, and the daemons that are started on them."""
 
-    def __init__(self, broker, directory, started, partitions=1, **settings):
+    def __init__(self, broker, directory, started, partitions=1, create=None, **settings):
+        """`create` gives options for `Broker.create`, by "in", "out" and "dead"; False for none."""
         self.broker, self._directory, self._started = broker, directory, started
-        self.input, self.output = broker.topic("in", partitions), broker.topic("out")
-        self.dead_letters, self.state = f"{self.output}.dead-letters", directory / "state"
-        broker.create(self.dead_letters)
+        self.name, self.state = f"site-{uuid.uuid4().hex[:8]}", directory / "state"
+        self.input, self.output = f"{self.name}-in", f"{self.name}-out"
+        self.dead_letters, self.snapshots = f"{self.output}.dead-letters", f"{self.name}.snapshots"
+        options = {"in": {"partitions": partitions}, "out": {}, "dead": {}} | (create or {})
+        for key, topic in (("in", self.input), ("out", self.output), ("dead", self.dead_letters)):
+            if options[key] is not False:
+                broker.create(topic, **options[key])
         self.settings = {"brokers": broker.address, "input": [self.input], "output": self.output}
-        self.settings |= {"state": self.state, "model": ["ecisd"], "chunk": 200} | settings
+        self.settings |= {"name": self.name, "state": self.state, "model": ["ecisd"], "chunk": 200}
+        self.settings |= settings
 
-    def launch(self, *, process=False, **settings):
+    def launch(self, **settings):
         settings = self.settings | settings
+        process = settings.pop("process", False)
         log = self._directory / f"daemon-{len(self._started)}.log"
         self._started.append(
             ProcessDaemon(log, **settings) if process else ThreadDaemon(**settings)
@@ -154,8 +184,27 @@ class Deployment:
     def start(self, **settings):
         return self.launch(**settings).await_ready()
 
-    def send(self, records, **options):
-        self.broker.send(self.input, records, **options)
+    def send(self, records, producer=None, **options):
+        self.broker.send(self.input, records, producer, **options)
 
     def answers(self, count=0):
         return self.broker.answers(self.output, count)
+
+    def ids(self, count=0):
+        return [answer["id"] for answer in self.answers(count)]
+
+    def last_answers(self, count):
+        """The last answer to each record, once so many records have one."""
+
+        def complete():
+            latest = {answer["id"]: answer for answer in self.answers()}
+            return len(latest) >= count and list(latest.values())
+
+        return until(complete, what=f"answers to {count} records")
+
+    def run_through(self, records, total, **settings):
+        """Send these, and run a daemon until the output has `total` answers."""
+        self.send(records)
+        daemon = self.start(**settings)
+        self.answers(total)
+        daemon.stop()

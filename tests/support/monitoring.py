@@ -2,14 +2,13 @@
 
 import json
 import re
-import subprocess
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
 import yaml
 
-from tests.support.brokers import free_port, until
+from tests.support.servers import free_port, spawn, until
 from tests.support.tools import DEPLOY, tool
 
 DASHBOARD = json.loads((DEPLOY / "grafana/imbframe.json").read_text())
@@ -86,7 +85,7 @@ def prometheus(directory, ports):
     port, log = free_port(), directory / "prometheus.log"
     command = [tool("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
     command += [f"--web.listen-address=127.0.0.1:{port}"]
-    with log.open("w") as file, subprocess.Popen(command, cwd=directory, stderr=file) as process:
+    with log.open("w") as file, spawn(command, cwd=directory, stderr=file) as process:
         try:
             server = Prometheus(port)
             until(lambda: process.poll() is not None or server.is_ready(), what="Prometheus")

@@ -23,6 +23,7 @@ from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster
 from imbframe.io.kafka.embedded import embedded_broker
 from imbframe.io.kafka.feed import Feeder
+from imbframe.io.kafka.topics import TopicSpec, create_topic
 
 MODELS = ("blend", "ecisd")
 RATE = 3000  # records a second, slow enough to watch
@@ -61,7 +62,7 @@ class Stage:
     def play(self, rows: int) -> Iterator[Moment]:
         """Feed the stream, and yield how things stand a few times a second and at the end."""
         with self._cluster.consumer("demo") as reader:
-            partitions = self._cluster.topics(10)[_OUTPUT]
+            partitions = self._cluster.metadata(10, _OUTPUT).topics[_OUTPUT].partitions
             reader.assign([TopicPartition(_OUTPUT, p, OFFSET_BEGINNING) for p in partitions])
             progress, sent, answered = self._feeder.send(payments(rows)), 0, 0
             while answered < rows:
@@ -103,7 +104,7 @@ def staged() -> Iterator[Stage]:
         brokers = stack.enter_context(embedded_broker())
         state = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="imbframe-demo-")))
         cluster = Cluster(brokers, {})
-        cluster.ensure(_INPUT, cluster.producer({}))
+        create_topic(cluster, TopicSpec(_INPUT))
         command = [sys.executable, "-m", "imbframe", "run", "--brokers", brokers]
         command += ["--input", _INPUT, "--output", _OUTPUT, "--state", str(state)]
         command += ["--metrics-port", "0", "--log-format", "json"]

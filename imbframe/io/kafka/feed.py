@@ -10,7 +10,10 @@ import msgspec
 
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster
-from imbframe.io.kafka.sink import DeliveryFailed, Sink
+from imbframe.io.kafka.errors import Acl
+from imbframe.io.kafka.limits import ProducerLimits
+from imbframe.io.kafka.sink import Sink
+from imbframe.io.kafka.topics import TopicSpec, create_topic, describe_topic, topic_config
 
 Record = dict[str, Any]
 
@@ -29,11 +32,15 @@ class Feeder:
     partition: int | None = None
 
     def __post_init__(self) -> None:
-        self._sink = Sink(self.cluster, lambda: None, patient=False)
         self._due: deque[Record] = deque()
         self._options = {} if self.partition is None else {"partition": self.partition}
+        limits = ProducerLimits(self.cluster.properties)
         for topic in filter(None, (self.topic, self.labels_topic)):
-            self.cluster.ensure(topic, self._sink.producer)
+            if describe_topic(self.cluster, Acl("Write", "topic", topic)):
+                limits.topics[topic].apply_config(topic_config(self.cluster, topic))
+            else:
+                create_topic(self.cluster, TopicSpec(topic))
+        self._sink = Sink(self.cluster, limits, lambda: None, patient=False)
 
     def send(self, batches: Iterable[list[Record]]) -> Iterator[int]:
         """Yield the number of rows sent so far. It ends once all have been acknowledged."""
@@ -41,9 +48,8 @@ class Feeder:
         try:
             for sent in self._paced(batches):
                 yield sent
-        except DeliveryFailed:
-            raise
-        except UserError as error:  # the source is broken further down
+        except UserError as error:
+            self._sink.poll()  # raises if it was a delivery that failed, and not the file
             raise UserError(f"{error} The {sent:,} rows before were sent.") from error
         finally:
             self._send_labels(len(self._due))
@@ -78,4 +84,4 @@ class Feeder:
 
     def _publish(self, topic: str, records: list[Record]) -> None:
         keys = [None if record[self.id] is None else str(record[self.id]) for record in records]
-        self._sink.send(topic, map(msgspec.json.encode, records), keys, **self._options)
+        self._sink.send(topic, list(map(msgspec.json.encode, records)), keys, **self._options)

@@ -48,11 +48,14 @@ class Merge:
         self._complete = -np.inf
         self._busy = False
 
-    def poll(self, timeout: float) -> tuple[Timed, Timed]:
-        """The next records, and the labels of the same stretch of time."""
-        self._receive(self._source.fetch(0 if self._busy else timeout))
+    def poll(self, timeout: float, limit: int) -> tuple[Timed, Timed]:
+        """About `limit` records at most, and the labels of the same stretch of time."""
+        self._receive(self._source.fetch(0 if self._busy else timeout, limit))
         lanes = {partition: self._lanes[partition] for partition in self._source.positions}
         horizon = min((self._horizon(*item) for item in lanes.items()), default=np.inf)
+        due = [lane.times[:_TURN] for p, lane in lanes.items() if p[0] != self._labels_topic]
+        if sum(map(len, due)) > limit:
+            horizon = min(horizon, np.partition(np.concatenate(due), limit)[limit])
         out: tuple[list[Timed], list[Timed]] = [], []
         for partition, lane in lanes.items():
             if count := int(np.searchsorted(lane.times[:_TURN], horizon, "right")):
@@ -62,7 +65,7 @@ class Merge:
                 lane.reached = part[1][-1]
                 self._source.take(part[0][-1:])
             self._throttle(partition, lane)
-        self._source.settle(partition for partition, lane in lanes.items() if not lane.messages)
+        self._source.skip_markers(p for p, lane in lanes.items() if not lane.messages)
         self._busy = any(out)
         records, labels = (_joined(parts) for parts in out)
         self.clock = max(self.clock, records[1].max(initial=-np.inf))
@@ -91,8 +94,9 @@ class Merge:
         return min(self.clock, max(self._complete, min(reached, default=-np.inf)))
 
     def _receive(self, messages: list[Message]) -> None:
-        for partition in self._source.restarted:
-            self._lanes[partition].fetched = -1
+        for partition in self._source.moved & self._lanes.keys():
+            old = self._lanes[partition]
+            self._lanes[partition] = _Lane(reached=old.reached, paused=old.paused)
         groups: defaultdict[Any, list[Message]] = defaultdict(list)
         for message in messages:
             groups[message.topic(), message.partition()].append(message)

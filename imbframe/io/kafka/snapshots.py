@@ -8,10 +8,14 @@ from typing import Any
 import msgspec
 from confluent_kafka import Message
 
+from imbframe.errors import UserError
 from imbframe.io.kafka.sink import Sink
-from imbframe.packing import FORMAT, pack, unpack
+from imbframe.packing import pack, unpack
 
+FORMAT = 1
+UNTRAINED = b"untrained"  # begins the keys of a snapshot that has no model yet
 PART_BYTES, MOST_PARTS = 500_000, 2000
+_PART_FRAMING = 128  # bytes of a part's key and other fields, at most
 _LARGEST = 2 << 30  # bytes, unpacked
 _ASSEMBLIES = 4  # snapshots whose parts are awaited at a time
 
@@ -36,18 +40,30 @@ class Snapshots:
         self._published = 0
         self._parts: dict[bytes, dict[int, bytes]] = {}
 
-    def publish(self, sink: Sink, snapshot: dict[str, Any]) -> None:
-        """Two sets of keys take turns, so compaction leaves a whole snapshot even after a crash."""
-        self._published += 1
-        parts = list(self.split(snapshot))
-        keys = [f"{self._published % 2}/{index}" for index in range(len(parts))]
-        sink.send(self.topic, parts, keys, partition=0)
+    def publish(self, sink: Sink, snapshot: dict[str, Any], *, trained: bool) -> int:
+        """Send a snapshot, and return the number of its parts.
 
-    def split(self, snapshot: dict[str, Any]) -> Iterator[bytes]:
+        Two sets of keys take turns, so compaction leaves a whole snapshot even after a crash. One
+        without a model has keys of its own, so that it replaces none that has one.
+        """
+        self._published += trained
+        prefix = b"%d" % (self._published % 2) if trained else UNTRAINED
+        room = sink.limits.topics[self.topic].message_bytes - _PART_FRAMING
+        parts = list(self.split(snapshot, max(min(PART_BYTES, room), 1)))
+        keys = [b"%b/%d" % (prefix, index) for index in range(len(parts))]
+        sink.send(self.topic, parts, keys, partition=0)
+        return len(parts)
+
+    def split(self, snapshot: dict[str, Any], part_bytes: int) -> Iterator[bytes]:
         body = zlib.compress(pack(snapshot), 1)
-        digest, starts = self._digest(body), range(0, len(body), PART_BYTES)
+        digest, starts = self._digest(body), range(0, len(body), part_bytes)
+        if len(starts) > MOST_PARTS:
+            raise UserError(
+                f"A snapshot of {len(body):,} bytes does not fit {MOST_PARTS:,} messages on "
+                f"{self.topic}. Raise the topic's max.message.bytes, or choose a smaller model."
+            )
         for index, start in enumerate(starts):
-            part = _Part(FORMAT, digest, index, len(starts), body[start : start + PART_BYTES])
+            part = _Part(FORMAT, digest, index, len(starts), body[start : start + part_bytes])
             yield msgspec.msgpack.encode(part)
 
     def assemble(self, message: Message) -> bytes | None:

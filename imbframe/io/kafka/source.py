@@ -1,183 +1,321 @@
-"""Read every partition of some topics from saved positions, and never skip a message quietly."""
+"""A reader of partitions from saved positions, which never skips a message in silence."""
 
 import logging
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from time import monotonic
+from dataclasses import dataclass, replace
+from time import monotonic, sleep, time
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
 
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Partition
+from imbframe.io.kafka.errors import Acl, classified, classify, error_text
+from imbframe.io.kafka.metadata import MetadataPoller
+from imbframe.io.kafka.topics import TIMEOUT, end_offsets, start_offsets
+from imbframe.io.threads import Heartbeat
 
 log = logging.getLogger(__name__)
 
 _FEWEST, _MOST = 250, 8000  # messages that a fetch may be asked for
 _QUICK, _SLOW = 0.1, 0.3  # seconds spent on a batch, after which the next is doubled or halved
-# Waiting cures none of these; and after the last three, the client would skip messages.
-_HOPELESS = (
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.GROUP_AUTHORIZATION_FAILED,
-    KafkaError.INVALID_SESSION_TIMEOUT,
-    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
-    KafkaError._BAD_MSG,
-    KafkaError._BAD_COMPRESSION,
-    KafkaError._NOT_IMPLEMENTED,
-)
+# After these errors the client would go on behind the batch that it cannot read.
+_UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
+# The client gives the offset at which two logs diverge only in the text of its error.
+_TRUNCATION = re.compile(r"truncation detected .* broker end offset is (\d+)")
+_SEEK_ATTEMPTS = 100
+_GAP = 0.5  # seconds without a message, in which a topic could be recreated and refilled
+_ID_AGE = 5.0  # seconds for which topic ids are trusted while messages keep coming
 
 
-@dataclass
+@dataclass(frozen=True)
 class Position:
-    """The offset to read next, and the last message read, by which a topic is known again."""
+    """The offset to read next, and what identifies the log that it is an offset of.
+
+    Attributes:
+        last_offset: The offset of the last message read.
+        last_time: Its timestamp, by which the log is recognised where there is no topic id.
+        leader_epoch: The epoch in which the offset was reached. It reveals a truncation.
+        topic_id: Reveals a recreated topic. Empty if it is not known.
+    """
 
     offset: int = OFFSET_BEGINNING
     last_offset: int = -1
     last_time: int = -1
+    leader_epoch: int = -1
+    topic_id: str = ""
 
 
 def partition_of(message: Message) -> Partition:
     return message.topic(), message.partition()  # type: ignore[return-value]
 
 
+def epoch_of(message: Message) -> int:
+    epoch = message.leader_epoch()
+    return -1 if epoch is None else epoch
+
+
+def recreation(partition: Partition, position: Position, topic_id: str) -> str:
+    """A sentence that says so, if the position is of an earlier topic of the same name."""
+    if not (position.topic_id and topic_id and position.topic_id != topic_id):
+        return ""
+    return (
+        f"The topic {partition[0]} was recreated: its id was {position.topic_id}, and is now "
+        f"{topic_id}."
+    )
+
+
+def deletion(partition: Partition, position: Position, start: int) -> str:
+    """A sentence that says so, if the log now starts beyond the position."""
+    if not 0 <= position.offset < start:
+        return ""
+    return (
+        f"Partition {partition[1]} of {partition[0]} now starts at offset {start}, but "
+        f"{position.offset} is due: retention has deleted {start - position.offset:,} offsets "
+        "that were not read. How many held records, rather than aborted writes or transaction "
+        "markers, cannot be known."
+    )
+
+
 class Source:
-    """Positions move as `take` is told of messages, not as they are fetched.
+    """A consumer that is assigned its partitions. Positions move at `take`, not at `fetch`.
 
     Attributes:
         ends: For each partition, the offset at which the consumer last met its end.
-        restarted: Partitions whose positions were lost and skipped past; the caller empties it.
+        moved: Partitions that the last fetch has moved elsewhere, so that their messages which
+            were fetched before, and have not been taken, must be dropped.
+        losses: How often messages were found to be gone. The caller resets it.
         behind: Whether the last fetch left messages waiting.
     """
 
-    def __init__(self, consumer: Consumer, *, skip_lost: bool) -> None:
-        self.consumer, self._skip_lost = consumer, skip_lost
+    def __init__(
+        self, metadata: MetadataPoller, group: str, heartbeat: Heartbeat, *, skip_lost: bool
+    ) -> None:
+        self.consumer = metadata.cluster.consumer(group)
+        self._metadata, self._group, self._heartbeat = metadata, group, heartbeat
+        self._skip_lost = skip_lost
         self.positions: dict[Partition, Position] = {}
         self.ends: dict[Partition, int] = {}
-        self.restarted: list[Partition] = []
-        self._topics: set[str] = set()
-        self._unverified: set[Partition] = set()
-        self._released: set[Partition] = set()
-        self._warned = ""
-        self.behind = False
+        self.moved: set[Partition] = set()
+        self.losses, self.behind = 0, False
+        self._end_epochs: dict[Partition, int] = {}
+        self._topic_ids: dict[str, str] = {}  # of the topics that are read
+        self._checked_topics: object = None
+        self._unverified: set[Partition] = set()  # whose last message is being read again
+        self._last_warning = ""
         self._most, self._fetched_at = _FEWEST, monotonic()
+        self._delivered_at = 0.0  # by the wall clock, which also counts a suspended machine's time
 
     def assign(self, positions: dict[Partition, Position]) -> None:
-        """Start reading these partitions too, from the last message read if it is still there."""
+        """Start reading these partitions too."""
         for topic in {topic for topic, _ in positions}:
             # Without the leaders at hand, the client would pause half a second before it fetches.
-            self.consumer.list_topics(topic, timeout=30)
-            self._topics.add(topic)
-        starts = []
+            with classified(f"Finding the leaders of {topic}"):
+                self.consumer.list_topics(topic, timeout=TIMEOUT)
+            known = self._metadata.topics.get(topic)
+            self._topic_ids[topic] = known.id if known else self._topic_ids.get(topic, "")
         for partition, position in positions.items():
-            self.positions[partition] = position
-            start = position.offset
-            if position.last_offset >= 0:
-                start = position.last_offset
+            topic_id = self._topic_ids[partition[0]]
+            if cause := recreation(partition, position, topic_id):
+                position = self._lose(partition, cause)
+            elif position.last_offset >= 0 and not (position.topic_id and topic_id):
                 self._unverified.add(partition)
-            starts.append(TopicPartition(*partition, start))
-        self.consumer.incremental_assign(starts)
+            else:
+                position = replace(position, topic_id=topic_id)
+            self._start(partition, position)
 
-    def release(self, partitions: list[Partition]) -> None:
-        """Forget partitions that a group has taken away."""
-        for partition in partitions:
-            self.positions.pop(partition, None)
+    def release(self, partitions: Iterable[Partition]) -> None:
+        """Stop reading these partitions."""
+        for partition in self.positions.keys() & partitions:
+            self.consumer.incremental_unassign([TopicPartition(*partition)])
+            del self.positions[partition]
             self.ends.pop(partition, None)
-        self._released.update(partitions)
+            self._unverified.discard(partition)
 
-    def fetch(self, timeout: float) -> list[Message]:
-        """What has arrived, waiting only if nothing has.
+    def fetch(self, timeout: float, limit: int = _MOST) -> list[Message]:
+        """What has arrived, up to `limit` messages, waiting only if nothing has.
 
         Under a backlog, batches grow as long as they are dealt with quickly: large ones cost less
         a message, but wide records or a slow model must not hold up the caller's other duties.
         """
         spent = monotonic() - self._fetched_at
         factor = 0.5 if spent > _SLOW else 2 if self.behind and spent < _QUICK else 1
-        most = self._most = min(max(int(factor * self._most), _FEWEST), _MOST)
-        self._released.clear()
+        self._most = min(max(int(factor * self._most), _FEWEST), _MOST)
+        most = min(self._most, limit)
+        self.moved.clear()
         messages = self.consumer.consume(most, 0)
         if not messages and (first := self.consumer.poll(timeout)) is not None:
             messages = [first, *self.consumer.consume(most - 1, 0)]
         self.behind, self._fetched_at = len(messages) == most, monotonic()
-        if self._unverified or self._released or any(map(Message.error, messages)):
-            rewound = set(self._released)  # taken away during this very fetch
-            messages = [message for message in messages if self._is_new(message, rewound)]
-            for partition in self._released & self.positions.keys():  # and given back
-                self._seek(partition, self.positions[partition].offset)
+        if messages:
+            # The client follows a recreated topic from the old offset, without a word. That can
+            # only come after a gap, so then the ids are fetched anew before anything is answered.
+            is_after_gap = abs(time() - self._delivered_at) > _GAP
+            self._metadata.await_fresh_topics(_GAP if is_after_gap else _ID_AGE, self._heartbeat)
+            self._delivered_at = time()
+        self._check_topic_ids()
+        if self._unverified or self.moved or any(map(Message.error, messages)):
+            messages = [message for message in messages if self._is_new(message)]
+            if self.moved:
+                messages = [m for m in messages if partition_of(m) not in self.moved]
         return messages
 
     def take(self, messages: list[Message]) -> None:
         """Count these messages as read."""
         partitions: Iterable[Any] = map(Message.partition, messages)
-        if len(self._topics) > 1:
+        if len(self._topic_ids) > 1:
             partitions = zip(map(Message.topic, messages), partitions, strict=True)
         for last in dict(zip(partitions, messages, strict=True)).values():
-            offset: int = last.offset()  # type: ignore[assignment]
-            self.positions[partition_of(last)] = Position(offset + 1, offset, last.timestamp()[1])
+            partition, offset = partition_of(last), last.offset() or 0
+            self.positions[partition] = Position(
+                offset + 1,
+                offset,
+                last.timestamp()[1],
+                epoch_of(last),
+                self._topic_ids[partition[0]],
+            )
 
-    def settle(self, partitions: Iterable[Partition]) -> None:
+    def skip_markers(self, partitions: Iterable[Partition]) -> None:
         """Move these, whose fetched messages have all been taken, past any transaction markers."""
         for partition in partitions:
-            if position := self.positions.get(partition):
-                position.offset = max(position.offset, self.ends.get(partition, OFFSET_BEGINNING))
+            position = self.positions.get(partition)
+            if position and (end := self.ends.get(partition, OFFSET_BEGINNING)) > position.offset:
+                epoch = max(position.leader_epoch, self._end_epochs[partition])
+                self.positions[partition] = replace(position, offset=end, leader_epoch=epoch)
 
-    def _is_new(self, message: Message, rewound: set[Partition]) -> bool:
+    def _check_topic_ids(self) -> None:
+        if (topics := self._metadata.topics) is self._checked_topics:
+            return
+        self._checked_topics = topics
+        for name in self._topic_ids.keys() & topics.keys():
+            self._topic_ids[name] = topics[name].id or self._topic_ids[name]
+        for partition, position in list(self.positions.items()):
+            name, number = partition
+            if cause := recreation(partition, position, self._topic_ids[name]):
+                start = self._lose(partition, cause)
+                if number in topics[name].partitions:
+                    self._move(partition, start)
+                else:
+                    self.release([partition])
+                    self.moved.add(partition)
+
+    def _is_new(self, message: Message) -> bool:
         partition, offset = partition_of(message), message.offset() or 0
-        if partition in rewound:
+        if partition in self.moved:
             return False
         if error := message.error():
-            if self._handle(error, partition, offset):
-                rewound.add(partition)
+            self._handle(error, message)
             return False
         if partition not in self._unverified:
             return True
         position = self.positions[partition]
-        replaced = offset == position.last_offset and message.timestamp()[1] != position.last_time
-        if replaced:
-            self._lose(partition, "holds other messages than before: the topic was recreated")
-            rewound.add(partition)
+        if offset == position.last_offset and message.timestamp()[1] != position.last_time:
+            self._move(partition, self._lose(partition, _replaced(partition)))
         elif offset >= position.offset - 1:
-            self._unverified.discard(partition)
-        return not replaced and offset >= position.offset
+            self._verified(partition)
+        return offset >= position.offset
 
-    def _handle(self, error: KafkaError, partition: Partition, offset: int) -> bool:
-        """Deal with an event, and say whether the partition is now read from elsewhere."""
-        if error.code() == KafkaError._PARTITION_EOF:
-            self.ends[partition] = offset
-            if partition not in self._unverified or offset >= self.positions[partition].offset:
-                self._unverified.discard(partition)
-                return False
-        elif error.code() != KafkaError._AUTO_OFFSET_RESET:
-            if error.fatal() or error.code() in _HOPELESS:
-                raise UserError(f"Reading {partition[0] or 'from Kafka'} failed: {error.str()}.")
-            if self._warned != (warning := error.str()):
-                self._warned = warning
-                log.warning("Kafka: %s.", warning)
-            return False
-
-        low, high = self.consumer.get_watermark_offsets(TopicPartition(*partition), timeout=30)
-        wanted = self.positions.get(partition, Position(offset)).offset
-        if partition in self._unverified and low <= wanted <= high:
-            self._seek(partition, wanted)  # only the message before it has gone
-        elif wanted < low:
-            self._lose(partition, f"now starts at offset {low}, but {wanted} is due: retention "
-                       f"has deleted {low - wanted:,} unread messages")  # fmt: skip
+    def _handle(self, error: KafkaError, event: Message) -> None:
+        partition, offset, code = partition_of(event), event.offset() or 0, error.code()
+        if code == KafkaError._PARTITION_EOF:
+            self.ends[partition], self._end_epochs[partition] = offset, epoch_of(event)
+            if partition in self._unverified and offset < self.positions[partition].offset:
+                self._reposition(partition, None)
+            elif partition in self._unverified:
+                self._verified(partition)
+        elif code == KafkaError._AUTO_OFFSET_RESET and partition in self.positions:
+            cut = _TRUNCATION.search(error.str())
+            self._reposition(partition, int(cut[1]) if cut else None)
+        elif code in _UNREADABLE:
+            raise UserError(
+                f"Partition {partition[1]} of {partition[0]} cannot be read near offset {offset}: "
+                f"{error_text(error)}. To go on behind that batch, use `imbframe state seek`."
+            )
         else:
-            self._lose(partition, f"ends at offset {high}, but {wanted} is due: the topic was "
-                       "recreated or truncated")  # fmt: skip
-        return True
+            acls = Acl("Read", "topic", partition[0]), Acl("Read", "group", self._group)
+            failure = classify(error, f"Reading {partition[0] or 'from Kafka'}", *acls)
+            if error.fatal() or isinstance(failure, UserError):
+                raise failure
+            if self._last_warning != (warning := str(failure)):  # the client retries by itself
+                self._last_warning = warning
+                log.warning("%s", warning)
 
-    def _lose(self, partition: Partition, cause: str) -> None:
-        where = f"Partition {partition[1]} of {partition[0]} {cause}."
+    def _reposition(self, partition: Partition, cut: int | None) -> None:
+        """Tell recreation, retention and truncation apart, for an offset that the log lacks."""
+        self._metadata.refresh_topics()
+        self._check_topic_ids()
+        if partition in self.moved:
+            return
+        position, cluster = self.positions[partition], self._metadata.cluster
+        start = start_offsets(cluster, [partition])[partition]
+        end = end_offsets(cluster, [partition])[partition] if cut is None else cut
+        if cause := deletion(partition, position, start):
+            position = self._lose(partition, cause)
+        elif end >= position.offset:  # only what had been read, or not yet taken, has gone
+            position = replace(position, leader_epoch=-1)
+        elif cut is None and not position.topic_id:
+            position = self._lose(partition, _replaced(partition))
+        else:
+            if not 0 <= position.last_offset < end:  # else only transaction markers were cut
+                self._report_truncation(partition, end, position.offset)
+            position = Position(max(end, start))
+        self._move(partition, replace(position, topic_id=self._topic_ids[partition[0]]))
+
+    def _report_truncation(self, partition: Partition, cut: int, reached: int) -> None:
+        self.losses += 1
+        log.error(
+            "Partition %d of %s was truncated at offset %d, as after an unclean leader election. "
+            "It had been read up to %d, and Kafka has lost what lay between. Going on from %d.",
+            *(partition[1], partition[0], cut, reached, cut),
+        )
+
+    def _lose(self, partition: Partition, cause: str) -> Position:
+        """The position to go on from when unread messages are gone, if the settings allow it."""
         if not self._skip_lost:
-            raise UserError(f'{where} To go on from its start, set on_lost_offsets = "skip".')
-        log.error("%s Going on from its start.", where)
-        self.positions[partition] = Position()
-        self.restarted.append(partition)
-        self._seek(partition, OFFSET_BEGINNING)
+            raise UserError(f'{cause} To go on from its start, set on_lost_offsets = "skip".')
+        log.error("%s Going on from the start of partition %d.", cause, partition[1])
+        self.losses += 1
+        return Position(topic_id=self._topic_ids[partition[0]])
 
-    def _seek(self, partition: Partition, offset: int) -> None:
+    def _verified(self, partition: Partition) -> None:
         self._unverified.discard(partition)
-        self.ends.pop(partition, None)
-        # Not `seek`, which a partition that has met an error refuses.
-        self.consumer.incremental_unassign([TopicPartition(*partition)])
+        topic_id = self._topic_ids[partition[0]]
+        self.positions[partition] = replace(self.positions[partition], topic_id=topic_id)
+
+    def _move(self, partition: Partition, position: Position) -> None:
+        self.release([partition])  # `seek` alone is refused by a partition that has met an error
+        self._start(partition, position)
+        self.moved.add(partition)
+
+    def _start(self, partition: Partition, position: Position) -> None:
+        self.positions[partition] = position
+        is_unverified = partition in self._unverified
+        offset = position.last_offset if is_unverified else position.offset
         self.consumer.incremental_assign([TopicPartition(*partition, offset)])
+        if is_unverified or position.leader_epoch < 0:
+            return
+        # Only a seek makes the client check the epoch against the leader's log.
+        start = TopicPartition(*partition, offset, leader_epoch=position.leader_epoch)
+        with classified(f"Seeking in {partition[0]}"):
+            for attempts_left in reversed(range(_SEEK_ATTEMPTS)):
+                try:
+                    self.consumer.seek(start)
+                    return
+                except KafkaException as error:  # an earlier assignment is still being stopped
+                    if error.args[0].code() != KafkaError._STATE or not attempts_left:
+                        raise
+                sleep(0.01)
+
+
+def _replaced(partition: Partition) -> str:
+    return (
+        f"Partition {partition[1]} of {partition[0]} no longer holds the last message that was "
+        "read: the topic was recreated or truncated."
+    )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from inspect import getdoc
+from time import time
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from imbframe.plugin.conformance.subject import (
     rows,
     same,
 )
-from imbframe.plugin.hooks import CodecUnavailable
+from imbframe.plugin.hooks import CodecUnavailable, Token
 
 Test = Callable[[Subject], None]
 
@@ -216,3 +217,11 @@ def bad_payloads(subject: Subject) -> None:
         with _given(repr(payload)), suppress(ValueError, CodecUnavailable):
             record = codec.decode(payload)
             require(isinstance(record, dict), f"decode returned {record!r}")
+
+
+@_check("token provider")
+def gives_a_token(subject: Subject) -> None:
+    """token must return a Token: its text, and its expiry in seconds since 1970."""
+    value, expires_at, _ = Token(*subject.make().token())
+    require(isinstance(value, str) and value, "the token is empty, or not text")
+    require(0 < expires_at - time() < 10 * 365 * 86_400, f"the token expires at {expires_at}")

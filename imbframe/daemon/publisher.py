@@ -1,0 +1,121 @@
+"""Exactly one message for each record: its answer, or a dead letter."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from time import monotonic, time
+from typing import Any
+
+import numpy as np
+from confluent_kafka import Message
+
+from imbframe.compiled import Bools
+from imbframe.daemon.health import Health
+from imbframe.daemon.settings import Settings
+from imbframe.engine.answers import Answers, Outcome
+from imbframe.engine.classes import label_text
+from imbframe.engine.values import Faults
+from imbframe.io.json_codec import encode_answers
+from imbframe.io.kafka.cluster import Partition
+from imbframe.io.kafka.dead_letters import dead_letter, origin_key
+from imbframe.io.kafka.sink import Sink
+from imbframe.io.kafka.source import Position, epoch_of, partition_of
+
+log = logging.getLogger(__name__)
+
+_TIMED_ONE_IN = 16
+
+
+class Publisher:
+    """Sends answers and dead letters, and counts them once they are acknowledged.
+
+    Attributes:
+        published: Messages before these positions have had their answers, and get none again.
+    """
+
+    def __init__(self, settings: Settings, sink: Sink, health: Health) -> None:
+        self._settings, self._sink, self._health = settings, sink, health
+        self.published: dict[Partition, Position] = {}
+        self._quiet_until = 0.0
+
+    def answer(self, messages: list[Message], outcome: Outcome) -> None:
+        """`messages` are those that were decoded, so the outcome's rows index them."""
+        topic, faults = str(self._settings.output), dict(outcome.rejected)
+        limits = self._sink.limits.topics[topic]
+        due = np.array(list(map(self._is_due, messages))) if self.published else None
+        keys: list[Any] = list(map(Message.key, messages))
+        if limits.needs_key and None in keys:
+            keys = [origin_key(m) if k is None else k for m, k in zip(messages, keys, strict=True)]
+        longest_key = max(map(len, filter(None, keys)), default=0)
+        encode = partial(encode_answers, ids=outcome.ids, model=self._settings.model[0])
+        for answers in outcome.answers:
+            if due is not None:
+                answers = _only(answers, due[answers.rows])
+            payloads = encode(answers)
+            if longest_key + max(map(len, payloads), default=0) > limits.message_bytes:
+                pairs = zip(payloads, answers.own(keys), strict=True)
+                fits = np.array([len(p) + len(k or b"") <= limits.message_bytes for p, k in pairs])
+                reason = f"its key and answer pass the {limits.message_bytes:,} bytes of {topic}"
+                faults |= dict.fromkeys(answers.rows[~fits].tolist(), reason)
+                payloads = encode(answers := _only(answers, fits))
+            self._sink.send(topic, payloads, answers.own(keys))
+            self._count(answers)
+        self.reject(messages, faults)
+        self._time(messages)
+
+    def reject(self, messages: list[Message], faults: Faults) -> None:
+        topic, sent = self._settings.dead_letter_topic, 0
+        for index, reason in sorted(faults.items()):
+            if self._is_due(message := messages[index]):
+                letter = dead_letter(message, reason, topic, self._sink.limits.topics[topic])
+                self._sink.send(topic, [letter.value], [letter.key], headers=letter.headers)
+                sent += 1
+                if monotonic() > self._quiet_until:
+                    self._quiet_until = monotonic() + 60
+                    where = *partition_of(message), message.offset()
+                    log.warning("%s[%d]@%d went to %s: %s.", *where, topic, reason)
+        if sent:
+            self._sink.when_acknowledged(partial(self._health.counts.update, dead_letters=sent))
+
+    def forget_before(self, positions: Mapping[Partition, Position]) -> None:
+        """Stop checking partitions that have been read past what was published."""
+        self.published = {
+            partition: end
+            for partition, end in self.published.items()
+            if (at := positions.get(partition)) is None
+            or _precedes(at.offset, at.leader_epoch, end)
+        }
+
+    def _is_due(self, message: Message) -> bool:
+        end = self.published.get(partition_of(message))
+        return end is None or not _precedes(message.offset() or 0, epoch_of(message), end)
+
+    def _count(self, answers: Answers) -> None:
+        classes: Counter[str] = Counter()
+        if not answers.is_null:
+            counts = np.bincount(answers.said[:, 0].astype(np.int64)).tolist()
+            classes.update(dict(zip(map(label_text, answers.labels), counts, strict=False)))
+        self._sink.when_acknowledged(partial(_add, self._health, len(answers.rows), classes))
+
+    def _time(self, messages: list[Message]) -> None:
+        """Each timed message stands for those after it, which waited no longer."""
+        stamps = np.array([m.timestamp()[1] for m in messages[::_TIMED_ONE_IN]]) / 1000
+        weights = np.minimum(len(messages) - _TIMED_ONE_IN * np.arange(len(stamps)), _TIMED_ONE_IN)
+        self._health.observe_latency(np.maximum(time() - stamps, 0), weights * (stamps > 0))
+
+
+def _precedes(offset: int, leader_epoch: int, end: Position) -> bool:
+    """A lower offset of a later epoch was written after a truncation, and so is new."""
+    return offset < end.offset and not 0 <= end.leader_epoch < leader_epoch
+
+
+def _only(answers: Answers, kept: Bools) -> Answers:
+    kept = kept.astype(bool)
+    return replace(answers, rows=answers.rows[kept], said=answers.said[kept])
+
+
+def _add(health: Health, answers: int, classes: Counter[str]) -> None:
+    health.counts["answers"] += answers
+    health.predictions.update(classes)

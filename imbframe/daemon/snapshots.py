@@ -1,0 +1,192 @@
+"""The two ends of the snapshot topic: the learner's publisher, and a scorer's consumer."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from math import inf
+from time import monotonic, time
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
+
+from imbframe.daemon.runtime import Runtime
+from imbframe.daemon.session import POLL_SECONDS
+from imbframe.engine.engine import Engine
+from imbframe.engine.scorer import Scorer
+from imbframe.io.kafka.errors import Acl, Reason, TransientError, classify
+from imbframe.io.kafka.sink import Sink
+from imbframe.io.kafka.snapshots import UNTRAINED, Refused, Snapshots
+from imbframe.io.kafka.topics import describe_topic, end_offsets, start_offsets
+from imbframe.io.threads import PeriodicTask, Task
+
+log = logging.getLogger(__name__)
+
+_REPUBLISH_SECONDS = 3600.0  # where the topic's retention cannot be read
+_WATCH_SECONDS = 5.0
+
+
+def retention_problem(topic: str, config: Mapping[str, str]) -> str:
+    """A sentence that says so, if the snapshot topic's settings let it delete the latest one."""
+    if "delete" not in (policy := config.get("cleanup.policy", "")):
+        return ""
+    return (
+        f"The topic {topic} has cleanup.policy={policy}, so retention can delete the latest "
+        "snapshot while the learner is down. Set cleanup.policy=compact."
+    )
+
+
+class SnapshotPublisher:
+    """Publishes the learner's model when it changes, and again before retention can delete it."""
+
+    def __init__(
+        self, runtime: Runtime, sink: Sink, engine: Engine, config: Mapping[str, str]
+    ) -> None:
+        settings = runtime.settings
+        self._runtime, self._sink, self._engine = runtime, sink, engine
+        self._snapshots = Snapshots(settings.snapshot_topic, settings.group, settings.snapshot_key)
+        self._lifetime = inf if config else _REPUBLISH_SECONDS
+        if problem := retention_problem(settings.snapshot_topic, config):
+            log.warning("%s Until then, the learner publishes it again in time.", problem)
+            retention = int(config.get("retention.ms", -1)) / 1000
+            self._lifetime = min(retention / 3 if retention > 0 else inf, _REPUBLISH_SECONDS)
+        self._version, self._published_at = -1, -inf
+        self._acknowledged: tuple[float, int] | None = None  # when it was published, and its parts
+        self._deleted = -inf  # when the last snapshot that was found missing had been published
+        self._watch = PeriodicTask("snapshot retention", self._look_for_deletion, _WATCH_SECONDS)
+
+    def is_due(self, *, last: bool = False) -> bool:
+        """The `last` model is due however recent the one before."""
+        age = monotonic() - self._published_at
+        if self._engine.first.version != self._version:
+            wait = 0.9 * self._runtime.settings.snapshot_interval
+            if last or not self._version or age >= wait:
+                return True
+        return age >= self._lifetime or self._deleted == self._published_at
+
+    def publish(self) -> None:
+        self._version, self._published_at = self._engine.first.version, monotonic()
+        self._acknowledged, snapshot = None, self._engine.snapshot()
+        parts = self._snapshots.publish(self._sink, snapshot, trained=self._version > 0)
+        self._sink.when_acknowledged(partial(self._note, self._published_at, parts, time()))
+
+    def check(self) -> None:
+        self._watch.check()
+
+    def stop(self) -> None:
+        self._watch.stop()
+
+    def _note(self, published_at: float, parts: int, timestamp: float) -> None:
+        self._acknowledged = published_at, parts
+        self._runtime.health.moments["snapshot"] = timestamp
+
+    def _look_for_deletion(self) -> None:
+        """For a retention by size, or one that cannot be read."""
+        cluster, partition = self._runtime.cluster, (self._snapshots.topic, 0)
+        if acknowledged := self._acknowledged:
+            with suppress(TransientError):
+                start = start_offsets(cluster, [partition])[partition]
+                if end_offsets(cluster, [partition])[partition] - start < acknowledged[1]:
+                    self._deleted = acknowledged[0]
+
+
+class SnapshotConsumer:
+    """Reads snapshots and builds their models on a thread, so that a swap is one assignment.
+
+    Attributes:
+        scorer: The latest model. None until the first snapshot is in.
+        waiting_for: Why there is none yet.
+    """
+
+    def __init__(self, runtime: Runtime) -> None:
+        settings, self._recipe = runtime.settings, runtime.recipes[0]
+        self._cluster, self._health, self._group = runtime.cluster, runtime.health, settings.group
+        self._snapshots = Snapshots(settings.snapshot_topic, settings.group, settings.snapshot_key)
+        self._acl = Acl("Read", "topic", settings.snapshot_topic)
+        self._fitter = None if self._recipe.is_stream else runtime.fitters()
+        self.scorer: Scorer | None = None
+        self.waiting_for = Reason("starting", "Reading the latest snapshot")
+        self._body = b""  # of the model in service
+        self._unopened: list[tuple[bytes, float]] = []  # the latest two, with their timestamps
+        self._untrained: list[tuple[bytes, float]] = []  # if the topic ends with one
+        self._refusal = ""
+        self._stop = threading.Event()
+        self.task = Task("snapshots", self._follow)
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def _follow(self) -> None:
+        while not self._topic_exists():
+            if self._stop.wait(0.5):
+                return
+        options = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 100}
+        with self._cluster.consumer(self._group, options) as consumer:
+            consumer.assign([TopicPartition(self._acl.name, 0, OFFSET_BEGINNING)])
+            while not self._stop.is_set():
+                if (message := consumer.poll(POLL_SECONDS)) is None:
+                    continue
+                if not (error := message.error()):
+                    self._take(message)
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    self._adopt_latest()
+                else:
+                    acls = self._acl, Acl("Read", "group", self._group)
+                    failure = classify(error, f"Reading {self._acl.name}", *acls)
+                    if error.fatal() or not isinstance(failure, TransientError):
+                        raise failure
+                    self.waiting_for = failure.reason
+
+    def _topic_exists(self) -> bool:
+        try:
+            if describe_topic(self._cluster, self._acl):
+                return True
+            self._wait_for_learner()
+        except TransientError as error:
+            self.waiting_for = self._cluster.explain(error)
+        return False
+
+    def _take(self, message: Message) -> None:
+        self._untrained = []
+        try:
+            if body := self._snapshots.assemble(message):
+                whole = body, message.timestamp()[1] / 1000
+                if (message.key() or b"").startswith(UNTRAINED):
+                    self._untrained = [whole]
+                else:
+                    self._unopened = [*self._unopened[-1:], whole]
+        except Refused as cause:
+            self._refuse(cause)
+
+    def _adopt_latest(self) -> None:
+        """A learner that starts afresh takes no trained model out of service."""
+        is_trained = self.scorer and self.scorer.first.version
+        candidates = [*reversed(self._unopened), *([] if is_trained else self._untrained)]
+        self._unopened, self._untrained = [], []
+        if not any(self._adopt(*candidate) for candidate in candidates):
+            self._wait_for_learner()
+
+    def _adopt(self, body: bytes, published: float) -> bool:
+        if body != self._body:
+            earlier = self.scorer.first.version if self.scorer else 0
+            try:
+                self.scorer = Scorer(self._recipe, Snapshots.open(body), self._fitter)
+            except Exception as cause:  # whatever is wrong with it, the model in service stays
+                self._refuse(cause)
+                return False
+            self._body = body
+            if not earlier and self.scorer.first.version:
+                log.info("The model is version %d.", self.scorer.first.version)
+        self._health.moments["snapshot"] = published
+        return True
+
+    def _wait_for_learner(self) -> None:
+        refusal = f". One was refused: {self._refusal}" if self._refusal else ""
+        message = f"Waiting for the learner's first snapshot on {self._acl.name}{refusal}"
+        self.waiting_for = Reason("snapshot", message)
+
+    def _refuse(self, cause: Exception) -> None:
+        self._refusal = str(cause).rstrip(".")
+        self._health.counts["snapshots_refused"] += 1
+        if self._health.counts["snapshots_refused"].bit_count() == 1:
+            log.error("A snapshot is refused: %s", cause)
