@@ -18,9 +18,11 @@ from imbframe.errors import UserError
 from imbframe.io.json_codec import JsonCodec
 from imbframe.io.kafka.cluster import Cluster
 from imbframe.io.kafka.errors import Acl, TransientError
+from imbframe.io.kafka.limits import ProducerLimits
 from imbframe.io.kafka.metadata import MetadataPoller
 from imbframe.io.kafka.offsets import GroupOffsets, check_lineage
 from imbframe.io.kafka.probes import last_messages, probe_group, probe_transactional_id
+from imbframe.io.kafka.sink import Sink
 from imbframe.io.kafka.source import deletion, recreation
 from imbframe.io.kafka.topics import (
     TopicInfo,
@@ -59,6 +61,14 @@ class Preflight:
         self._group_is_allowed = False
 
     def run(self) -> Findings:
+        """Each finding once, though one cause may fail several steps."""
+        seen = set()
+        for finding in self._run_steps():
+            if finding not in seen:
+                seen.add(finding)
+                yield finding
+
+    def _run_steps(self) -> Findings:
         settings = self._settings
         settings.require("brokers", "input", "output")
         yield from (Finding("note", problem) for problem in self._registry.problems)
@@ -70,7 +80,13 @@ class Preflight:
             yield from _attempt(partial(self._read_topic, cluster, topic))
         for spec in written_topics(settings, self._readable):
             yield from _attempt(partial(self._written_topic, cluster, spec))
-        for other in (self._snapshots, self._group, self._transactions, self._offsets):
+        for other in (
+            self._clients,
+            self._snapshots,
+            self._group,
+            self._transactions,
+            self._offsets,
+        ):
             yield from _attempt(partial(other, cluster))
         for topic in self._readable:
             yield from _attempt(partial(self._sample, cluster, topic))
@@ -139,6 +155,18 @@ class Preflight:
         elif "compact" in config.get("cleanup.policy", ""):
             yield Finding("note", f"{name} is compacted, so it keeps one message for each key.")
 
+    def _clients(self, cluster: Cluster) -> Findings:
+        """They are made as the role makes them, but not started."""
+        settings, limits = self._settings, ProducerLimits(cluster.properties)
+        with Closer() as closer:
+            closer.add(
+                Sink(cluster, limits, lambda: None, settings.transactional_id("check")).close
+            )
+            closer.add(cluster.consumer(settings.offsets_group).close)
+            if settings.role == "scorer":
+                closer.add(cluster.group_member(settings.group).close)
+        yield Finding("ok", "The clients take the properties in [kafka].")
+
     def _snapshots(self, cluster: Cluster) -> Findings:
         if self._settings.role == "scorer":
             acl = Acl("Read", "topic", self._settings.snapshot_topic)
@@ -171,7 +199,7 @@ class Preflight:
         metadata.refresh()
         partitions, losses = metadata.partitions, []
         with ExitStack() as stack:
-            offsets = GroupOffsets(cluster, settings.offsets_group, stable=False)
+            offsets = GroupOffsets(cluster, settings.offsets_group, await_transactions=False)
             stack.enter_context(Closer()).add(offsets.close)
             if settings.role == "scorer":
                 committed, loss = lost_group_offsets(settings, cluster, offsets, partitions)

@@ -1,7 +1,8 @@
 """The roles `all` and `learner`: read every partition, learn, and checkpoint."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from time import monotonic, time
 from typing import Any
 
@@ -23,7 +24,7 @@ from imbframe.engine.contender import Contender
 from imbframe.engine.engine import Engine
 from imbframe.engine.history import remember
 from imbframe.io.kafka.cluster import Partition
-from imbframe.io.kafka.errors import Reason, TransientError
+from imbframe.io.kafka.errors import Acl, Reason, TransientError
 from imbframe.io.kafka.merge import Merge
 from imbframe.io.kafka.offsets import (
     Committed,
@@ -31,9 +32,12 @@ from imbframe.io.kafka.offsets import (
     OffsetCommitter,
     Owner,
     check_lineage,
+    committable,
     encode_offsets,
+    exclusive_group_metadata,
     scorers_are_active,
 )
+from imbframe.io.kafka.probes import probe_group
 from imbframe.io.kafka.sink import OffsetsRefused
 from imbframe.io.kafka.source import Position
 from imbframe.io.state import StateFile
@@ -41,6 +45,7 @@ from imbframe.io.state import StateFile
 log = logging.getLogger(__name__)
 
 _CHECKPOINT_SHARE = 0.02  # of the time that saving may take
+_HANDOVER_SECONDS = 1.0  # no scorer joins, answers and leaves in less
 _LONGEST_STRETCH = 300.0  # seconds between checkpoints to which that share may lead
 
 
@@ -53,6 +58,8 @@ class Learning(Session):
 
     def __init__(self, runtime: Runtime, stack: ExitStack, store: StateFile) -> None:
         settings = runtime.settings
+        if (reason := runtime.health.waiting_for) and reason.cause == "scorers":
+            runtime.health.retry(partial(_require_no_scorers, runtime))  # before any model loads
         store.rollback()  # whatever a failed session has written since its last checkpoint
         self.store, self._saved = store, SavedPositions.load(store)
         self.engine = Engine(
@@ -64,10 +71,11 @@ class Learning(Session):
         if self.engine.late:
             self._merge = Merge(self.source, settings.labels, self._saved.clock)
             self.metadata.clock = self._clock
-        offsets = GroupOffsets(runtime.cluster, settings.offsets_group, stable=False)
+        offsets = GroupOffsets(runtime.cluster, settings.offsets_group, await_transactions=False)
         owner = Owner(self._saved.lineage, runtime.process_id)
         self._committer = OffsetCommitter(offsets, owner, runtime.claimed)
         self.closer.add(self._committer.close)
+        self._group_metadata: Any = None
         self._snapshots: SnapshotPublisher | None = None
         if settings.role == "learner":
             config = self.topic_configs[settings.snapshot_topic]
@@ -155,7 +163,7 @@ class Learning(Session):
         self.health.moments["checkpoint"] = time()
         self.health.counts["checkpoint_seconds"] += cost  # type: ignore[assignment]
         # 3. The group's offsets follow, from the committer's thread; they may lag safely.
-        self._committer.wanted = self._offsets()
+        self._committer.pending = self._offsets()
         # 4. Scorers get only a model that has been saved, so no restart can take a version back.
         if self._snapshots and self._snapshots.is_due(last=last):
             self._snapshots.publish()
@@ -179,11 +187,13 @@ class Learning(Session):
         def check_unchanged() -> None:
             if expected is not None and group.read(self.source.positions) != expected:
                 raise TransientError(f"The offsets of the group {group.group} moved", "scorers")
+            if expected is None and self._committer.idle_seconds > _HANDOVER_SECONDS:
+                self._committer.check_still_owner()  # scorers may have come and gone
 
         offsets = encode_offsets(positions, self._committer.owner)
         try:
             self.sink.commit_transaction(
-                offsets, group.group, group.group_metadata, check_unchanged
+                offsets, group.group, self._group_metadata, check_unchanged
             )
         except OffsetsRefused as error:
             raise scorers_are_active(group.group) from error
@@ -193,7 +203,8 @@ class Learning(Session):
         # Those of partitions that are no longer read are kept, in case they are read again.
         self._saved.positions |= self.source.positions
         self._saved.clock = self._clock()
-        self._saved.save(self.store, self.settings.group, self.settings.role)
+        self._saved.describe(self.settings)
+        self._saved.save(self.store)
 
     def _take_over(self) -> None:
         """Find out where to read from and from where answers are due, and claim the group."""
@@ -205,13 +216,16 @@ class Learning(Session):
         # 2. Once the earlier transactions have ended, the offsets say what has been answered.
         if self.sink.transactional_id:
             self.sink.start()
-            stable = GroupOffsets(self.runtime.cluster, settings.offsets_group, stable=True)
+            self._group_metadata = exclusive_group_metadata(self.runtime.cluster, settings.group)
+            stable = GroupOffsets(
+                self.runtime.cluster, settings.offsets_group, await_transactions=True
+            )
             self.closer.add(stable.close)
             committed = self._read_own_offsets(stable)
             self.retry(self._committer.check_not_replaced)  # by a commit that was under way
         self.retry(self.metadata.refresh)
         published = published_positions(settings, self._saved, committed, self.metadata)
-        self.publisher.published = published
+        self.publisher.answered_to = published
         if not self._saved.positions and any(at.offset for at in published.values()):
             log.warning("The state is lost. Learning again, and answering only what is unanswered.")
         elif not self._saved.positions and settings.start == "latest":
@@ -219,7 +233,7 @@ class Learning(Session):
         self._follow(partitions)
         # 3. The lineage is on disk before any broker hears of it.
         self._saved.positions |= self.source.positions
-        self._saved.save(self.store, settings.group, self._saved.role)
+        self._saved.save(self.store)
         # 4. The broker refuses this commit while scorers are in the group.
         if self.sink.transactional_id:
             self._commit_transaction(expected=committed)
@@ -254,28 +268,24 @@ class Learning(Session):
 
     def _forget_lost_logs(self) -> None:
         """Drop what was published of a log that has been replaced, or may have been."""
-        published = self.publisher.published
+        published = self.publisher.answered_to
         for partition in self.source.moved & published.keys():
             at, end = self.source.positions.get(partition), published[partition]
             is_same_log = at and at.topic_id and at.topic_id == end.topic_id
             if not (is_same_log or (at and at.offset >= 0)):
                 del published[partition]
 
-    def _probe(self) -> Reason | None:
+    def _readiness(self) -> Reason | None:
         self._committer.check()
         if self._snapshots:
             self._snapshots.check()
-        return super()._probe()
+        return super()._readiness()
 
     def _offsets(self) -> dict[Partition, Position]:
-        """For each partition that exists, the position before which all is answered."""
+        """For each partition, the position before which all is answered."""
         self.publisher.forget_before(positions := self.source.positions)
-        existing = self.metadata.topics
-        return {
-            p: self.publisher.published.get(p, at)
-            for p, at in positions.items()
-            if p[0] in existing
-        }
+        answered = {p: self.publisher.answered_to.get(p, at) for p, at in positions.items()}
+        return committable(answered, self._committer.committed, self.metadata.topics)
 
     def _fingerprint(self) -> Any:
         """Changes whenever there is something to save."""
@@ -285,3 +295,12 @@ class Learning(Session):
 
     def _clock(self) -> float:
         return float(self._merge.clock) if self._merge else -np.inf
+
+
+def _require_no_scorers(runtime: Runtime) -> None:
+    """Only to spare futile attempts: it is the broker that keeps the roles apart."""
+    group, members = runtime.settings.offsets_group, set()
+    with suppress(TransientError):
+        members = probe_group(runtime.cluster, Acl("Read", "group", group))
+    if members:
+        raise scorers_are_active(group)

@@ -28,12 +28,16 @@ class SavedPositions:
     Attributes:
         name: The deployment's name.
         role: The role that last claimed the group's offsets with this state, if any has.
+        labels: Its labels topic, if it has one.
+        has_default: Whether a row whose label does not come gets a default one.
         lineage: A random name for this state and its copies.
         clock: The record time up to which the input has been read.
     """
 
     name: str | None = None
     role: str | None = None
+    labels: str | None = None
+    has_default: bool = False
     lineage: str = field(default_factory=lambda: secrets.token_hex(8))
     clock: float = -inf
     positions: dict[Partition, Position] = field(default_factory=dict)
@@ -48,19 +52,18 @@ class SavedPositions:
             return cls()
         # A position of format 1 ends before the leader epoch and the topic id.
         positions = {(t, p): Position(*rest) for t, p, *rest in saved["positions"]}
-        return cls(saved["name"], saved["role"], saved["lineage"], saved["clock"], positions)
+        plain = {name: value for name, value in saved.items() if name not in ("time", "positions")}
+        return cls(**plain, positions=positions)
 
-    def save(self, store: StateFile, name: str, role: str | None) -> None:
+    def describe(self, settings: Settings) -> None:
+        """Record the deployment that has claimed this state."""
+        self.name, self.role, self.labels = settings.group, settings.role, settings.labels
+        self.has_default = settings.late_labels.default is not None
+
+    def save(self, store: StateFile) -> None:
         """Commit these, together with whatever else has been written to the store."""
-        self.name, self.role = name, role
-        store["daemon"] = {
-            "name": name,
-            "role": role,
-            "lineage": self.lineage,
-            "time": time(),
-            "clock": self.clock,
-            "positions": [(*partition, *astuple(at)) for partition, at in self.positions.items()],
-        }
+        positions = [(*partition, *astuple(at)) for partition, at in self.positions.items()]
+        store["daemon"] = vars(self) | {"time": time(), "positions": positions}
         store.commit()
 
 

@@ -32,19 +32,19 @@ class Publisher:
     """Sends answers and dead letters, and counts them once they are acknowledged.
 
     Attributes:
-        published: Messages before these positions have had their answers, and get none again.
+        answered_to: Messages before these positions have had their answers, and get none again.
     """
 
     def __init__(self, settings: Settings, sink: Sink, health: Health) -> None:
         self._settings, self._sink, self._health = settings, sink, health
-        self.published: dict[Partition, Position] = {}
+        self.answered_to: dict[Partition, Position] = {}
         self._quiet_until = 0.0
 
     def answer(self, messages: list[Message], outcome: Outcome) -> None:
         """`messages` are those that were decoded, so the outcome's rows index them."""
         topic, faults = str(self._settings.output), dict(outcome.rejected)
         limits = self._sink.limits.topics[topic]
-        due = np.array(list(map(self._is_due, messages))) if self.published else None
+        due = np.array(list(map(self._is_due, messages))) if self.answered_to else None
         keys: list[Any] = list(map(Message.key, messages))
         if limits.needs_key and None in keys:
             keys = [origin_key(m) if k is None else k for m, k in zip(messages, keys, strict=True)]
@@ -81,15 +81,15 @@ class Publisher:
 
     def forget_before(self, positions: Mapping[Partition, Position]) -> None:
         """Stop checking partitions that have been read past what was published."""
-        self.published = {
+        self.answered_to = {
             partition: end
-            for partition, end in self.published.items()
+            for partition, end in self.answered_to.items()
             if (at := positions.get(partition)) is None
             or _precedes(at.offset, at.leader_epoch, end)
         }
 
     def _is_due(self, message: Message) -> bool:
-        end = self.published.get(partition_of(message))
+        end = self.answered_to.get(partition_of(message))
         return end is None or not _precedes(message.offset() or 0, epoch_of(message), end)
 
     def _count(self, answers: Answers) -> None:

@@ -3,8 +3,9 @@
 import logging
 from contextlib import ExitStack
 from functools import partial
-from time import sleep, time
+from time import monotonic, sleep, time
 
+from imbframe.daemon import progress
 from imbframe.daemon.positions import lost_group_offsets
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import TRANSACTION_SECONDS, Session, Timer, return_memory
@@ -15,7 +16,7 @@ from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.errors import Reason, TransientError
 from imbframe.io.kafka.group import GroupMember
-from imbframe.io.kafka.offsets import SCORERS, Committed, GroupOffsets, encode_offsets
+from imbframe.io.kafka.offsets import SCORERS, Committed, GroupOffsets, committable, encode_offsets
 from imbframe.io.kafka.sink import OffsetsRefused
 from imbframe.io.kafka.source import Position
 from imbframe.io.kafka.topics import start_offsets
@@ -34,7 +35,7 @@ class Scoring(Session):
         super().__init__(runtime, stack)
         self._snapshots, self.scorer = snapshots, Scorer(runtime.recipes[0])
         group = self.settings.group
-        self._offsets = GroupOffsets(runtime.cluster, group, stable=True)
+        self._offsets = GroupOffsets(runtime.cluster, group, await_transactions=True)
         self.closer.add(self._offsets.close)
         self._member = GroupMember(runtime.cluster, group, self._on_revoke, self._on_commit)
         self.closer.add(self._member.close)
@@ -58,7 +59,9 @@ class Scoring(Session):
         self._swap_model()
         with Closer() as closer:
             # A stable read of all partitions would wait for every other scorer's transactions.
-            offsets = GroupOffsets(self.runtime.cluster, self.settings.group, stable=False)
+            offsets = GroupOffsets(
+                self.runtime.cluster, self.settings.group, await_transactions=False
+            )
             closer.add(offsets.close)
             self.retry(partial(self._prepare_group, offsets))
         self._member.join(self.settings.input)
@@ -126,7 +129,7 @@ class Scoring(Session):
         try:
             found = task.result()
         except TransientError as error:
-            self._lookup_problem = error.reason
+            self._lookup_problem = Reason("group", error.reason.message)
             return
         self._lookup_problem = None
         if (partitions & self._has_offsets) - found.keys():
@@ -137,10 +140,11 @@ class Scoring(Session):
             )
         starts = {p: found[p].position if p in found else Position() for p in partitions}
         self.source.assign(starts)
+        self._committed = {p: at for p, at in self._committed.items() if p not in starts}
         log.info("Answering %d partitions.", len(self.source.positions))
 
     def _commit_if_changed(self) -> None:
-        has_moved = self._due() != self._committed and not self._member.commits_in_flight
+        has_moved = self._has_moved() and not self._member.commits_in_flight
         if has_moved or self.sink.in_transaction:
             self._commit_answers()
 
@@ -151,20 +155,22 @@ class Scoring(Session):
             self.sink.flush()  # an offset is committed only once its answer has been acknowledged
             if offsets:
                 self._member.commit(offsets)
-            self._committed = positions
+            self._committed |= positions
             return
         try:
             self.sink.commit_transaction(offsets, self.settings.group, self._member.group_metadata)
         except OffsetsRefused:  # it crossed a rebalance
             self._rewind()
         else:
-            self._committed = positions
+            self._committed |= positions
             self._on_commit(True)
 
     def _due(self) -> dict[Partition, Position]:
-        existing = self.metadata.topics
-        positions = self.source.positions.items()
-        return {p: at for p, at in positions if at.offset >= 0 and p[0] in existing}
+        known = {p: at for p, at in self.source.positions.items() if at.offset >= 0}
+        return committable(known, self._committed, self.metadata.topics)
+
+    def _has_moved(self) -> bool:
+        return not self._due().items() <= self._committed.items()
 
     def _rewind(self) -> None:
         """Go back to the committed offsets, but stay in the group, so as to cause no rebalance."""
@@ -180,13 +186,18 @@ class Scoring(Session):
             self._committed = {}
 
     def _on_revoke(self, partitions: set[Partition], lost: bool) -> None:
-        if not lost and (self._due() != self._committed or self.sink.in_transaction):
+        if not lost and (self._has_moved() or self.sink.in_transaction):
             self._commit_answers()
         elif lost and self.sink.in_transaction:  # another scorer may have answered these already
             self._rewind()
         self.source.release(partitions)
         self._lookup = None
 
-    def _probe(self) -> Reason | None:
-        is_waiting = self._member.assignment - self.source.positions.keys()
-        return super()._probe() or (self._lookup_problem if is_waiting else None)
+    def _readiness(self) -> Reason | None:
+        reason, member = super()._readiness(), self._member
+        if (since := member.outside_since) and monotonic() - since > progress.STALL_SECONDS:
+            self.health.stalled_since, cause = since, member.last_error or "it gets no assignment"
+            message = f"This scorer cannot join the group {self.settings.group}: {cause}"
+            return reason or Reason("group", message)
+        is_waiting = member.assignment - self.source.positions.keys()
+        return reason or (self._lookup_problem if is_waiting else None)

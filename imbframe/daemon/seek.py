@@ -47,7 +47,7 @@ def parse_target(text: str) -> Target:
 def seek(
     settings: Settings, target: Target, topics: list[str], numbers: list[int], *, dry_run: bool
 ) -> list[Move]:
-    """Move the partitions `numbers` of `topics`; all that are read, if either list is empty."""
+    """Move the partitions `numbers` of `topics`; an empty list stands for all."""
     with ExitStack() as stack:
         store, saved = None, SavedPositions()
         if settings.role != "scorer":
@@ -64,20 +64,25 @@ def seek(
         ids = {name: topic.id for name, topic in metadata.topics.items()}
         new = {p: Position(at, topic_id=ids[p[0]]) for p, at in _resolve(metadata, target).items()}
 
-        offsets = GroupOffsets(cluster, settings.offsets_group, stable=False)
+        offsets = GroupOffsets(cluster, settings.offsets_group, await_transactions=False)
         stack.enter_context(Closer()).add(offsets.close)
         committed = offsets.read(new)
         old = {p: found.position for p, found in committed.items()} | saved.positions
+        if store is not None:
+            has_default = saved.has_default or settings.late_labels.default is not None
+            new = _sparing_labels(settings, old, new, topics, has_default=has_default)
         if store is not None and settings.on_lost_state == "stop":
             check_lineage(committed, offsets.group, saved.lineage, is_new=False)
         if not dry_run:
             if store is not None and saved.is_new:  # before any broker hears of the lineage
-                saved.save(store, settings.group, None)
+                saved.save(store)
             # The group's offsets say what has been answered, so a replay needs them moved too.
             _commit(offsets, new, SCORERS if store is None else Owner(saved.lineage, "seek"))
             if store is not None:
                 saved.positions |= new
-                saved.save(store, settings.group, saved.role or settings.role)
+                if saved.is_new:
+                    saved.describe(settings)
+                saved.save(store)
     return [
         Move(*p, max(old[p].offset, 0) if p in old else None, at.offset) for p, at in new.items()
     ]
@@ -88,7 +93,8 @@ def _as_saved(settings: Settings, saved: SavedPositions) -> Settings:
     known = {
         "role": None if "role" in settings.model_fields_set else saved.role,
         "name": None if settings.is_named else saved.name,
-        "input": None if settings.input else sorted({topic for topic, _ in saved.positions}),
+        "labels": settings.labels or saved.labels,
+        "input": settings.input or sorted({t for t, _ in saved.positions} - {saved.labels}),
     }
     return settings.model_copy(update={name: value for name, value in known.items() if value})
 
@@ -99,7 +105,29 @@ def _chosen(
     read = read_topics(settings)
     for topic in sorted(set(topics) - read.keys()):
         raise UserError(f"{settings.group} does not read {topic!r}.{suggest(topic, read)}")
-    return {topic: numbers or read[topic] for topic in topics or read}
+    # The number of a partition of records says nothing of where their labels are.
+    chosen = topics or (settings.input if numbers else read)
+    return {topic: numbers or read[topic] for topic in chosen}
+
+
+def _sparing_labels(
+    settings: Settings,
+    old: dict[Partition, Position],
+    new: dict[Partition, Position],
+    named: list[str],
+    *,
+    has_default: bool,
+) -> dict[Partition, Position]:
+    """The moves that part no row from its label, for want of which it would get the default."""
+    labels = settings.labels
+    back = {p for p, at in new.items() if p in old and at.offset < old[p].offset}
+    moves_labels = any(topic == labels for topic, _ in new)
+    if labels and has_default and back and not moves_labels:
+        raise UserError(
+            f"Records that are replayed without their labels on {labels} would be learned as the "
+            "default class. Seek all topics to a time instead."
+        )
+    return {p: at for p, at in new.items() if p[0] != labels or p in back or labels in named}
 
 
 def _resolve(metadata: MetadataPoller, target: Target) -> dict[Partition, int]:

@@ -129,7 +129,7 @@ class Session:
     def _loop(self, *timers: Timer) -> None:
         health = self.health
         self.metadata.start()
-        health.streaming, health.waiting_for, health.probe = True, None, self._probe
+        health.streaming, health.waiting_for, health.probe = True, None, self._readiness
         health.update_readiness()
         while not health.stop_asked:
             self._step(POLL_SECONDS / (1 if self.sink.is_empty else 4))
@@ -154,7 +154,8 @@ class Session:
     ) -> Decoded:
         return self.health.retry(partial(decode, codec, messages, numeric))
 
-    def _probe(self) -> Reason | None:
+    def _readiness(self) -> Reason | None:
+        """Why the session is not ready, if it is not. Raises if one of its threads has died."""
         self.metadata.check()
         if self.sink.is_empty and not self._progress.unread():
             self.runtime.limits.waiting_since = None  # an earlier session's, and no longer due

@@ -14,7 +14,7 @@ from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import POLL_SECONDS
 from imbframe.engine.engine import Engine
 from imbframe.engine.scorer import Scorer
-from imbframe.io.kafka.errors import Acl, Reason, TransientError, classify
+from imbframe.io.kafka.errors import Acl, Reason, TransientError, consumer_event
 from imbframe.io.kafka.sink import Sink
 from imbframe.io.kafka.snapshots import UNTRAINED, Refused, Snapshots
 from imbframe.io.kafka.topics import describe_topic, end_offsets, start_offsets
@@ -132,10 +132,7 @@ class SnapshotConsumer:
                     self._adopt_latest()
                 else:
                     acls = self._acl, Acl("Read", "group", self._group)
-                    failure = classify(error, f"Reading {self._acl.name}", *acls)
-                    if error.fatal() or not isinstance(failure, TransientError):
-                        raise failure
-                    self.waiting_for = failure.reason
+                    self.waiting_for = consumer_event(error, f"Reading {self._acl.name}", *acls)
 
     def _topic_exists(self) -> bool:
         try:

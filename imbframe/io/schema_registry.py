@@ -22,7 +22,7 @@ except ImportError as missing:
     raise ImportError(f'{missing}. Install imbframe with its extra "registry".') from missing
 
 _NO_SUCH_SCHEMA, _LARGEST_ID = 40403, 2**31 - 1
-_REFUSED_LOOKUP = (400, 404, 422)  # statuses that a healthy registry can give for a junk id
+_REFUSED_LOOKUP = (400, 403, 404, 422)  # statuses that a healthy registry can give for a junk id
 _LOOKUPS = ("get_schema", "get_schema_by_guid", "get_version")
 _PREFIX_SIZES = {b"\0": 5, b"\1": 17}  # by the first byte: a number follows, or a GUID
 _SCHEMA_ID_HEADER = "__value_schema_id"  # holds the prefix, if the producer has left it out

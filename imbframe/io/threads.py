@@ -78,6 +78,7 @@ class Closer:
         self._closes: list[Callable[[], object]] = []
 
     def add(self, close: Callable[[], object]) -> None:
+        """Have this called when the context ends."""
         self._closes.append(close)
 
     def __enter__(self) -> Self:

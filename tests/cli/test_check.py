@@ -83,6 +83,11 @@ def test_every_problem_is_listed(check, kafka, deploy):
     assert [p for p, words in zip(result.problems, expected, strict=True) if words not in p] == []
 
 
+def test_a_property_that_only_the_roles_own_clients_refuse_is_found(check, kafka, deploy):
+    (problem,) = check(deploy(kafka), kafka={"max.in.flight": 10}).problems
+    assert "max.in.flight" in problem
+
+
 def test_records_that_no_label_can_reach_are_a_problem(check, kafka, deploy):
     site, labels = deploy(kafka), kafka.topic("labels")
     site.send(unlabelled(records := stream(50)))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.records import stream
+from tests.support.records import labels_of, stream, unlabelled
 
 NOON = 1_700_049_600  # 2023-11-15 12:00 UTC
 
@@ -85,3 +85,15 @@ def test_a_wrong_place_or_a_running_daemon_is_refused(seek, kafka, deploy):
     }.items():
         result = seek(site, *arguments)
         assert (result.code, message in result.err) == (1, True), result.err
+
+
+def test_no_row_is_parted_from_its_label(seek, kafka, deploy):
+    site = deploy(kafka, labels=kafka.topic("labels"), late_labels={"default": 0})
+    site.run_through(unlabelled(records := stream(300)), 300)
+    kafka.send(site.settings["labels"], labels_of(records))
+    assert "would be learned as the default class" in seek(site, 100, "--partition", 0).err
+    assert site.settings["labels"] not in seek(site, "latest").out
+    daemon = site.start()
+    daemon.await_metric("labels_total", 300, outcome="joined")
+    daemon.stop()
+    assert site.settings["labels"] in seek(site, "earliest").out

@@ -149,6 +149,30 @@ def test_after_an_unclean_election_reading_goes_on_from_the_cut(cluster, deploy,
     assert running.ids() == stopped.ids()
 
 
+def test_markers_of_a_later_leader_epoch_are_no_truncation(cluster, deploy):
+    topic = cluster.topic("in", on=[[3, 2]], min_insync_replicas=1)
+    sites = [deploy(cluster, input=[topic], delivery="exactly-once") for _ in range(3)]
+    sites[1].settings["start"], sites[2].settings["role"] = "latest", "scorer"
+    sites[2].start(role="learner").stop()
+    cluster.send(topic, stream(10))
+    cluster.stop(3)
+    cluster.send(topic, stream(10, start=10))
+    cluster.start(3)
+    daemons = [site.start() for site in sites]
+    cluster.heal()
+    cluster.stop(2)
+    cluster.send(topic, stream(5, start=100), producer := cluster.in_transaction())
+    producer.abort_transaction(60)
+    for site, daemon in zip(sites, daemons, strict=True):
+        until(lambda: cluster.committed(site.name, topic).offset == 26)  # noqa: B023
+        daemon.stop()
+
+    daemons = [site.start() for site in sites]
+    cluster.send(topic, stream(1, start=20))
+    assert [len(site.ids(n)) for site, n in zip(sites, (21, 1, 21), strict=True)] == [21, 1, 21]
+    assert [daemon.metric("lost_positions_total") for daemon in daemons] == [0, 0, 0]
+
+
 def test_under_a_quota_transactions_get_smaller_and_none_times_out(own_kafka, deploy):
     site = deploy(own_kafka, delivery="exactly-once")
     quota = "--entity-type", "clients", "--entity-name", f"imbframe.{site.name}.all"

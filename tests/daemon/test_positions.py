@@ -7,6 +7,8 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
+from imbframe.io.kafka.offsets import committable
+from imbframe.io.kafka.source import Position
 from imbframe.io.state import StateFile
 from tests.support.records import answer, make_engine, stream
 from tests.support.servers import until
@@ -179,3 +181,9 @@ def test_scorers_whose_offsets_have_expired_stop_unless_skipping_is_allowed(
     assert site.start(on_lost_offsets="skip").metric("lost_positions_total") == 1
     site.send(stream(1, start=15))
     assert site.ids(11 + len(repeated)) == ids(range(10), repeated, [15])
+
+
+def test_a_deleted_topics_offset_is_left_out_of_a_commit_only_if_it_has_not_moved():
+    positions = {("kept", 0): Position(1), ("gone", 0): Position(5), ("gone", 1): Position(9)}
+    committed = positions | {("gone", 1): Position(8)}
+    assert list(committable(positions, committed, {"kept"})) == [("kept", 0), ("gone", 1)]

@@ -1,10 +1,14 @@
 """One learner, and scorers that share the input and follow its snapshots."""
 
+import signal
+import time
+
 import msgspec
 import numpy as np
 import pytest
 from confluent_kafka import Consumer
 
+from imbframe.daemon import progress
 from imbframe.io.kafka import snapshots
 from imbframe.io.kafka.group import GroupMember
 from imbframe.io.kafka.snapshots import Snapshots
@@ -271,3 +275,40 @@ def test_partial_damaged_and_foreign_snapshots_are_refused(kafka, deploy):
     answer(engine, stream(200))
     publish(site, parts_of(site, engine))
     scorer.await_metric("model_version", 4)
+
+
+def test_scorers_that_share_an_instance_id_are_told_so(kafka, deploy):
+    site = fleet(kafka, deploy, kafka=QUICK_GROUP | {"group.instance.id": "same"})
+    site.start(role="learner").stop()
+    site.send(stream(1))
+    first = site.start(role="scorer")
+    site.answers(1)
+    site.launch(role="scorer")
+    assert "same group.instance.id" in first.failure()
+
+
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_a_scorer_is_unready_outside_its_group_but_not_for_want_of_partitions(
+    kafka, deploy, monkeypatch, protocol
+):
+    monkeypatch.setattr(progress, "STALL_SECONDS", 0.0)
+    site = fleet(kafka, deploy, kafka={"group.protocol": protocol})
+    site.start(role="learner").stop()
+    for _ in range(2):
+        site.start(role="scorer")
+    monkeypatch.setattr(GroupMember, "poll", lambda *_: None)  # so it never hears of its joining
+    assert "cannot join the group" in site.launch(role="scorer").await_unready("group")
+
+
+def test_exactly_once_a_paused_daemon_repeats_nothing_that_a_scorer_answered_meanwhile(
+    kafka, deploy
+):
+    site = fleet(kafka, deploy, delivery="exactly-once")
+    site.start(role="learner", state=site.state.with_name("learner")).stop()
+    whole = site.start(process=True)
+    whole.process.send_signal(signal.SIGSTOP)
+    time.sleep(1)
+    site.run_through(stream(10), 10, role="scorer")
+    whole.process.send_signal(signal.SIGCONT)
+    site.send(stream(1, start=10))
+    assert site.ids(11) == [f"r{n}" for n in range(11)]

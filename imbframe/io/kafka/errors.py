@@ -26,6 +26,7 @@ Cause = Literal[
     "fetch",
     "codec",
     "snapshot",
+    "group",
     "scorers",
 ]
 
@@ -108,6 +109,15 @@ def classify(error: KafkaError, action: str, *acls: Acl) -> UserError | Transien
     if error.code() in _PERMANENT:
         return UserError(f"{message}.")
     return TransientError(message, code=error.code())
+
+
+def consumer_event(error: KafkaError, action: str, *acls: Acl) -> Reason:
+    """Raise for an error that a consumer reports, unless it is one that the client retries."""
+    if error.code() == KafkaError._FATAL:  # here, `error.fatal()` is false even so
+        raise UserError(f"{action} failed: {error_text(error)}.")
+    if isinstance(failure := classify(error, action, *acls), UserError):
+        raise failure
+    return failure.reason
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -9,9 +11,20 @@ from confluent_kafka import OFFSET_END, Consumer, KafkaError, TopicPartition
 
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster, Partition
-from imbframe.io.kafka.errors import Acl, classified, classify, error_text
+from imbframe.io.kafka.errors import (
+    Acl,
+    TransientError,
+    classified,
+    classify,
+    consumer_event,
+    error_text,
+)
+from imbframe.io.kafka.probes import probe_group
+from imbframe.io.threads import Task
 
 log = logging.getLogger(__name__)
+
+_INQUIRY_SECONDS = 2.0
 
 
 class GroupMember:
@@ -28,6 +41,7 @@ class GroupMember:
     Attributes:
         assignment: The partitions that this member owns.
         commits_in_flight: How many commits have had no result yet.
+        outside_since: Since when it has tried to join, if it is not in the group.
     """
 
     def __init__(
@@ -42,6 +56,10 @@ class GroupMember:
         self._consumer = cluster.group_member(group, on_commit=self._committed)
         self.assignment: set[Partition] = set()
         self.commits_in_flight = 0
+        self.outside_since: float | None = None
+        self.last_error = ""
+        self._cluster, self._next_inquiry = cluster, 0.0
+        self._inquiry: Task[set[str]] | None = None
         self._failure: Exception | None = None
 
     @property
@@ -49,6 +67,7 @@ class GroupMember:
         return self._consumer.consumer_group_metadata()
 
     def join(self, topics: list[str]) -> None:
+        self.outside_since = monotonic()
         self._consumer.subscribe(topics, self._assigned, self._revoked, self._lost)
 
     def poll(self, timeout: float = 0) -> None:
@@ -56,14 +75,13 @@ class GroupMember:
         action = f"Membership of the group {self._acl.name}"
         with classified(action, self._acl):
             events = self._consumer.consume(100, timeout)
+        self._confirm_membership()
         failure, self._failure = self._failure, None
         if failure:
             raise failure
         for event in events:
             if error := event.error():
-                failure = classify(error, action, self._acl)
-                if error.fatal() or isinstance(failure, UserError):
-                    raise failure
+                self.last_error = consumer_event(error, action, self._acl).message
 
     def commit(self, offsets: list[TopicPartition]) -> None:
         """Start a commit. A rebalance waits for its result."""
@@ -81,10 +99,23 @@ class GroupMember:
         self._on_revoke = None
         self._consumer.close()
 
+    def _confirm_membership(self) -> None:
+        """Under the protocol "consumer", no callback tells a member without partitions that it has
+        joined. So while that is in doubt, a thread asks the coordinator."""
+        if self._inquiry and self._inquiry.done:
+            inquiry, self._inquiry = self._inquiry, None
+            with suppress(TransientError):
+                if self._consumer.memberid() in inquiry.result():
+                    self.outside_since = None
+        elif self.outside_since and not self._inquiry and monotonic() > self._next_inquiry:
+            self._next_inquiry = monotonic() + _INQUIRY_SECONDS
+            self._inquiry = Task("membership", partial(probe_group, self._cluster, self._acl))
+
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         paused = [TopicPartition(p.topic, p.partition, OFFSET_END) for p in partitions]
         consumer.incremental_assign(paused)
         consumer.pause(paused)
+        self.outside_since, self.last_error = None, ""
         self.assignment |= {(p.topic, p.partition) for p in partitions}
 
     def _revoked(self, _: Consumer, partitions: list[TopicPartition], lost: bool = False) -> None:
@@ -97,6 +128,7 @@ class GroupMember:
         self.assignment -= revoked
 
     def _lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        self.outside_since, self._inquiry = monotonic(), None
         self._revoked(consumer, partitions, lost=True)
 
     def _committed(self, error: KafkaError | None, partitions: list[TopicPartition]) -> None:

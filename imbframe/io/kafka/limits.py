@@ -14,7 +14,7 @@ TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 _CLIENT_DEFAULT = 1_000_000  # of librdkafka's message.max.bytes and batch.size
 _FRAMING = 128  # bytes that the protocol adds to a batch of one message, at most
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 20, 12_000  # messages
-_QUICK, _SLOW = 0.5, 2.0  # seconds for a window's acknowledgement
+_GOAL, _THROTTLED_GOAL = 5.0, 1.0  # seconds for a window's acknowledgement
 _THROTTLE_MEMORY = 60.0  # seconds; brokers measure a quota over a shorter time
 
 
@@ -104,9 +104,10 @@ class ProducerLimits:
 
     def adapt_window(self, messages: int, seconds: float) -> None:
         """Take note that it took this long to have so many acknowledged."""
-        if seconds > _SLOW:
-            self.window = max(min(self.window, int(messages / seconds)), _SMALLEST_WINDOW)
-        elif seconds < _QUICK:
-            # A quota lets a burst through, and only then imposes its delay.
-            growth = 1.1 if self.throttle_seconds else 2
+        # A quota lets a burst through and only then imposes its delay, so it calls for more room.
+        # Without one, a wait may be a failover or distance, which a smaller window does not cure.
+        goal, growth = (_THROTTLED_GOAL, 1.1) if self.throttle_seconds else (_GOAL, 2)
+        if seconds < goal:
             self.window = min(int(growth * self.window), _LARGEST_WINDOW)
+        elif seconds > 2 * goal and (self.throttle_seconds or 2 * messages >= self.window):
+            self.window = max(min(self.window, int(messages * goal / seconds)), _SMALLEST_WINDOW)

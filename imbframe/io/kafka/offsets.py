@@ -5,7 +5,8 @@ or that an offset belongs to an earlier topic of the same name.
 """
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster, Partition
 from imbframe.io.kafka.errors import Acl, TransientError, classified, classify
 from imbframe.io.kafka.source import Position
-from imbframe.io.threads import Heartbeat, PeriodicTask, Task
+from imbframe.io.threads import Closer, Heartbeat, PeriodicTask, Task
 
 _PREFIX = "imbframe"
 _READ_SECONDS, _COMMIT_SECONDS = 3.0, 15.0
@@ -40,21 +41,45 @@ class Committed:
 
 
 def encode_offsets(positions: Mapping[Partition, Position], owner: Owner) -> list[TopicPartition]:
+    def metadata(at: Position) -> str:
+        return ":".join([_PREFIX, *owner, at.topic_id, str(at.last_offset)])
+
     return [
-        TopicPartition(
-            *partition, max(at.offset, 0), ":".join([_PREFIX, *owner, at.topic_id]), at.leader_epoch
-        )
+        TopicPartition(*partition, max(at.offset, 0), metadata(at), at.leader_epoch)
         for partition, at in positions.items()
     ]
 
 
 def _decode(found: TopicPartition) -> Committed:
-    prefix, lineage, process, topic_id, *_ = [*(found.metadata or "").split(":"), "", "", ""]
-    if prefix != _PREFIX:
-        lineage = process = topic_id = ""
+    prefix, _, rest = (found.metadata or "").partition(":")
+    fields = rest.split(":") if prefix == _PREFIX else []
+    lineage, process, topic_id, last, *_ = *fields, "", "", "", ""  # the first version wrote fewer
     epoch = -1 if found.leader_epoch is None else found.leader_epoch
-    position = Position(found.offset, leader_epoch=epoch, topic_id=topic_id)
+    position = Position(found.offset, int(last) if last.isdecimal() else -1, -1, epoch, topic_id)
     return Committed(position, Owner(lineage, process))
+
+
+def committable(
+    positions: Mapping[Partition, Position],
+    committed: Mapping[Partition, Position],
+    topics: Container[str],
+) -> dict[Partition, Position]:
+    """The positions, but for those of deleted topics, which would make the whole commit fail.
+
+    One that has moved stays even so: its answers must not be committed without it.
+    """
+    return {p: at for p, at in positions.items() if p[0] in topics or committed.get(p) != at}
+
+
+def exclusive_group_metadata(cluster: Cluster, group: str) -> Any:
+    """Metadata with which a transaction can commit offsets only while the group has no members.
+
+    A broker checks that for any plain commit, but for a transaction's only if it has an instance
+    id. So a daemon and scorers can never both commit an answer to one record.
+    """
+    with Closer() as closer:
+        closer.add((consumer := cluster.consumer(group, {"group.instance.id": _PREFIX})).close)
+        return consumer.consumer_group_metadata()
 
 
 def scorers_are_active(group: str) -> TransientError:
@@ -88,27 +113,21 @@ class GroupOffsets:
     """A client that reads and commits a group's offsets without joining it.
 
     Args:
-        stable: Whether a read waits for offsets that are part of an open transaction.
+        await_transactions: Whether a read waits for offsets that are part of an open transaction.
     """
 
-    def __init__(self, cluster: Cluster, group: str, *, stable: bool) -> None:
+    def __init__(self, cluster: Cluster, group: str, *, await_transactions: bool) -> None:
         self.group, self._acl = group, Acl("Read", "group", group)
-        options = {
-            "isolation.level": "read_committed" if stable else "read_uncommitted",
-            # With an instance id, the broker refuses even a transaction's offsets while the group
-            # has members. So a daemon and scorers can never both commit an answer to one record.
-            "group.instance.id": _PREFIX,
-        }
-        self._consumer = cluster.consumer(group, options)
+        isolation = "read_committed" if await_transactions else "read_uncommitted"
+        self._consumer = cluster.consumer(group, {"isolation.level": isolation})
         self._lock = threading.Lock()  # the client must not be closed during a call
-        self.group_metadata: Any = self._consumer.consumer_group_metadata()
 
     def read(self, partitions: Iterable[Partition]) -> dict[Partition, Committed]:
         """The offsets of those partitions that have one."""
         if not (asked := [TopicPartition(*partition) for partition in partitions]):
             return {}
         action = f"Reading the offsets of the group {self.group}"
-        with self._lock, classified(action, self._acl):
+        with self._exclusively(), classified(action, self._acl):
             try:
                 found = self._consumer.committed(asked, timeout=_READ_SECONDS)
             finally:  # a refusal comes as an event, while the call itself times out
@@ -129,15 +148,27 @@ class GroupOffsets:
             offsets = encode_offsets(positions, owner)
             task = Task("commit", lambda: self._commit(offsets))  # the call takes no timeout
             if not task.wait(_COMMIT_SECONDS, heartbeat):
-                raise TransientError(f"The coordinator of the group {self.group} is not answering")
+                raise self._no_answer()
             task.check()
 
     def close(self) -> None:
         with self._lock:
             self._consumer.close()
 
+    @contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        if not self._lock.acquire(timeout=_READ_SECONDS):  # an abandoned commit still has it
+            raise self._no_answer()
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _no_answer(self) -> TransientError:
+        return TransientError(f"The coordinator of the group {self.group} is not answering")
+
     def _commit(self, offsets: list[TopicPartition]) -> None:
-        with self._lock:
+        with self._exclusively():
             try:
                 results = self._consumer.commit(offsets=offsets, asynchronous=False)
                 errors = [partition.error for partition in results if partition.error]
@@ -152,7 +183,7 @@ class GroupOffsets:
 class OffsetCommitter:
     """The offsets of a daemon that reads all partitions itself, and the fencing that they give.
 
-    Without transactions, a thread commits `wanted` and watches for another owner. With them, the
+    Without transactions, a thread commits `pending` and watches for another owner. With them, the
     transactions carry the offsets, and Kafka does the fencing.
 
     Args:
@@ -161,22 +192,27 @@ class OffsetCommitter:
 
     def __init__(self, offsets: GroupOffsets, owner: Owner, claimed: set[Partition]) -> None:
         self.offsets, self.owner, self._claimed = offsets, owner, claimed
-        self.wanted: dict[Partition, Position] = {}
-        self._committed, self._committed_at = self.wanted, monotonic()
+        self.pending: dict[Partition, Position] = {}
+        self.committed: dict[Partition, Position] = {}
+        self._committed_at = monotonic()
         self._lock = threading.Lock()  # so that an older commit cannot follow a newer one
         self._task: PeriodicTask | None = None
 
     @property
     def needs_renewal(self) -> bool:
-        return monotonic() - self._committed_at > _RENEWAL_SECONDS
+        return self.idle_seconds > _RENEWAL_SECONDS
+
+    @property
+    def idle_seconds(self) -> float:
+        return monotonic() - self._committed_at
 
     def commit(self, positions: dict[Partition, Position], heartbeat: Heartbeat) -> None:
-        self.wanted = positions
-        self._commit_wanted(heartbeat)
+        self.pending = positions
+        self._commit_pending(heartbeat)
 
     def note_committed(self, positions: dict[Partition, Position]) -> None:
         self._claimed.update(positions)
-        self._committed, self._committed_at = positions, monotonic()
+        self.committed, self._committed_at = self.committed | positions, monotonic()
 
     def check_not_replaced(self) -> set[Owner]:
         """Raise if a second daemon has taken over. Returns the offsets' owners."""
@@ -188,8 +224,14 @@ class OffsetCommitter:
             )
         return owners
 
+    def check_still_owner(self) -> set[Owner]:
+        """The same, and also raise if scorers have committed since this process has."""
+        if SCORERS in (owners := self.check_not_replaced()):
+            raise scorers_are_active(self.offsets.group)
+        return owners
+
     def start(self) -> None:
-        self._task = PeriodicTask("offsets", self._renew, 1.0)
+        self._task = PeriodicTask("offsets", self._watch_and_commit, 1.0)
 
     def check(self) -> None:
         """Raise what has ended the thread, if anything has."""
@@ -197,32 +239,31 @@ class OffsetCommitter:
             self._task.check()
 
     def finish(self, seconds: float) -> None:
-        """Try for this long to commit `wanted` one last time."""
+        """Try for this long to commit `pending` one last time."""
         if self._task:
             self._task.stop()
-            Task("offsets", self._renew).wait(seconds)
+            Task("offsets", self._watch_and_commit).wait(seconds)
 
     def close(self) -> None:
         if self._task:
             self._task.stop()
         self.offsets.close()
 
-    def _renew(self) -> None:
+    def _watch_and_commit(self) -> None:
         try:
-            owners = self.check_not_replaced()
-            if SCORERS in owners:
-                raise scorers_are_active(self.offsets.group)
-            if self.wanted != self._committed or self.needs_renewal or FOREIGN in owners:
-                self._commit_wanted(lambda: None)
+            is_overwritten = FOREIGN in self.check_still_owner()
+            has_moved = not self.pending.items() <= self.committed.items()
+            if has_moved or self.needs_renewal or is_overwritten:
+                self._commit_pending(lambda: None)
         except TransientError as error:  # these offsets may lag safely
             if error.reason.cause == "scorers":
                 raise
 
-    def _commit_wanted(self, heartbeat: Heartbeat) -> None:
+    def _commit_pending(self, heartbeat: Heartbeat) -> None:
         while not self._lock.acquire(timeout=0.1):
             heartbeat()
         try:
-            self.offsets.commit(positions := self.wanted, self.owner, heartbeat)
+            self.offsets.commit(positions := self.pending, self.owner, heartbeat)
             self.note_committed(positions)
         finally:
             self._lock.release()

@@ -14,17 +14,17 @@ _SAMPLE_MESSAGES, _SAMPLE_BYTES, _SAMPLE_SECONDS = 1000, 64 << 20, 10.0
 _LONGEST_TIMEOUT_MS = 2**31 - 1
 
 
-def probe_group(cluster: Cluster, acl: Acl) -> int:
-    """Raise unless the operation on the group is allowed. Returns the number of its members."""
+def probe_group(cluster: Cluster, acl: Acl) -> set[str]:
+    """Raise unless the operation on the group is allowed. Returns its members' ids."""
     if not cluster.has_controller:
-        return 0
+        return set()
     with classified(f"Describing the group {acl.name}", acl):
         futures = cluster.admin.describe_consumer_groups(
             [acl.name], include_authorized_operations=True, request_timeout=TIMEOUT
         )
         group = futures[acl.name].result(TIMEOUT + 1)
     acl.require_among(group.authorized_operations)
-    return len(group.members)
+    return {member.member_id for member in group.members}
 
 
 def probe_transactional_id(cluster: Cluster, acl: Acl) -> None:

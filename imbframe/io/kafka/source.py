@@ -17,7 +17,7 @@ from confluent_kafka import (
 
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Partition
-from imbframe.io.kafka.errors import Acl, classified, classify, error_text
+from imbframe.io.kafka.errors import Acl, classified, consumer_event, error_text
 from imbframe.io.kafka.metadata import MetadataPoller
 from imbframe.io.kafka.topics import TIMEOUT, end_offsets, start_offsets
 from imbframe.io.threads import Heartbeat
@@ -42,7 +42,7 @@ class Position:
     Attributes:
         last_offset: The offset of the last message read.
         last_time: Its timestamp, by which the log is recognised where there is no topic id.
-        leader_epoch: The epoch in which the offset was reached. It reveals a truncation.
+        leader_epoch: The epoch of that message. It reveals a truncation.
         topic_id: Reveals a recreated topic. Empty if it is not known.
     """
 
@@ -105,7 +105,6 @@ class Source:
         self.ends: dict[Partition, int] = {}
         self.moved: set[Partition] = set()
         self.losses, self.behind = 0, False
-        self._end_epochs: dict[Partition, int] = {}
         self._topic_ids: dict[str, str] = {}  # of the topics that are read
         self._checked_topics: object = None
         self._unverified: set[Partition] = set()  # whose last message is being read again
@@ -125,7 +124,7 @@ class Source:
             topic_id = self._topic_ids[partition[0]]
             if cause := recreation(partition, position, topic_id):
                 position = self._lose(partition, cause)
-            elif position.last_offset >= 0 and not (position.topic_id and topic_id):
+            elif position.last_time >= 0 and not (position.topic_id and topic_id):
                 self._unverified.add(partition)
             else:
                 position = replace(position, topic_id=topic_id)
@@ -187,8 +186,7 @@ class Source:
         for partition in partitions:
             position = self.positions.get(partition)
             if position and (end := self.ends.get(partition, OFFSET_BEGINNING)) > position.offset:
-                epoch = max(position.leader_epoch, self._end_epochs[partition])
-                self.positions[partition] = replace(position, offset=end, leader_epoch=epoch)
+                self.positions[partition] = replace(position, offset=end)
 
     def _check_topic_ids(self) -> None:
         if (topics := self._metadata.topics) is self._checked_topics:
@@ -225,7 +223,7 @@ class Source:
     def _handle(self, error: KafkaError, event: Message) -> None:
         partition, offset, code = partition_of(event), event.offset() or 0, error.code()
         if code == KafkaError._PARTITION_EOF:
-            self.ends[partition], self._end_epochs[partition] = offset, epoch_of(event)
+            self.ends[partition] = offset
             if partition in self._unverified and offset < self.positions[partition].offset:
                 self._reposition(partition, None)
             elif partition in self._unverified:
@@ -240,12 +238,10 @@ class Source:
             )
         else:
             acls = Acl("Read", "topic", partition[0]), Acl("Read", "group", self._group)
-            failure = classify(error, f"Reading {partition[0] or 'from Kafka'}", *acls)
-            if error.fatal() or isinstance(failure, UserError):
-                raise failure
-            if self._last_warning != (warning := str(failure)):  # the client retries by itself
-                self._last_warning = warning
-                log.warning("%s", warning)
+            reason = consumer_event(error, f"Reading {partition[0] or 'from Kafka'}", *acls)
+            if self._last_warning != reason.message:
+                self._last_warning = reason.message
+                log.warning("%s.", reason.message)
 
     def _reposition(self, partition: Partition, cut: int | None) -> None:
         """Tell recreation, retention and truncation apart, for an offset that the log lacks."""
@@ -262,9 +258,10 @@ class Source:
             position = replace(position, leader_epoch=-1)
         elif cut is None and not position.topic_id:
             position = self._lose(partition, _replaced(partition))
+        elif 0 <= position.last_offset < end:  # only markers, or they belong to a later epoch
+            position = replace(position, offset=max(end, start), leader_epoch=-1)
         else:
-            if not 0 <= position.last_offset < end:  # else only transaction markers were cut
-                self._report_truncation(partition, end, position.offset)
+            self._report_truncation(partition, end, position.offset)
             position = Position(max(end, start))
         self._move(partition, replace(position, topic_id=self._topic_ids[partition[0]]))
 
