@@ -1,15 +1,14 @@
 """The parts of imbframe's own methods from which a plugin may build. docs/plugins.md lists them."""
 
-from sklearn.utils._param_validation import Interval, StrOptions
-
 from imbframe.compiled import Bools, Floats, Ints, Labels
+from imbframe.methods.base.sampler import Sampler
+from imbframe.methods.base.sklearn_private import Interval, StrOptions
+from imbframe.methods.base.stream import Embedded, State, StreamClassifier
+from imbframe.methods.base.validation import Seed, draw_seed, read_labels, read_mixed
 from imbframe.methods.decision import Policy
 from imbframe.methods.hoeffding import HoeffdingTree
-from imbframe.methods.inputs import Seed, draw_seed, read_labels, read_mixed
-from imbframe.methods.neighbours import embed, nearest
-from imbframe.methods.sampler import Sampler
+from imbframe.methods.numerics.neighbours import embed, nearest
 from imbframe.methods.smote import extend, shortfall
-from imbframe.methods.stream import Embedded, State, StreamClassifier
 
 __all__ = [
     "Bools",

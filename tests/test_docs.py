@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from imbframe.cli.app import app
 from imbframe.daemon.settings import Settings, load_settings
-from imbframe.engine.recipe import recipes
+from imbframe.engine.models.spec import model_specs
 from imbframe.plugin.hooks import Hooks
 from imbframe.plugin.registry import Registry
 
@@ -79,7 +79,7 @@ def test_the_settings_files_shown_are_valid(tmp_path):
     assert len(shown) > 4
     for block in shown:
         (tmp_path / "settings.toml").write_text(block)
-        recipes(load_settings(tmp_path / "settings.toml"), Registry(installed=False))
+        model_specs(load_settings(tmp_path / "settings.toml"), Registry(installed=False))
 
 
 @pytest.mark.parametrize(

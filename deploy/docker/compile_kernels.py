@@ -1,6 +1,6 @@
 """Fill numba's cache, by warming up every installed component as a daemon would."""
 
-from imbframe.engine.recipe import Recipe
+from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.settings import EngineSettings
 from imbframe.engine.warm_up import warm_up
 from imbframe.plugin.registry import Registry
@@ -11,5 +11,5 @@ registry = Registry()
 for entry in registry:
     if entry.kind in ENDINGS:
         print(entry.name, flush=True)
-        warm_up(Recipe(entry.name + ENDINGS[entry.kind], EngineSettings(), registry))
-warm_up(Recipe("hoeffding-tree", EngineSettings(decision={"budget": 0.05}), registry), late=True)
+        warm_up(ModelSpec(entry.name + ENDINGS[entry.kind], EngineSettings(), registry))
+warm_up(ModelSpec("hoeffding-tree", EngineSettings(decision={"budget": 0.05}), registry), late=True)

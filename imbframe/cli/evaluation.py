@@ -11,15 +11,15 @@ from threadpoolctl import threadpool_limits
 
 from imbframe.cli import terminal
 from imbframe.cli.source import find_column, label_column
-from imbframe.engine.batch import Columns
-from imbframe.engine.classes import label_text, sorted_codes
-from imbframe.engine.folds import Dataset, cross_validate
-from imbframe.engine.prelude import PRELUDE
-from imbframe.engine.recipe import recipes
-from imbframe.engine.replay import Replay, Result
+from imbframe.engine.evaluation.cross_validation import Dataset, cross_validate
+from imbframe.engine.evaluation.prequential import PrequentialEvaluator, Result
+from imbframe.engine.fields.batch import Columns
+from imbframe.engine.fields.sample import SAMPLE_RECORDS
+from imbframe.engine.fields.values import Faults
+from imbframe.engine.labels.classes import label_text, sorted_codes
+from imbframe.engine.models.spec import model_specs
 from imbframe.engine.settings import EngineSettings, LateLabelSettings
 from imbframe.engine.store import Store
-from imbframe.engine.values import Faults
 from imbframe.engine.warm_up import warm_up
 from imbframe.errors import UserError
 from imbframe.io.predictions import PredictionFile
@@ -34,7 +34,7 @@ _TITLES = {"gmean": "G-mean", "auc": "AUC", "aucarea": "AUCarea", "f1": "F1"}
 class Evaluation:
     def __init__(self, table: Table, settings: EngineSettings, *, as_json: bool) -> None:
         self._table, self._as_json = table, as_json
-        rest = map(Columns, table.batches(PRELUDE))
+        rest = map(Columns, table.batches(SAMPLE_RECORDS))
         first = next(rest, None)
         if first is None:
             raise UserError("The file has no rows.")
@@ -58,14 +58,16 @@ class Evaluation:
     ) -> None:
         default = self._settings.late_labels.default
         # A file has no clock, so a row without a label has the default one at once.
-        room = LateLabelSettings(max_rows=max(delay + self._settings.chunk + PRELUDE, 100_000))
+        room = LateLabelSettings(
+            max_rows=max(delay + self._settings.chunk + SAMPLE_RECORDS, 100_000)
+        )
         settings = self._settings.model_copy(update={"late_labels": room})
-        replay = Replay(recipes(settings, Registry()), delay, default)
+        replay = PrequentialEvaluator(model_specs(settings, Registry()), delay, default)
         written = PredictionFile(predictions) if predictions else None
         with terminal.progress() as advance, threadpool_limits(1):
             for batch, outcome in replay.run(self._batches):
                 self._note(outcome.rejected, replay.rows - len(batch))
-                if self._rejected == replay.rows >= PRELUDE:
+                if self._rejected == replay.rows >= SAMPLE_RECORDS:
                     raise UserError(f"None of the first rows can be used; {self._example}.")
                 if written:
                     written.add(batch.values(settings.label), outcome)
@@ -85,7 +87,7 @@ class Evaluation:
         self._fail_for([result.model for result in results if result.failures])
 
     def cross_validate(self, folds: int) -> None:
-        models, lines = recipes(self._settings, Registry()), []
+        models, lines = model_specs(self._settings, Registry()), []
         with terminal.progress() as advance, threadpool_limits(1):
             data = Dataset(self._settings, self._batches)
             self._note(data.rejected, 0)
@@ -102,7 +104,7 @@ class Evaluation:
         self._print(lines)
 
     def _explain_gaps(
-        self, replay: Replay, result: Result, unscored: int, *, is_kept: bool
+        self, replay: PrequentialEvaluator, result: Result, unscored: int, *, is_kept: bool
     ) -> None:
         present = np.count_nonzero(result.quality.rows)
         if replay.rows >= unscored and not replay.engine.schema.fields:

@@ -35,7 +35,7 @@ def feed(
     from imbframe.daemon import logs
     from imbframe.daemon.runtime import build_cluster
     from imbframe.daemon.settings import load_settings
-    from imbframe.engine.batch import Columns
+    from imbframe.engine.fields.batch import Columns
     from imbframe.io.kafka.feed import Feeder
     from imbframe.io.tables import TableOptions, open_table
 

@@ -1,6 +1,6 @@
 """Match the settings' field names to the columns of a file."""
 
-from imbframe.engine.batch import Columns
+from imbframe.engine.fields.batch import Columns
 from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError, suggest
 from imbframe.io.tables import Table

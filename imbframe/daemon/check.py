@@ -13,7 +13,7 @@ from imbframe.daemon.settings import Settings
 from imbframe.daemon.snapshots import retention_problem
 from imbframe.daemon.topics import missing_topic, read_topics, written_topics
 from imbframe.engine.engine import Engine
-from imbframe.engine.recipe import recipes
+from imbframe.engine.models.spec import model_specs
 from imbframe.errors import UserError
 from imbframe.io.json_codec import JsonCodec
 from imbframe.io.kafka.cluster import Cluster
@@ -93,7 +93,7 @@ class Preflight:
 
     def _models_and_state(self) -> Findings:
         settings = self._settings
-        models = recipes(settings, self._registry)
+        models = model_specs(settings, self._registry)
         yield Finding("ok", f"The models can be built: {', '.join(settings.model)}.")
         if settings.role == "scorer":
             return

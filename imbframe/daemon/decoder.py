@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import Message
 
-from imbframe.engine.batch import Batch, Columns, Records
-from imbframe.engine.values import Faults
+from imbframe.engine.fields.batch import Batch, Columns, Records
+from imbframe.engine.fields.values import Faults
 from imbframe.io.json_codec import JsonCodec
 from imbframe.io.kafka.errors import TransientError
 from imbframe.plugin import Codec, CodecUnavailable

@@ -14,10 +14,10 @@ from imbframe.daemon.learning import Learning
 from imbframe.daemon.scoring import Scoring
 from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
-from imbframe.engine.classes import label_text
-from imbframe.engine.contender import Contender
 from imbframe.engine.engine import Engine
-from imbframe.engine.waiting import LABEL_OUTCOMES, ROW_OUTCOMES, Waiting
+from imbframe.engine.labels.classes import label_text
+from imbframe.engine.labels.pending import LABEL_OUTCOMES, ROW_OUTCOMES, Waiting
+from imbframe.engine.models.served import ServedModel
 from imbframe.io.kafka.errors import Cause
 
 Samples = Iterator[tuple[Any, ...]]  # a metric's name, its labels' values, and its value
@@ -88,7 +88,7 @@ def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
         yield from _of_waiting(engine.late.waiting)
 
 
-def _of_model(contender: Contender, labels: list[Any]) -> Samples:
+def _of_model(contender: ServedModel, labels: list[Any]) -> Samples:
     model, work, names = contender.name, contender.work, list(map(label_text, labels))
     quality, average_precisions = contender.board.quality(labels)
     yield "gmean", model, quality.gmean

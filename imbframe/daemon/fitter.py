@@ -10,8 +10,8 @@ from concurrent.futures.process import BrokenProcessPool
 from threadpoolctl import threadpool_limits
 
 from imbframe.compiled import Floats, Labels
-from imbframe.engine.models import timed_fit
-from imbframe.engine.pipeline import Pipeline
+from imbframe.engine.models.refit import timed_fit
+from imbframe.methods.base.adapter import Pipeline
 
 
 class ProcessFitter:

@@ -20,12 +20,12 @@ from imbframe.daemon.session import (
     return_memory,
 )
 from imbframe.daemon.snapshots import SnapshotPublisher
-from imbframe.engine.contender import Contender
 from imbframe.engine.engine import Engine
 from imbframe.engine.history import remember
+from imbframe.engine.models.served import ServedModel
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.errors import Acl, Reason, TransientError
-from imbframe.io.kafka.merge import Merge
+from imbframe.io.kafka.merge import EventTimeMerger
 from imbframe.io.kafka.offsets import (
     Committed,
     GroupOffsets,
@@ -63,13 +63,13 @@ class Learning(Session):
         store.rollback()  # whatever a failed session has written since its last checkpoint
         self.store, self._saved = store, SavedPositions.load(store)
         self.engine = Engine(
-            runtime.recipes, store, late=bool(settings.labels), fitters=runtime.fitters
+            runtime.model_specs, store, late=bool(settings.labels), fitters=runtime.fitters
         )
         stack.callback(self.engine.close)
         super().__init__(runtime, stack)
-        self._merge: Merge | None = None
+        self._merge: EventTimeMerger | None = None
         if self.engine.late:
-            self._merge = Merge(self.source, settings.labels, self._saved.clock)
+            self._merge = EventTimeMerger(self.source, settings.labels, self._saved.clock)
             self.metadata.clock = self._clock
         offsets = GroupOffsets(runtime.cluster, settings.offsets_group, await_transactions=False)
         owner = Owner(self._saved.lineage, runtime.process_id)
@@ -86,7 +86,7 @@ class Learning(Session):
         self._checkpointed = self._fingerprint()
 
     @property
-    def first(self) -> Contender:
+    def first(self) -> ServedModel:
         return self.engine.first
 
     def run(self) -> None:
@@ -111,7 +111,7 @@ class Learning(Session):
             self._forget_lost_logs()
             self._answer(*records)
             self._label(*labels)
-            self.engine.advance(self._merge.labelled_through())
+            self.engine.advance(self._merge.watermark())
         if self.source.losses:
             self.health.counts["lost_positions"] += self.source.losses
             self.source.losses = 0

@@ -15,8 +15,8 @@ from imbframe.compiled import Bools
 from imbframe.daemon.health import Health
 from imbframe.daemon.settings import Settings
 from imbframe.engine.answers import Answers, Outcome
-from imbframe.engine.classes import label_text
-from imbframe.engine.values import Faults
+from imbframe.engine.fields.values import Faults
+from imbframe.engine.labels.classes import label_text
 from imbframe.io.json_codec import encode_answers
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.dead_letters import dead_letter, origin_key

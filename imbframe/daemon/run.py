@@ -22,7 +22,7 @@ from imbframe.daemon.snapshots import SnapshotConsumer
 from imbframe.engine.warm_up import warm_up
 from imbframe.io.kafka.errors import TransientError, classified
 from imbframe.io.state import StateFile
-from imbframe.methods.aside import second_core
+from imbframe.methods.numerics.async_update import second_core
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def run(settings: Settings, health: Health) -> None:
         )
         stack.enter_context(serving(settings, exporter, health))
         runtime.cluster.connect(settings.connect_timeout, health.heartbeat)
-        for recipe in runtime.recipes:
+        for recipe in runtime.model_specs:
             warm_up(recipe, late=bool(settings.labels or settings.late_labels.default is not None))
         health.last_heartbeat, health.started = monotonic(), True
         stack.enter_context(threadpool_limits(1))  # the matrices are small, and idle threads spin

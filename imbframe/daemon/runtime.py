@@ -11,8 +11,8 @@ from typing import Any
 from imbframe.daemon.fitter import ProcessFitter
 from imbframe.daemon.health import Health
 from imbframe.daemon.settings import Settings
-from imbframe.engine.models import Fitter
-from imbframe.engine.recipe import Recipe, recipes
+from imbframe.engine.models.refit import Fitter
+from imbframe.engine.models.spec import ModelSpec, model_specs
 from imbframe.io.kafka.cluster import Cluster, Partition
 from imbframe.io.kafka.limits import ProducerLimits
 from imbframe.plugin import Codec
@@ -31,7 +31,7 @@ class Runtime:
     """
 
     settings: Settings
-    recipes: list[Recipe]
+    model_specs: list[ModelSpec]
     codec: Codec
     labels_codec: Codec
     cluster: Cluster
@@ -46,7 +46,7 @@ def build_runtime(settings: Settings, health: Health) -> Runtime:
     registry = Registry()
     for problem in registry.problems:
         log.warning("%s", problem)
-    models = recipes(settings, registry)[: 1 if settings.role == "scorer" else None]
+    models = model_specs(settings, registry)[: 1 if settings.role == "scorer" else None]
     codecs = build_codecs(settings, registry)
     cluster = build_cluster(settings, settings.role, registry)
     limits = ProducerLimits(cluster.properties)

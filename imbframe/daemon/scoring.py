@@ -10,8 +10,8 @@ from imbframe.daemon.positions import lost_group_offsets
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import TRANSACTION_SECONDS, Session, Timer, return_memory
 from imbframe.daemon.snapshots import SnapshotConsumer
-from imbframe.engine.contender import Contender
-from imbframe.engine.scorer import Scorer
+from imbframe.engine.models.served import ServedModel
+from imbframe.engine.predictor import Scorer
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.errors import Reason, TransientError
@@ -33,7 +33,7 @@ class Scoring(Session):
 
     def __init__(self, runtime: Runtime, stack: ExitStack, snapshots: SnapshotConsumer) -> None:
         super().__init__(runtime, stack)
-        self._snapshots, self.scorer = snapshots, Scorer(runtime.recipes[0])
+        self._snapshots, self.scorer = snapshots, Scorer(runtime.model_specs[0])
         group = self.settings.group
         self._offsets = GroupOffsets(runtime.cluster, group, await_transactions=True)
         self.closer.add(self._offsets.close)
@@ -47,7 +47,7 @@ class Scoring(Session):
         self.sink.start()
 
     @property
-    def first(self) -> Contender:
+    def first(self) -> ServedModel:
         return self.scorer.first
 
     def run(self) -> None:

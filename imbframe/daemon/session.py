@@ -15,7 +15,7 @@ from imbframe.daemon.progress import ProgressMonitor
 from imbframe.daemon.publisher import Publisher
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.topics import ensure_topic, missing_topic, read_topics, written_topics
-from imbframe.engine.contender import Contender
+from imbframe.engine.models.served import ServedModel
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.errors import Reason, TransientError
 from imbframe.io.kafka.metadata import MetadataPoller
@@ -83,11 +83,11 @@ class Session:
         )
 
     @property
-    def first(self) -> Contender:
+    def first(self) -> ServedModel:
         raise NotImplementedError
 
     def run(self) -> None:
-        """Work until asked to stop, and commit."""
+        """ModelStats until asked to stop, and commit."""
         raise NotImplementedError
 
     def retry(self, work: Callable[[], Result]) -> Result:

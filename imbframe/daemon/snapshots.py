@@ -13,7 +13,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartitio
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import POLL_SECONDS
 from imbframe.engine.engine import Engine
-from imbframe.engine.scorer import Scorer
+from imbframe.engine.predictor import Scorer
 from imbframe.io.kafka.errors import Acl, Reason, TransientError, consumer_event
 from imbframe.io.kafka.sink import Sink
 from imbframe.io.kafka.snapshots import UNTRAINED, Refused, Snapshots
@@ -99,7 +99,7 @@ class SnapshotConsumer:
     """
 
     def __init__(self, runtime: Runtime) -> None:
-        settings, self._recipe = runtime.settings, runtime.recipes[0]
+        settings, self._recipe = runtime.settings, runtime.model_specs[0]
         self._cluster, self._health, self._group = runtime.cluster, runtime.health, settings.group
         self._snapshots = Snapshots(settings.snapshot_topic, settings.group, settings.snapshot_key)
         self._acl = Acl("Read", "topic", settings.snapshot_topic)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats, Ints
-from imbframe.engine.batch import Batch, listed
-from imbframe.engine.values import Faults
+from imbframe.engine.fields.batch import Batch, listed
+from imbframe.engine.fields.values import Faults
 
 _LONGEST_ID = 1000
 

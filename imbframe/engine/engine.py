@@ -9,22 +9,22 @@ import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints
 from imbframe.engine.answers import Answers, Outcome, read_ids, usable
-from imbframe.engine.batch import Batch, Records
-from imbframe.engine.challenger import Challenger
-from imbframe.engine.chunks import Chunks
-from imbframe.engine.classes import NO_LABEL, Classes
-from imbframe.engine.contender import Contender
-from imbframe.engine.late import LateLabels
-from imbframe.engine.models import Fitter
-from imbframe.engine.prelude import Prelude
-from imbframe.engine.recipe import Recipe
+from imbframe.engine.fields.batch import Batch, Records
+from imbframe.engine.fields.sample import SchemaSample
+from imbframe.engine.fields.schema import Schema
+from imbframe.engine.fields.values import Faults
+from imbframe.engine.labels.chunks import Chunks
+from imbframe.engine.labels.classes import NO_LABEL, Classes
+from imbframe.engine.labels.join import LateLabels
+from imbframe.engine.models.challenger import Challenger
+from imbframe.engine.models.refit import Fitter
+from imbframe.engine.models.served import ServedModel
+from imbframe.engine.models.spec import ModelSpec
+from imbframe.engine.monitoring.shift import Shift
 from imbframe.engine.rows import NO_ANSWER, NOT_YET, Rows, padded, said_by, take, unsaid
-from imbframe.engine.schema import Schema
-from imbframe.engine.shift import Shift
 from imbframe.engine.store import Store
-from imbframe.engine.values import Faults
 from imbframe.errors import suggest
-from imbframe.methods.inputs import class_key
+from imbframe.methods.base.validation import class_key
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Engine:
     """The same for a file and for a topic. How records are batched changes no answer.
 
     Args:
-        recipes: The models. The first one's answers are returned; the others are only scored.
+        model_specs: The models. The first one's answers are returned; the others are only scored.
         store: State is read from it now, and written to it by `save`.
         late: Whether rows without a label wait for one.
         fitters: Makes a place for a model's background fits. Given that, challengers run in the
@@ -42,25 +42,25 @@ class Engine:
 
     def __init__(
         self,
-        recipes: list[Recipe],
+        model_specs: list[ModelSpec],
         store: Store,
         *,
         late: bool = False,
         fitters: Callable[[], Fitter] | None = None,
     ) -> None:
-        self.settings, self._store = recipes[0].settings, store
+        self.settings, self._store = model_specs[0].settings, store
         self.contenders = [
-            Contender(recipe, fitters() if fitters and not recipe.is_stream else None)
-            for recipe in recipes
+            ServedModel(recipe, fitters() if fitters and not recipe.is_stream else None)
+            for recipe in model_specs
         ]
         self.first = self.contenders[0]
         self._challengers = [Challenger(c, background=bool(fitters)) for c in self.contenders[1:]]
-        self._forgives = bool(fitters) and not recipes[0].is_stream
+        self._forgives = bool(fitters) and not model_specs[0].is_stream
         self.schema, self.classes = Schema(self.settings), Classes()
         self.chunks = Chunks(self.settings.chunk, self.classes)
         self.feature_shift, self.score_shift = Shift(), Shift()
         self.learned = 0
-        self._prelude = Prelude(self.settings.chunk, self.schema)
+        self._prelude = SchemaSample(self.settings.chunk, self.schema)
         self._scores: list[Floats] | None = []  # the first model's, of the unfinished chunk
         self._load()
         self.late: LateLabels | None = None
@@ -68,12 +68,12 @@ class Engine:
             self.late = LateLabels(self.settings, self.classes, store, self._challengers)
 
     @staticmethod
-    def check_state(recipes: list[Recipe], store: Store) -> None:
+    def check_state(model_specs: list[ModelSpec], store: Store) -> None:
         """Raise if the saved state does not fit these settings. No model is built."""
         if state := store.get("engine"):
-            Schema(recipes[0].settings).set_state(state["schema"])
-        for recipe in recipes:
-            contender = Contender(recipe, None)
+            Schema(model_specs[0].settings).set_state(state["schema"])
+        for recipe in model_specs:
+            contender = ServedModel(recipe, None)
             if saved := store.get(f"model/{contender.name}"):
                 contender.check(saved)
 
@@ -102,7 +102,7 @@ class Engine:
 
     def poll(self) -> None:
         """Pick up the results of background work."""
-        with self.first.forgiving():
+        with self.first.log_errors():
             self.first.poll()
         for challenger in self._challengers:
             challenger.poll()
@@ -280,7 +280,7 @@ class Engine:
             self.late.ask_challengers()  # before they learn what the first model did not know
         for challenger in self._challengers:
             challenger.take(rows, y, keys, kinds)
-        with self.first.forgiving() if self._forgives else nullcontext():
+        with self.first.log_errors() if self._forgives else nullcontext():
             self.first.learn(rows["x"], y, keys, kinds, scores)
         self.learned += len(y)
         self.first.work.events["learned_rows"] += len(y)

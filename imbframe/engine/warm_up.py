@@ -7,16 +7,16 @@ from functools import partial
 
 import numpy as np
 
-from imbframe.engine.batch import Columns
 from imbframe.engine.engine import Engine
-from imbframe.engine.recipe import Recipe
+from imbframe.engine.fields.batch import Columns
+from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.settings import EngineSettings, LateLabelSettings
 from imbframe.engine.store import Store
 
 _CHUNK = 200
 
 
-def warm_up(recipe: Recipe, *, late: bool = False) -> None:
+def warm_up(recipe: ModelSpec, *, late: bool = False) -> None:
     """With `late`, the kernels that join late labels, and read waiting rows back, too."""
     settings = EngineSettings(
         chunk=_CHUNK,
@@ -25,7 +25,7 @@ def warm_up(recipe: Recipe, *, late: bool = False) -> None:
         late_labels=LateLabelSettings(max_rows=_CHUNK // 2, max_age=1),
     )
     store: Store = {}
-    start = partial(Engine, [Recipe(recipe.spec, settings, recipe.registry)], store, late=late)
+    start = partial(Engine, [ModelSpec(recipe.spec, settings, recipe.registry)], store, late=late)
     ids = np.arange(_CHUNK * (3 if recipe.is_stream else 1))
     numbers = np.random.default_rng(0).random((3, len(ids)))
     features = dict(zip("abc", numbers, strict=True)) | {"d": [f"v{n % 3}" for n in ids]}

@@ -16,8 +16,8 @@ from confluent_kafka import Message
 from msgspec.structs import astuple
 
 from imbframe.engine.answers import Answers
-from imbframe.engine.batch import MAX_FIELDS, Column
-from imbframe.engine.classes import label_text, sorted_codes
+from imbframe.engine.fields.batch import MAX_FIELDS, Column
+from imbframe.engine.labels.classes import label_text, sorted_codes
 
 _BLOCK = 50
 _ENCODER = msgspec.json.Encoder()

@@ -14,8 +14,8 @@ import numpy as np
 
 from imbframe.compiled import Floats
 from imbframe.engine.answers import Outcome
-from imbframe.engine.batch import listed
-from imbframe.engine.classes import label_text, sorted_codes
+from imbframe.engine.fields.batch import listed
+from imbframe.engine.labels.classes import label_text, sorted_codes
 from imbframe.engine.rows import padded
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")

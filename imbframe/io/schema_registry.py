@@ -9,7 +9,7 @@ from uuid import UUID
 import msgspec
 from confluent_kafka import Message
 
-from imbframe.engine.batch import Column
+from imbframe.engine.fields.batch import Column
 from imbframe.io.json_codec import JsonCodec
 from imbframe.plugin import CodecUnavailable
 

@@ -1,7 +1,7 @@
 """The papers' companions from scikit-learn that would refuse the smallest chunks as they are."""
 
 from math import ceil
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -10,8 +10,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.validation import validate_data
 
-from imbframe.compiled import Bools, Floats
-from imbframe.methods.inputs import Seed
+from imbframe.compiled import Floats
+from imbframe.methods.base.sklearn_private import SupportMixin
+from imbframe.methods.base.validation import Seed
 
 
 class SVM(SVC):
@@ -19,8 +20,6 @@ class SVM(SVC):
 
     Its own probabilities need a cross-validation, which a chunk with one minority row cannot give.
     """
-
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = SVC._parameter_constraints
 
     def predict_proba(self, X: Any) -> Floats:
         margins = self.decision_function(X)
@@ -39,13 +38,14 @@ class KNN(KNeighborsClassifier):
         return super().fit(X, y)
 
 
-class ANOVA(SelectPercentile):
+class ANOVA(SupportMixin, SelectPercentile):
     """It keeps the best feature, even where the percentile rounds to none."""
 
-    def _get_support_mask(self) -> Bools:
-        mask = super()._get_support_mask()
-        mask[np.nan_to_num(self.scores_).argmax()] |= not mask.any()
-        return mask
+    def fit(self, X: Any, y: Any) -> Self:
+        plain = SelectPercentile(**self.get_params()).fit(X, y)
+        self.__dict__.update(vars(plain), support_=plain.get_support())
+        self.support_[np.nan_to_num(self.scores_).argmax()] |= not self.support_.any()
+        return self
 
 
 class _RFE(RFE):

@@ -6,17 +6,17 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from imbframe.compiled import Floats, Ints, kernel
+from imbframe.methods.base.sklearn_private import Constraints, Interval
+from imbframe.methods.base.stream import State, StreamClassifier
+from imbframe.methods.base.validation import Seed
 from imbframe.methods.decision import Cost, Policy
 from imbframe.methods.decision.policies import CostMatrix
-from imbframe.methods.fading import sample_classes
 from imbframe.methods.hoeffding.estimator import GROWTH_CONSTRAINTS, growth_rules, weights_per_row
 from imbframe.methods.hoeffding.forest import Forest
-from imbframe.methods.inputs import Seed
+from imbframe.methods.numerics.decay import sample_classes
 from imbframe.methods.smote import shortfall, smote_tomek
-from imbframe.methods.stream import State, StreamClassifier
 
 # The paper read literally, with the tree of VFDT.
 PAPER: dict[str, Any] = {
@@ -65,7 +65,7 @@ class ECISD(StreamClassifier):
     (['fraud', 'ok'], 5)
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **StreamClassifier._parameter_constraints,
         **GROWTH_CONSTRAINTS,
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
@@ -121,7 +121,7 @@ class ECISD(StreamClassifier):
 
     @property
     def weights_(self) -> Floats:
-        return self._weights[self._forest.planted]
+        return self._weights[self._forest.in_use]
 
     def _default_policy(self) -> Policy:
         return self._cost or "gmean"
@@ -155,17 +155,17 @@ class ECISD(StreamClassifier):
 
         chance = random_error(np.bincount(y, minlength=classes) * per_row)
         errors = member_errors(scores, y, per_row, self._costs(shares) * natural[:, None])
-        weights = np.where(forest.planted, 1 / (chance + errors + _ALPHA), 0.0)
+        weights = np.where(forest.in_use, 1 / (chance + errors + _ALPHA), 0.0)
         gains = contributions(scores, weights, y, per_row)
         if self.prune:
-            forest.fell(gains < 0)
-        place = np.lexsort((weights, gains, forest.planted))[0]
+            forest.remove_trees(gains < 0)
+        place = np.lexsort((weights, gains, forest.in_use))[0]
 
         # The paper takes a new tree to be faultless. One grown from a few positives is not.
         doubt = self.balanced and weights.any()
         weights[place] = weights.max() / 2 if doubt else 1 / (chance + _ALPHA)
-        forest.plant(int(place))
-        weights *= forest.planted
+        forest.add_tree(int(place))
+        weights *= forest.in_use
         self._weights = weights / weights.sum()
 
     def _costs(self, shares: Floats) -> Floats:

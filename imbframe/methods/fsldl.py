@@ -5,13 +5,13 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from scipy.special import expit
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from imbframe.compiled import Bools, Floats, Ints, Singles
-from imbframe.methods.blas import one_blas_thread
-from imbframe.methods.inputs import Seed, read_labels, read_numeric
-from imbframe.methods.neighbours import embed
-from imbframe.methods.selector import Selector
+from imbframe.methods.base.selector import Selector
+from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions, validate_params
+from imbframe.methods.base.validation import Seed, read_labels, read_numeric
+from imbframe.methods.numerics.blas import one_blas_thread
+from imbframe.methods.numerics.neighbours import embed
 
 _AUTO_SHARE = 0.2
 
@@ -45,7 +45,7 @@ class FSLDL(Selector):
     array([False,  True])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         "n_features": [Interval(Integral, 1, None, closed="left"), None],
         "threshold": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
@@ -70,7 +70,7 @@ class FSLDL(Selector):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose among the columns of finite numbers `X` (rows, features), for labels `y`."""
-        self._validate_params()
+        validate_params(self)
         X = read_numeric(self, X, reset=True)
         self.classes_, codes = read_labels(y, X)
         Z = embed(X).astype(np.float32)  # the descent is bound by reading Z, twice a step

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from imbframe.compiled import Floats, Ints
-from imbframe.methods.aside import Aside
+from imbframe.methods.base.sklearn_private import Constraints, Interval
+from imbframe.methods.base.stream import State, StreamClassifier
+from imbframe.methods.base.validation import Seed
 from imbframe.methods.decision import Policy
-from imbframe.methods.dense import Dense
-from imbframe.methods.inputs import Seed
-from imbframe.methods.softmax import fit_softmax, output_layer, softmax
-from imbframe.methods.stream import State, StreamClassifier
-from imbframe.methods.window import WINDOW_CONSTRAINTS, Window
+from imbframe.methods.numerics.async_update import AsyncUpdate
+from imbframe.methods.numerics.reservoir import RESERVOIR_CONSTRAINTS, DecayedReservoir
+from imbframe.methods.numerics.softmax import fit_softmax, output_layer, softmax
+from imbframe.methods.preprocessing.encoder import FeatureEncoder
 
 _CLASS_ROWS = 30  # a half-life lasts for at least this many rows of a class
 _RATIO = 3.0  # the most that the largest class outweighs the next
@@ -39,9 +39,9 @@ class WindowLogistic(StreamClassifier):
     [True, False]
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **StreamClassifier._parameter_constraints,
-        **WINDOW_CONSTRAINTS,
+        **RESERVOIR_CONSTRAINTS,
         "C": [Interval(Real, 0, None, closed="neither")],
     }
 
@@ -65,15 +65,17 @@ class WindowLogistic(StreamClassifier):
         self.random_state = random_state
 
     def _start(self) -> None:
-        self._dense = Dense(self.categorical_)
-        self._window = Window(self.window, self.half_life, _CLASS_ROWS)
-        self._beta = Aside(np.zeros((0, self._dense.width + 1)))  # the last column is the bias
+        self._dense = FeatureEncoder(self.categorical_)
+        self._window = DecayedReservoir(self.window, self.half_life, _CLASS_ROWS)
+        self._beta = AsyncUpdate(
+            np.zeros((0, self._dense.width + 1))
+        )  # the last column is the bias
 
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
         self._dense.learn(X)
         self._window.add(X, y, classes, rng)
         if new := classes - len(self._beta.get()):
-            self._beta = Aside(np.pad(self._beta.get(), ((0, new), (0, 0))))
+            self._beta = AsyncUpdate(np.pad(self._beta.get(), ((0, new), (0, 0))))
         Z = self._dense.transform(self._window.X, np.float32)
         weights, totals = self._window.weights(_RATIO)
         offsets = np.log(totals)
@@ -93,4 +95,4 @@ class WindowLogistic(StreamClassifier):
     def _restore(self, state: State) -> None:
         self._dense.set_state(state["dense"])
         self._window.set_state(state["window"])
-        self._beta = Aside(state["beta"].copy())
+        self._beta = AsyncUpdate(state["beta"].copy())

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
-from imbframe.methods.inputs import Seed
-from imbframe.methods.neighbours import are_nearest, embed, nearest, nearest_among
-from imbframe.methods.sampler import Sampler
+from imbframe.methods.base.sampler import Sampler
+from imbframe.methods.base.sklearn_private import Constraints, Interval
+from imbframe.methods.base.validation import Seed
+from imbframe.methods.numerics.neighbours import are_nearest, embed, nearest, nearest_among
 
 
 class SMOTETomek(Sampler):
@@ -35,7 +35,7 @@ class SMOTETomek(Sampler):
     [0, 0, 0, 0, 1, 1, 1, 1]
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **Sampler._parameter_constraints,
         "ratio": [Interval(Real, 0, 1, closed="both")],
         "k_neighbors": [Interval(Integral, 1, None, closed="left")],
@@ -147,9 +147,9 @@ def tomek_links(space: Floats, y: Ints, sizes: Ints) -> Ints:
             others += (sizes[code] > sizes[c]) | ((sizes[code] == sizes[c]) & (code > c))
         if own and others:
             chosen = nearest_among(space, small[:own], large[:others])
-            for row, suitor in enumerate(_closest_suitors(space, small[:own], chosen)):
-                if suitor >= 0:
-                    ends[0, count], ends[1, count] = suitor, row
+            for row, candidate in enumerate(_closest_candidates(space, small[:own], chosen)):
+                if candidate >= 0:
+                    ends[0, count], ends[1, count] = candidate, row
                     count += 1
     for end in range(2):
         confirmed, count = are_nearest(space, ends[end, :count], ends[1 - end, :count]), 0
@@ -160,13 +160,13 @@ def tomek_links(space: Floats, y: Ints, sizes: Ints) -> Ints:
 
 
 @kernel
-def _closest_suitors(space: Floats, suitors: Ints, chosen: Ints) -> Ints:
+def _closest_candidates(space: Floats, candidates: Ints, chosen: Ints) -> Ints:
     """For each row, the closest of those that chose it, or −1; a tie goes to the first."""
     best, closest = np.full(len(space), -1), np.full(len(space), np.inf)
-    for i in range(len(suitors)):
+    for i in range(len(candidates)):
         square = 0.0
         for j in range(space.shape[1]):
-            square += (space[suitors[i], j] - space[chosen[i], j]) ** 2
+            square += (space[candidates[i], j] - space[chosen[i], j]) ** 2
         if square < closest[chosen[i]]:
-            best[chosen[i]], closest[chosen[i]] = suitors[i], square
+            best[chosen[i]], closest[chosen[i]] = candidates[i], square
     return best

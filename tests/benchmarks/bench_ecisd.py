@@ -4,9 +4,9 @@ import numpy as np
 from scipy.stats import gmean as geometric
 
 from imbframe import ECISD
-from imbframe.engine.batch import Columns
-from imbframe.engine.recipe import recipes
-from imbframe.engine.replay import Replay
+from imbframe.engine.evaluation.prequential import PrequentialEvaluator
+from imbframe.engine.fields.batch import Columns
+from imbframe.engine.models.spec import model_specs
 from imbframe.engine.settings import EngineSettings
 from imbframe.plugin.registry import Registry
 from tests.benchmarks.harness import heading, row
@@ -19,7 +19,9 @@ REPEATS = 2  # each speed is the best of so many runs, the peers' too
 
 def evaluate(spec, X, y):
     """As `imbframe evaluate` does it: the quality, rows a second, and the mean number of trees."""
-    replay = Replay(recipes(EngineSettings(model=[spec]), Registry(installed=False)))
+    replay = PrequentialEvaluator(
+        model_specs(EngineSettings(model=[spec]), Registry(installed=False))
+    )
     table = Columns({f"x{j:03}": column for j, column in enumerate(X.T)} | {"label": y})
     sizes = [
         len(replay.engine.first.serving.model.pipeline.classifier.weights_)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from imbframe.engine import waiting
+from imbframe.engine.labels import pending
 from imbframe.io.kafka import merge
 from imbframe.metrics import gmean
 from tests.support.records import labels_of, stream, unlabelled
@@ -44,7 +44,7 @@ def test_with_labels_20000_late_the_gmean_is_that_of_the_output_topic(kafka, dep
 def test_two_backlogs_are_read_in_time_order_so_no_label_is_lost_to_a_bound(
     kafka, deploy, monkeypatch
 ):
-    monkeypatch.setattr(waiting, "EARLY_LABELS", 100)
+    monkeypatch.setattr(pending, "EARLY_LABELS", 100)
     monkeypatch.setattr(merge, "_PAUSE_AT", 3000)
     monkeypatch.setattr(merge, "_RESUME_AT", 1500)
     records, labels = timed(stream(20_000)), kafka.topic("labels", 2)

@@ -11,7 +11,7 @@ from confluent_kafka import KafkaError, Producer
 
 from imbframe.daemon import health, learning, progress
 from imbframe.daemon.snapshots import SnapshotConsumer
-from imbframe.engine.contender import Contender
+from imbframe.engine.models.served import ServedModel
 from imbframe.io.kafka import cluster, sink
 from imbframe.io.kafka.metadata import MetadataPoller
 from imbframe.io.kafka.offsets import OffsetCommitter
@@ -245,7 +245,7 @@ def test_a_background_thread_that_dies_ends_the_daemon(
 def test_a_challenger_whose_thread_dies_ends_the_daemon(kafka, deploy, monkeypatch):
     site = deploy(kafka, model=["ecisd", "hoeffding-tree"])
     daemon = site.start()
-    monkeypatch.setattr(Contender, "poll", lambda self: self.name == "ecisd" or sys.exit())
+    monkeypatch.setattr(ServedModel, "poll", lambda self: self.name == "ecisd" or sys.exit())
     assert "The challenger hoeffding-tree has ended its thread" in daemon.failure()
 
 

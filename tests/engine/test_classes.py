@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from imbframe.engine import chunks, replay
-from imbframe.engine.classes import NO_LABEL, Classes
-from imbframe.engine.scoreboard import Scoreboard
+from imbframe.engine.evaluation import prequential as replay
+from imbframe.engine.labels import chunks
+from imbframe.engine.labels.classes import NO_LABEL, Classes
+from imbframe.engine.monitoring.rolling import RollingMetrics
 from imbframe.metrics import auc
 from tests.support.records import answer, make_engine, stream
 
@@ -81,11 +82,11 @@ def test_classes_past_the_limit_are_counted_and_the_records_still_answered():
     [(30_000, 10, 10_000), (60_000, 500, 50_000), (30_000, 1000, 30_000), (450_000, 5000, 200_000)],
 )
 def test_the_window_stretches_back_to_hold_a_hundred_of_each_class(rows, every, window):
-    board, truth = Scoreboard("scores"), (np.arange(rows) % every == 0).astype(int)
+    board, truth = RollingMetrics("scores"), (np.arange(rows) % every == 0).astype(int)
     for part in np.array_split(truth, 7):
         board.add(part, np.column_stack([part, 1 - part, part]).astype(float), part)
     board.save(store := {})
-    (restored := Scoreboard("scores")).load(store)
+    (restored := RollingMetrics("scores")).load(store)
     np.testing.assert_array_equal(restored.window(2)[0], truth[-window:])
 
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from imbframe.engine.batch import Records
+from imbframe.engine.fields.batch import Records
 from imbframe.engine.history import remember, roll_back
-from imbframe.engine.scorer import Scorer
+from imbframe.engine.predictor import Scorer
 from imbframe.errors import UserError
 from imbframe.io.json_codec import JsonCodec
 from imbframe.metrics import gmean

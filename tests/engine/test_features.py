@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imbframe.engine.batch import Columns, Records, _dig, flatten
-from imbframe.engine.outliers import tamed
-from imbframe.engine.schema import Schema
+from imbframe.engine.fields.batch import Columns, Records, _dig, flatten
+from imbframe.engine.fields.schema import Schema
+from imbframe.engine.fields.values import infer_kind
+from imbframe.engine.monitoring.shift import Shift
 from imbframe.engine.settings import EngineSettings
-from imbframe.engine.shift import Shift
-from imbframe.engine.values import infer_kind
+from imbframe.methods.preprocessing.outliers import clip_outliers
 from imbframe.metrics import gmean
 from imbframe.packing import pack
 from tests.support.records import answer, make_engine, stream, unlabelled
@@ -171,7 +171,7 @@ def test_only_values_far_beyond_the_rest_are_drawn_in():
     X = np.column_stack([[0, 0, 0, 1, 1, 1, 5, 1e9], [0, 0, 0, nan, 0, 0, 0, 3], [1e9] + [1] * 7])
     expected = X.copy()
     expected[7, 0] = 1 + 10 * 1
-    np.testing.assert_array_equal(tamed(X, np.array([False, False, True])), expected)
+    np.testing.assert_array_equal(clip_outliers(X, np.array([False, False, True])), expected)
 
 
 def test_shift_is_large_only_for_the_feature_that_moved():

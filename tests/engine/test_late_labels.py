@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imbframe.engine import shelf
+from imbframe.engine.labels import row_store as shelf
+from imbframe.engine.labels.id_index import hash_ids
+from imbframe.engine.labels.pending import Waiting
 from imbframe.engine.rows import NO_ANSWER
 from imbframe.engine.settings import LateLabelSettings
-from imbframe.engine.slots import hash_ids
-from imbframe.engine.waiting import Waiting
 from imbframe.metrics import gmean
 from imbframe.packing import pack, unpack
 from tests.support.records import answer, give_labels, labels_of, make_engine, stream, unlabelled
@@ -195,7 +195,7 @@ def test_waiting_rows_behave_as_a_plain_dict_of_them_would(steps):
 
 
 def test_a_row_does_not_inherit_a_models_answer_from_the_row_that_had_its_slot():
-    rows, slots = shelf.Shelf({}, 4), np.arange(2)
+    rows, slots = shelf.PagedRowStore({}, 4), np.arange(2)
     rows.write(slots, {"x": np.zeros((2, 1)), "said/other": np.ones((2, 3))})
     rows.write(slots[:1], {"x": np.ones((1, 1))})
     assert rows.read(slots)["said/other"][:, 0].tolist() == [NO_ANSWER, 1]

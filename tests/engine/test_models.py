@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from imbframe.engine.models import slide, timed_fit
+from imbframe.engine.models.refit import slide, timed_fit
 from imbframe.errors import UserError
 from imbframe.packing import pack
 from imbframe.plugin import hookimpl

@@ -10,9 +10,9 @@ SCRIPT = """
 import gc, sys
 from numba.extending import is_jitted
 from imbframe.cli.demo.payments import payments
-from imbframe.engine.batch import Records
+from imbframe.engine.fields.batch import Records
 from imbframe.engine.engine import Engine
-from imbframe.engine.recipe import recipes
+from imbframe.engine.models.spec import model_specs
 from imbframe.engine.settings import EngineSettings
 from imbframe.engine.warm_up import warm_up
 from imbframe.plugin.registry import Registry
@@ -23,7 +23,7 @@ def loaded():
     return {(k.__name__, str(types)) for k in kernels for types in k.signatures}
 
 decision = {"budget": 0.05} if sys.argv[1] == "ecisd" else {}
-models = recipes(EngineSettings(model=sys.argv[1:], chunk=500, decision=decision), Registry())
+models = model_specs(EngineSettings(model=sys.argv[1:], chunk=500, decision=decision), Registry())
 warm_up(models[0], late=True)
 before, store = loaded(), {}
 for records in payments(12_000):

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from imbframe import Blend, HoeffdingTree
-from imbframe.methods.aside import Aside, second_core
+from imbframe.methods.numerics.async_update import AsyncUpdate, second_core
 
 
 def test_the_caller_goes_on_and_a_reader_waits():
-    release, arrays = threading.Event(), Aside(np.zeros(1))
+    release, arrays = threading.Event(), AsyncUpdate(np.zeros(1))
     with second_core():
         arrays.update(lambda array, value: release.wait(30) and array.fill(value), 7)
         threading.Timer(0.05, release.set).start()
@@ -19,7 +19,7 @@ def test_the_caller_goes_on_and_a_reader_waits():
 
 
 def test_a_kernels_failure_reaches_every_reader():
-    arrays = Aside(np.zeros(1))
+    arrays = AsyncUpdate(np.zeros(1))
     with second_core():
         arrays.update(np.reshape, 2)
     for _ in range(2):

@@ -18,7 +18,7 @@ from imbframe import AWELM, FSLDL
 from imbframe.methods.awelm.network import draw_layer, hidden_layer
 from imbframe.methods.awelm.ridge import choose_c, solve_ridge, targets, weighted_sums
 from imbframe.methods.awelm.weights import row_weights
-from imbframe.methods.blas import one_blas_thread
+from imbframe.methods.numerics.blas import one_blas_thread
 from imbframe.metrics import gmean
 
 

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from imbframe.methods.dense import Dense
+from imbframe.methods.preprocessing.encoder import FeatureEncoder
 
 
 def learned(*chunks, categorical=None):
-    dense = Dense(np.zeros(chunks[0].shape[1], bool) if categorical is None else categorical)
+    dense = FeatureEncoder(
+        np.zeros(chunks[0].shape[1], bool) if categorical is None else categorical
+    )
     for chunk in chunks:
         dense.learn(chunk)
     return dense
@@ -63,7 +65,7 @@ def test_the_scaling_follows_a_feature_that_moves_far(mean, spread):
 
 
 def test_each_category_lights_one_column_and_the_width_is_fixed():
-    dense = Dense(np.array([True, False]))
+    dense = FeatureEncoder(np.array([True, False]))
     width = dense.width
     dense.learn(np.column_stack([np.arange(1000) % 200, normal(0)]))
     Z = dense.transform(np.array([[0, 0], [1, 0], [-5, 0], [-6, 0], [np.nan, np.nan]]))
@@ -77,7 +79,7 @@ def test_each_category_lights_one_column_and_the_width_is_fixed():
 def test_a_restored_encoder_continues_alike():
     mask = np.array([False, True])
     chunks = [np.hstack([normal(k, 10 * k), normal(k).round() + k])[:333] for k in range(30)]
-    restored = Dense(mask)
+    restored = FeatureEncoder(mask)
     restored.set_state(learned(*chunks[:3], categorical=mask).get_state())
     for chunk in chunks[3:]:
         restored.learn(chunk)

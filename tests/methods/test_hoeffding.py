@@ -8,10 +8,10 @@ from scipy.special import softmax
 from scipy.stats import entropy, norm
 
 from imbframe import HoeffdingTree
-from imbframe.methods.categories import OTHER, Categories
 from imbframe.methods.hoeffding import layout
 from imbframe.methods.hoeffding.scoring import route
 from imbframe.methods.hoeffding.splits import hellinger, information_gain, normal_cdf
+from imbframe.methods.preprocessing.categories import OTHER, Categories
 from imbframe.metrics import auc, gmean
 from imbframe.packing import pack
 

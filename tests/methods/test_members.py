@@ -10,12 +10,12 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from imbframe.methods.awelm import StreamingAWELM
 from imbframe.methods.awelm.network import hidden_layer
-from imbframe.methods.fading import fade, sample_classes
-from imbframe.methods.softmax import fit_softmax, softmax
-from imbframe.methods.stack import Memory, Stack
+from imbframe.methods.numerics.decay import fade, sample_classes
+from imbframe.methods.numerics.reservoir import DecayedReservoir
+from imbframe.methods.numerics.softmax import fit_softmax, softmax
+from imbframe.methods.numerics.stacking import Memory, Stack
 from imbframe.methods.trees import WindowBoosting, WindowForest
 from imbframe.methods.trees.kernels import BINS, best_split, bin_edges, bin_rows, leaf_sums
-from imbframe.methods.window import Window
 from imbframe.metrics import auc
 
 
@@ -40,7 +40,10 @@ def test_sampling_keeps_a_rare_class_whole_and_spreads_over_a_common_one(rng):
 
 
 def test_a_window_stands_for_all_rows_faded_by_age(rng):
-    window, times = Window(size=1000, half_life=3000, class_rows=1e-3), np.arange(20_000.0)
+    window, times = (
+        DecayedReservoir(size=1000, half_life=3000, class_rows=1e-3),
+        np.arange(20_000.0),
+    )
     for chunk in np.split(times, 20):
         window.add(chunk[:, None], np.zeros(1000, dtype=np.int64), 1, rng)
     expected = np.average(times, weights=0.5 ** (-times / 3000))

@@ -9,7 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.preprocessing import scale
 
-from imbframe.methods.neighbours import are_nearest, count_strangers, embed, nearest
+from imbframe.methods.numerics.neighbours import (
+    are_nearest,
+    count_other_class_neighbours,
+    embed,
+    nearest,
+)
 
 repeatable = settings(derandomize=True, deadline=None, database=None)
 # Whole numbers, so that distances are exact and ties are common.
@@ -70,14 +75,16 @@ def test_too_few_points_give_fewer_columns():
 def test_ending_a_search_early_does_not_change_the_count_of_strangers(kind, at_least):
     X, y = cloud(kind), np.random.default_rng(1).choice(3, 1100, p=[0.9, 0.08, 0.02])
     counts = plain_strangers(X, y, 5)
-    assert_array_equal(count_strangers(X, y, 5, at_least), counts * (counts >= at_least))
+    assert_array_equal(
+        count_other_class_neighbours(X, y, 5, at_least), counts * (counts >= at_least)
+    )
 
 
 @repeatable
 @given(grids, st.integers(1, 6), st.data())
 def test_strangers_are_counted_for_any_labels(X, k, data):
     y = data.draw(arrays(np.int64, len(X), elements=st.integers(0, 2)))
-    assert_array_equal(count_strangers(X, y, k), plain_strangers(X, y, k))
+    assert_array_equal(count_other_class_neighbours(X, y, k), plain_strangers(X, y, k))
 
 
 @pytest.mark.parametrize("kind", ["plain", "ties", "wide"])

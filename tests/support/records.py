@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 
-from imbframe.engine.batch import Records
 from imbframe.engine.engine import Engine
-from imbframe.engine.recipe import recipes
+from imbframe.engine.fields.batch import Records
+from imbframe.engine.models.spec import model_specs
 from imbframe.engine.settings import EngineSettings
 from imbframe.io.json_codec import encode_answers
 from imbframe.plugin.registry import Registry
@@ -46,7 +46,7 @@ def write_csv(path, records):
 
 
 def make_engine(store=None, *, late=False, registry=None, fitters=None, **settings):
-    models = recipes(
+    models = model_specs(
         EngineSettings(**{"model": ["ecisd"], "chunk": 200} | settings),
         registry or Registry(installed=False),
     )

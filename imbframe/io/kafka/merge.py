@@ -27,7 +27,7 @@ Timed = tuple[list[Message], Floats]  # with each message's time, in seconds
 
 
 @dataclass
-class _Lane:
+class PartitionBuffer:
     messages: list[Message] = field(default_factory=list)
     times: Floats = field(default_factory=lambda: np.empty(0))
     fetched: int = -1  # the offset after the last message fetched
@@ -36,14 +36,14 @@ class _Lane:
     paused: bool = False
 
 
-class Merge:
+class EventTimeMerger:
     """Attributes:
     clock: The record time up to which the input has been given out.
     """
 
     def __init__(self, source: Source, labels_topic: str | None, clock: float) -> None:
         self._source, self._labels_topic, self.clock = source, labels_topic, clock
-        self._lanes: defaultdict[Partition, _Lane] = defaultdict(_Lane)
+        self._lanes: defaultdict[Partition, PartitionBuffer] = defaultdict(PartitionBuffer)
         self._stated_ends: list[tuple[float, dict[Partition, int]]] = []
         self._complete = -np.inf
         self._busy = False
@@ -77,7 +77,7 @@ class Merge:
         if labels:  # a labels topic that does not exist yet vouches for nothing
             self._stated_ends = [*self._stated_ends[:1], (clock, labels)]
 
-    def labelled_through(self) -> float:
+    def watermark(self) -> float:
         """The record time up to which every label has been given out.
 
         A partition's having been at its end some time ago proves nothing: its broker may have
@@ -96,7 +96,7 @@ class Merge:
     def _receive(self, messages: list[Message]) -> None:
         for partition in self._source.moved & self._lanes.keys():
             old = self._lanes[partition]
-            self._lanes[partition] = _Lane(reached=old.reached, paused=old.paused)
+            self._lanes[partition] = PartitionBuffer(reached=old.reached, paused=old.paused)
         groups: defaultdict[Any, list[Message]] = defaultdict(list)
         for message in messages:
             groups[message.topic(), message.partition()].append(message)
@@ -111,7 +111,7 @@ class Merge:
             lane.times = np.concatenate([lane.times, times])
             lane.fetched, lane.heard = (group[-1].offset() or 0) + 1, monotonic()
 
-    def _horizon(self, partition: Partition, lane: _Lane) -> float:
+    def _horizon(self, partition: Partition, lane: PartitionBuffer) -> float:
         """The time beyond which this partition may hold messages that it cannot give out yet."""
         if len(lane.messages) >= _TURN:
             lane.heard = monotonic()
@@ -121,7 +121,7 @@ class Merge:
             return np.inf
         return lane.times[-1] if lane.messages else lane.reached
 
-    def _throttle(self, partition: Partition, lane: _Lane) -> None:
+    def _throttle(self, partition: Partition, lane: PartitionBuffer) -> None:
         crowded = len(lane.messages) > (_RESUME_AT if lane.paused else _PAUSE_AT)
         if crowded != lane.paused:
             lane.paused, consumer = crowded, self._source.consumer

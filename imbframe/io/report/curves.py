@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.metrics import precision_recall_curve
 
 from imbframe.compiled import Floats
-from imbframe.engine.classes import sorted_codes
-from imbframe.engine.replay import Result
+from imbframe.engine.evaluation.prequential import Result
+from imbframe.engine.labels.classes import sorted_codes
+from imbframe.engine.monitoring.rolling import Quality, confusion_matrix, measure
 from imbframe.engine.rows import padded
-from imbframe.engine.scoreboard import Quality, confusion_matrix, measure
 
 RECALLS = np.linspace(0, 1, 201)
 BINS, FEWEST_IN_BIN = 10, 10

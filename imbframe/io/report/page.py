@@ -5,8 +5,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from imbframe.engine.classes import label_text, sorted_codes
-from imbframe.engine.replay import Result
+from imbframe.engine.evaluation.prequential import Result
+from imbframe.engine.labels.classes import label_text, sorted_codes
 from imbframe.errors import UserError
 from imbframe.io.report import plots, tables
 from imbframe.io.report.curves import FEWEST_IN_BIN, Curves, judged, present, trace, window_rows

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imbframe.engine.replay import Result
+from imbframe.engine.evaluation.prequential import Result
 from imbframe.io.report.curves import Curves
 from imbframe.io.report.markup import Html, tag
 from imbframe.io.report.plots import pen

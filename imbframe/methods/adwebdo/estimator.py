@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from imbframe.compiled import Floats, Ints
 from imbframe.methods.adwebdo.clusters import find_centres
@@ -16,9 +15,10 @@ from imbframe.methods.adwebdo.steps import (
     find_noise,
     within_bounds,
 )
-from imbframe.methods.inputs import Seed
-from imbframe.methods.neighbours import embed, nearest
-from imbframe.methods.sampler import Sampler
+from imbframe.methods.base.sampler import Sampler
+from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions
+from imbframe.methods.base.validation import Seed
+from imbframe.methods.numerics.neighbours import embed, nearest
 from imbframe.methods.smote import shortfall
 
 
@@ -53,7 +53,7 @@ class ADWEBDO(Sampler):
     [0, 0, 0, 0, 1, 1, 1, 1]
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **Sampler._parameter_constraints,
         "ratio": [Interval(Real, 0, 1, closed="both")],
         "alpha": [Interval(Real, 0, 1, closed="both")],

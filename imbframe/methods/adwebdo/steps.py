@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from imbframe.compiled import Bools, Floats, Ints
-from imbframe.methods.neighbours import count_strangers
+from imbframe.methods.numerics.neighbours import count_other_class_neighbours
 from imbframe.methods.smote import extend, pick_parents
 
 
@@ -16,7 +16,7 @@ def find_noise(space: Floats, y: Ints, k: int, max_noise: float) -> Bools:
     """
     if max_noise == 0:
         return np.zeros(len(y), dtype=bool)
-    noise = count_strangers(space, y, k, at_least=k) > 0
+    noise = count_other_class_neighbours(space, y, k, at_least=k) > 0
     sizes, lost = np.bincount(y), np.bincount(y, noise)
     spared = (lost > max_noise * sizes) | (sizes - lost <= k)
     noise[spared[y]] = False

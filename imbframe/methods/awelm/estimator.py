@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Literal, Self, get_args
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from imbframe.compiled import Floats, Labels
@@ -21,9 +20,10 @@ from imbframe.methods.awelm.ridge import (
     weighted_sums,
 )
 from imbframe.methods.awelm.weights import ImbalanceRatio, Weighting, row_weights
-from imbframe.methods.inputs import Seed, draw_seed, read_labels, read_numeric
-from imbframe.methods.scaling import fit_scaling, standardise
-from imbframe.methods.softmax import output_layer
+from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions, validate_params
+from imbframe.methods.base.validation import Seed, draw_seed, read_labels, read_numeric
+from imbframe.methods.numerics.softmax import output_layer
+from imbframe.methods.preprocessing.scaling import fit_scaling, standardise
 
 _BLOCK = 1024  # rows of H that are worked out at one time
 
@@ -55,7 +55,7 @@ class AWELM(ClassifierMixin, BaseEstimator):
     ['ok', 'fraud']
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         "n_hidden": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
         "C": [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})],
         "weighting": [StrOptions(set(get_args(Weighting)))],
@@ -83,7 +83,7 @@ class AWELM(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from finite numbers `X` (rows, features) and labels `y` (rows,)."""
-        self._validate_params()
+        validate_params(self)
         X = read_numeric(self, X, reset=True)
         self.classes_, codes = read_labels(y, X)
         rng = np.random.default_rng(draw_seed(self.random_state))

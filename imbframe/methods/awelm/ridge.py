@@ -7,7 +7,7 @@ from scipy.linalg import eigh, pinvh
 from scipy.linalg.lapack import dposv
 
 from imbframe.compiled import Floats, Ints
-from imbframe.methods.blas import one_blas_thread
+from imbframe.methods.numerics.blas import one_blas_thread
 
 Block = tuple[Floats, Floats, Floats]  # H, T and the diagonal of W, for some of the rows
 

@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, get_args
+from typing import ClassVar, get_args
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from imbframe.compiled import Floats, Ints, kernel
 from imbframe.methods.awelm.network import draw_layer, hidden_layer
 from imbframe.methods.awelm.ridge import solve_ridge, targets, weighted_sums
 from imbframe.methods.awelm.weights import Weighting, class_weights, row_weights
-from imbframe.methods.blas import one_blas_thread
+from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions
+from imbframe.methods.base.stream import State, StreamClassifier
+from imbframe.methods.base.validation import Seed
 from imbframe.methods.decision import Policy
-from imbframe.methods.dense import Dense
-from imbframe.methods.fading import fade, sample_classes
-from imbframe.methods.inputs import Seed
-from imbframe.methods.softmax import output_layer, softmax
-from imbframe.methods.stream import State, StreamClassifier
+from imbframe.methods.numerics.blas import one_blas_thread
+from imbframe.methods.numerics.decay import fade, sample_classes
+from imbframe.methods.numerics.softmax import output_layer, softmax
+from imbframe.methods.preprocessing.encoder import FeatureEncoder
 
 _CLASS_SHARE = 0.02  # a class rarer than this fades as if it were this common
 _ERROR_HALF_LIFE, _ERROR_ROWS = 3000.0, 30.0  # in rows of the stream, and at least of the class
@@ -52,7 +52,7 @@ class StreamingAWELM(StreamClassifier):
     [True, False]
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **StreamClassifier._parameter_constraints,
         "n_hidden": [Interval(Integral, 1, None, closed="left")],
         "C": [Interval(Real, 0, None, closed="neither")],
@@ -92,7 +92,7 @@ class StreamingAWELM(StreamClassifier):
         if not len(self.half_lives) or not all(life > 0 for life in self.half_lives):
             raise ValueError(f"half_lives must be one or more positive numbers: {self.half_lives}")
         lives, units = len(self.half_lives), self.n_hidden
-        self._dense = Dense(self.categorical_)
+        self._dense = FeatureEncoder(self.categorical_)
         self._layer = np.empty((0, units), dtype=np.float32)
         # Each of these is indexed by half-life, then by class.
         self._grams = np.zeros((lives, 0, units, units))

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from imbframe.compiled import Floats, Ints
-from imbframe.methods.neighbours import count_strangers
+from imbframe.methods.numerics.neighbours import count_other_class_neighbours
 
 Weighting = Literal["adaptive", "minority", "w1", "w2", "none"]
 ImbalanceRatio = Literal["minority/majority", "majority/minority"]
@@ -56,5 +56,5 @@ def border_weights(
     """The extra weight: IR times the share of a row's `k` neighbours that have another class."""
     sizes = np.unique(y, return_counts=True)[1]
     ratio = float(sizes.min() / sizes.max())
-    share = count_strangers(Z, y, k) / max(min(k, len(y) - 1), 1)
+    share = count_other_class_neighbours(Z, y, k) / max(min(k, len(y) - 1), 1)
     return share * (ratio if imbalance_ratio == "minority/majority" else 1 / ratio)

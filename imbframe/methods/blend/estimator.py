@@ -7,21 +7,21 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from imbframe.compiled import Floats, Ints
 from imbframe.methods.awelm.stream import StreamingAWELM
-from imbframe.methods.blend.team import Team
+from imbframe.methods.base.sklearn_private import Constraints, Interval
+from imbframe.methods.base.stream import State, StreamClassifier
+from imbframe.methods.base.tags import STREAM_METHODS
+from imbframe.methods.base.validation import Seed
+from imbframe.methods.blend.ensemble import Ensemble
 from imbframe.methods.decision import Policy
 from imbframe.methods.decision.drift import Drift, DriftDetector, misranks
 from imbframe.methods.decision.stage import widened
 from imbframe.methods.ecisd import ECISD
-from imbframe.methods.fading import retention
-from imbframe.methods.inputs import Seed
 from imbframe.methods.linear import WindowLogistic
-from imbframe.methods.stack import judged_rows
-from imbframe.methods.stream import State, StreamClassifier
-from imbframe.methods.traits import STREAM_METHODS
+from imbframe.methods.numerics.decay import retention
+from imbframe.methods.numerics.stacking import validation_rows
 from imbframe.methods.trees import WindowBoosting
 
 _RACE_HALF_LIFE, _RACE_CLASS_ROWS = 1000.0, 20.0  # of the lead in a race
@@ -68,7 +68,7 @@ class Blend(StreamClassifier):
     ['ecisd', 'awelm', 'boosting', 'logistic']
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **StreamClassifier._parameter_constraints,
         "members": [Mapping, list, tuple, None],
         "n_concepts": [Interval(Integral, 0, None, closed="left")],
@@ -105,8 +105,8 @@ class Blend(StreamClassifier):
         self._classes = 0
         self._said: Floats | None = None  # the leader's opinions of the chunk being learned
 
-    def _new_team(self) -> Team:
-        return Team(list(self._models.values()), self.categorical_, self.chunk_size, self._seed)
+    def _new_team(self) -> Ensemble:
+        return Ensemble(list(self._models.values()), self.categorical_, self.chunk_size, self._seed)
 
     def _scores(self, X: Floats) -> Floats:
         return self._teams[0].scores(X)
@@ -116,7 +116,7 @@ class Blend(StreamClassifier):
         return self._teams[0].stack.pool(self._said)
 
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
-        rows = judged_rows(y, rng)
+        rows = validation_rows(y, rng)
         rows = rows[y[rows] < self._classes]  # nobody could have known a new class
         self._classes = classes
         drift = self._judge(X, y, rows, rng) if len(rows) else None
@@ -148,7 +148,7 @@ class Blend(StreamClassifier):
             self._judge_race(scores, y[rows], len(y))
         return None
 
-    def _start_race(self, drift: Drift, X: Floats, y: Ints) -> Team:
+    def _start_race(self, drift: Drift, X: Floats, y: Ints) -> Ensemble:
         """Pick a challenger by rows from after a drift, and decide who answers for now."""
         teams = [self._new_team().set_state(state) for state in self._retired]
         current, *errors = [

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
-from imbframe.methods.fading import retention
+from imbframe.methods.numerics.decay import retention
 
 _BINS, _REACH = 1024, 16.0  # histograms of the log odds, from −16 to 16
 _HALF_LIFE, _ALERTS = 3000.0, 30.0  # in rows of the stream, and at least in the budget's alerts

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats, Ints, kernel
-from imbframe.methods.decision.shares import Shares
-from imbframe.methods.fading import class_sizes, retention
-from imbframe.methods.stack import Memory, Stack, judged_rows, pool
+from imbframe.methods.decision.priors import ClassPriors
+from imbframe.methods.numerics.decay import class_sizes, retention
+from imbframe.methods.numerics.stacking import Memory, Stack, pool, validation_rows
 
 _MEMORY = Memory(rows=600, half_life=10_000, class_rows=200, weight_prior=10.0, bias_prior=3.0)
 _FLOOR = 1e-6  # added to a score before its logarithm is taken
@@ -30,7 +30,7 @@ class Calibration:
 
     def __init__(self) -> None:
         self._stack, self._chunks, self._advantage = Stack(1, _MEMORY), 0, 0.0
-        self._shares = Shares()
+        self._shares = ClassPriors()
 
     @property
     def shares(self) -> Floats:
@@ -57,7 +57,7 @@ class Calibration:
     def learn(self, scores: Floats, y: Ints, *, in_sample: bool = False) -> None:
         """Add a chunk. In-sample scores flatter, so they set only the biases, and are not kept."""
         rng, self._chunks = np.random.default_rng(self._chunks), self._chunks + 1
-        rows = judged_rows(y, rng)
+        rows = validation_rows(y, rng)
         said, truth, stack = _logs(scores.take(rows, axis=0)), y[rows], self._stack
         if in_sample:
             stack.prime(said, truth)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats, Ints, kernel
+from imbframe.methods.base.validation import class_key
 from imbframe.methods.decision.budget import Quantiles
 from imbframe.methods.decision.calibration import Calibration
 from imbframe.methods.decision.drift import DriftDetector
 from imbframe.methods.decision.policies import Budget, Cost, Policy, Threshold
-from imbframe.methods.fading import class_sizes
-from imbframe.methods.inputs import class_key
+from imbframe.methods.numerics.decay import class_sizes
 
 _RECALL_HALF_LIFE, _RECALL_PRIOR = 5000, 300  # in rows of the class
 _IN_SAMPLE_WEIGHT = 0.1  # of such scores, in a budget's quantile

@@ -5,16 +5,16 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from imbframe.compiled import Floats, Ints
+from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions
+from imbframe.methods.base.stream import State, StreamClassifier
+from imbframe.methods.base.validation import Seed
 from imbframe.methods.decision import Policy
 from imbframe.methods.hoeffding.forest import Forest
 from imbframe.methods.hoeffding.layout import Rules
-from imbframe.methods.inputs import Seed
-from imbframe.methods.stream import State, StreamClassifier
 
-GROWTH_CONSTRAINTS: dict[str, list[Any]] = {
+GROWTH_CONSTRAINTS: Constraints = {
     "grace_period": [Interval(Integral, 1, None, closed="left")],
     "delta": [Interval(Real, 0, 1, closed="neither")],
     "tie_threshold": [Interval(Real, 0, None, closed="left")],
@@ -75,7 +75,7 @@ class HoeffdingTree(StreamClassifier):
     array([ True, False])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = (
+    _parameter_constraints: ClassVar[Constraints] = (
         StreamClassifier._parameter_constraints | GROWTH_CONSTRAINTS
     )
 
@@ -120,7 +120,7 @@ class HoeffdingTree(StreamClassifier):
 
     def _start(self) -> None:
         self._forest = Forest(1, self.categorical_, growth_rules(self))
-        self._forest.plant(0)
+        self._forest.add_tree(0)
 
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
         self._forest.meet(X, classes)

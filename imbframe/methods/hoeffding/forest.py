@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints
-from imbframe.methods.aside import Aside
-from imbframe.methods.categories import Categories
 from imbframe.methods.hoeffding.growth import train
 from imbframe.methods.hoeffding.layout import DEPTH, NEVER, Rules, Trees, allocate
 from imbframe.methods.hoeffding.scoring import assess, vote
+from imbframe.methods.numerics.async_update import AsyncUpdate
+from imbframe.methods.preprocessing.categories import Categories
 
 CATEGORY_CODES = 32
 MEMORY_BYTES = 128 << 20  # wide data and many classes get fewer leaves, to stay within this
@@ -22,26 +22,26 @@ class Forest:
         self.categorical, self.rules = categorical, rules
         self._order = np.argsort(categorical, kind="stable")
         self.categories = Categories(int(categorical.sum()), CATEGORY_CODES)
-        self._trees = Aside(self._allocate(size, classes=1, leaves_in_use=0))
+        self._trees = AsyncUpdate(self._allocate(size, classes=1, leaves_in_use=0))
 
     @property
     def trees(self) -> Trees:
         return self._trees.get()
 
     @property
-    def planted(self) -> Bools:
+    def in_use(self) -> Bools:
         return self.trees.leaves > 0
 
     def depth(self, t: int) -> int:
         return int(self.trees.tallies[t, : self.trees.leaves[t], DEPTH].max())
 
-    def plant(self, t: int) -> None:
+    def add_tree(self, t: int) -> None:
         """Start an empty tree in place `t`."""
         self.trees.leaves[t], self.trees.totals[t] = 1, 0
         for array in self.trees[2:]:
             array[t, 0] = 0
 
-    def fell(self, places: Ints | Bools) -> None:
+    def remove_trees(self, places: Ints | Bools) -> None:
         self.trees.leaves[places] = 0
 
     def meet(self, X: Floats, classes: int) -> None:
@@ -103,7 +103,9 @@ class Forest:
         return {name: array[_in_use(self.trees, name)] for name, array in arrays.items()}
 
     def _move_in(self, used: dict[str, Any], classes: int) -> None:
-        self._trees = Aside(self._allocate(len(used["leaves"]), classes, int(used["leaves"].max())))
+        self._trees = AsyncUpdate(
+            self._allocate(len(used["leaves"]), classes, int(used["leaves"].max()))
+        )
         for name, array in self.trees._asdict().items():
             known = tuple(slice(size) for size in used[name].shape[1:])
             array[(_in_use(self.trees, name), *known)] = used[name]

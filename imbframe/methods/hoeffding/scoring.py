@@ -60,7 +60,7 @@ def assess(trees: Trees, shrinkage: float, X: Floats, y: Ints, class_weights: Fl
         if trees.leaves[t] > 0:
             leaves = route(trees, t, X)[1]
             log_likelihoods(trees, t, shrinkage, X, leaves, scores[t])
-            leads = _referee(trees, t, leaves, scores[t], y, class_weights)
+            leads = _naive_bayes_advantage(trees, t, leaves, scores[t], y, class_weights)
             _posterior(trees, t, leaves, scores[t])
             for leaf in range(len(leads)):
                 trees.tallies[t, leaf, BAYES_LEAD] += leads[leaf]
@@ -144,7 +144,7 @@ def quick_log(x: float) -> float:
 
 
 @kernel
-def _referee(
+def _naive_bayes_advantage(
     trees: Trees, t: int, leaves: Places, fits: Floats, y: Ints, weights: Floats
 ) -> Floats:
     """By how much weight naive Bayes was right more often than the majority, in each leaf."""

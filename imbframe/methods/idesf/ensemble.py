@@ -5,18 +5,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from imbframe.compiled import Floats, Ints, Labels
+from imbframe.methods.base.sklearn_private import Constraints, Interval
+from imbframe.methods.base.validation import Seed, draw_seed, read_numeric
 from imbframe.methods.idesf.learners import MaskedClassifier
 from imbframe.methods.idesf.sampling import two_stage_sample
 from imbframe.methods.idesf.search import FeatureSearch, SearchRows
 from imbframe.methods.idesf.swarm import Found
 from imbframe.methods.idesf.tree import Tree
-from imbframe.methods.inputs import Seed, draw_seed, read_numeric
-from imbframe.methods.neighbours import embed
+from imbframe.methods.numerics.neighbours import embed
 
 
 class IDESF(ClassifierMixin, FeatureSearch):
@@ -60,7 +60,7 @@ class IDESF(ClassifierMixin, FeatureSearch):
     ['low', 'mid', 'top']
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **FeatureSearch._parameter_constraints,
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
         "k_neighbors": [Interval(Integral, 1, None, closed="left")],

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from itertools import combinations
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from imbframe.compiled import Bools, Floats, Ints
-from imbframe.methods.inputs import Seed
-from imbframe.methods.neighbours import embed, nearest
-from imbframe.methods.sampler import Sampler
+from imbframe.methods.base.sampler import Sampler
+from imbframe.methods.base.sklearn_private import Constraints, Interval
+from imbframe.methods.base.validation import Seed
+from imbframe.methods.numerics.neighbours import embed, nearest
 from imbframe.methods.smote import extend, pick_parents, shortfall
 
 
@@ -40,7 +40,7 @@ class TwoStageSampler(Sampler):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **Sampler._parameter_constraints,
         "k_neighbors": [Interval(Integral, 1, None, closed="left")],
     }

@@ -6,12 +6,18 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_regressor
-from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 
 from imbframe.compiled import Floats, Ints, Labels
+from imbframe.methods.base.sklearn_private import (
+    Constraints,
+    HasMethods,
+    Interval,
+    StrOptions,
+    validate_params,
+)
+from imbframe.methods.base.validation import Seed, read_labels, read_numeric
 from imbframe.methods.idesf.learners import EstimatorLearner, Learner, TreeLearner
 from imbframe.methods.idesf.swarm import Found, Swarm, keep_all
-from imbframe.methods.inputs import Seed, read_labels, read_numeric
 
 SearchRows = int | Literal["auto"] | None
 Split = tuple[Floats, Ints, Floats, Ints]  # X and y to fit on, X and y to score on
@@ -24,7 +30,7 @@ _FEWEST_PER_CLASS = 10
 class FeatureSearch(BaseEstimator):
     """An estimator that chooses features by a swarm, for a base classifier."""
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         "estimator": [HasMethods(["fit", "predict", "get_params"]), None],
         "n_particles": [Interval(Integral, 1, None, closed="left")],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
@@ -54,7 +60,7 @@ class FeatureSearch(BaseEstimator):
 
     def _read_training(self, X: Any, y: Any) -> tuple[Floats, Ints]:
         """Check the parameters and the data, set `classes_`, and give the labels as codes."""
-        self._validate_params()
+        validate_params(self)
         if isinstance(self.estimator, BaseEstimator) and is_regressor(self.estimator):
             raise ValueError(f"estimator must be a classifier; {self.estimator!r} is a regressor")
         rows = read_numeric(self, X, reset=True)

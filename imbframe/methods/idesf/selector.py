@@ -5,12 +5,12 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from imbframe.compiled import Floats, Ints
+from imbframe.methods.base.selector import Selector
+from imbframe.methods.base.sklearn_private import Constraints, Interval
+from imbframe.methods.base.validation import Seed, draw_seed
 from imbframe.methods.idesf.search import FeatureSearch, SearchRows, Split, shuffle_by_class
-from imbframe.methods.inputs import Seed, draw_seed
-from imbframe.methods.selector import Selector
 
 
 class SPSO(Selector, FeatureSearch):
@@ -41,7 +41,7 @@ class SPSO(Selector, FeatureSearch):
     array([ True,  True])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **FeatureSearch._parameter_constraints,
         "cv": [Interval(Integral, 2, None, closed="left")],
     }

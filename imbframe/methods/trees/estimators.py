@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from imbframe.compiled import Bools, Floats, Ints
-from imbframe.methods.aside import Aside
-from imbframe.methods.categories import Categories
+from imbframe.methods.base.sklearn_private import Constraints, Interval
+from imbframe.methods.base.stream import State, StreamClassifier
+from imbframe.methods.base.validation import Seed
 from imbframe.methods.decision import Policy
-from imbframe.methods.inputs import Seed
-from imbframe.methods.softmax import softmax
-from imbframe.methods.stream import State, StreamClassifier
+from imbframe.methods.numerics.async_update import AsyncUpdate
+from imbframe.methods.numerics.reservoir import RESERVOIR_CONSTRAINTS, DecayedReservoir
+from imbframe.methods.numerics.softmax import softmax
+from imbframe.methods.preprocessing.categories import Categories
 from imbframe.methods.trees.kernels import (
     BINS,
     NODE,
@@ -26,7 +27,6 @@ from imbframe.methods.trees.kernels import (
     leaf_sums,
     renew,
 )
-from imbframe.methods.window import WINDOW_CONSTRAINTS, Window
 
 _MOST_NODES = 127
 _EDGE_ROWS = 128  # rows whose quantiles become the bins' edges
@@ -36,9 +36,9 @@ _GAIN_RETENTION = 0.97  # of the features' gains, for each tree that is regrown
 class _WindowTrees(StreamClassifier):
     """Trees whose leaves are all refitted each chunk, while their splits are renewed in turn."""
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **StreamClassifier._parameter_constraints,
-        **WINDOW_CONSTRAINTS,
+        **RESERVOIR_CONSTRAINTS,
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
         "max_depth": [Interval(Integral, 1, None, closed="left")],
         "lifetime": [Interval(Real, 0, None, closed="neither")],
@@ -56,7 +56,7 @@ class _WindowTrees(StreamClassifier):
 
     def _start(self) -> None:
         self._categories = Categories(int(self.categorical_.sum()), BINS)
-        self._window = Window(self.window, self.half_life, self._class_rows)
+        self._window = DecayedReservoir(self.window, self.half_life, self._class_rows)
         shape = self.n_estimators, min(2 ** (self.max_depth + 1) - 1, _MOST_NODES)
         trees = Trees(
             nodes=np.zeros(shape, dtype=NODE),
@@ -64,7 +64,7 @@ class _WindowTrees(StreamClassifier):
             values=np.zeros((*shape, 0)),
             gains=np.zeros(len(self.categorical_)),
         )
-        self._trees = Aside(trees)
+        self._trees = AsyncUpdate(trees)
         self._priors, self._rows, self._grown = np.zeros(0), 0, 0
 
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
@@ -77,9 +77,9 @@ class _WindowTrees(StreamClassifier):
         trees = self._trees.get()
         gains = trees.gains * _GAIN_RETENTION ** regrow.sum()
         values = np.zeros((*trees.nodes.shape, classes))
-        self._trees = Aside(trees._replace(values=values, gains=gains))
+        self._trees = AsyncUpdate(trees._replace(values=values, gains=gains))
         rules, seed = self._rules(X.shape[1]), int(rng.integers(2**62))
-        self._trees.update(renew, sample, rules, regrow, _urn(gains), seed)
+        self._trees.update(renew, sample, rules, regrow, _feature_pool(gains), seed)
 
     def _due(self, rows: int, new_class: bool) -> Bools:
         """The trees to regrow: more of them while the stream is young, and all for a new class."""
@@ -128,7 +128,7 @@ class _WindowTrees(StreamClassifier):
             raise ValueError("the state is of another n_estimators or max_depth")
         for field, values in state["nodes"].items():
             nodes[field] = values
-        self._trees = Aside(Trees(nodes, *(array.copy() for array in state["trees"])))
+        self._trees = AsyncUpdate(Trees(nodes, *(array.copy() for array in state["trees"])))
         # The kernels follow these without looking.
         splits = (nodes["mask"] > 0) | (nodes["threshold"] < np.inf)
         last_child = nodes["child"].astype(np.int64) + splits
@@ -212,7 +212,7 @@ class WindowBoosting(_WindowTrees):
     [True, False]
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **_WindowTrees._parameter_constraints,
         "learning_rate": [Interval(Real, 0, 1, closed="right")],
     }
@@ -251,7 +251,7 @@ class WindowBoosting(_WindowTrees):
         return softmax(leaf_sums(self._trees.get(), X, self._codes(X)))
 
 
-def _urn(gains: Floats) -> Ints:
+def _feature_pool(gains: Floats) -> Ints:
     """Features to draw from: a third of the entries are even, the rest go by each one's gains."""
     shares = 1 / len(gains) + 2 * gains / (gains.sum() + 1e-12)
     return np.repeat(np.arange(len(gains)), np.rint(shares * 4 * len(gains)).astype(np.int64))

@@ -164,7 +164,7 @@ def _grow(
     sample: Sample,
     targets: Floats,
     rules: Rules,
-    urn: Ints,
+    feature_pool: Ints,
     random: Ints,
 ) -> tuple[int, int]:
     """Grow a tree level by level on `targets` (classes, rows, 2); return its nodes and depth.
@@ -204,7 +204,11 @@ def _grow(
 
         best, feature, second = 1e-3, -1, 0
         for attempt in range(min(rules.tries, width)):
-            j = attempt if rules.tries >= width else urn[int(_uniform(random) * len(urn))]
+            j = (
+                attempt
+                if rules.tries >= width
+                else feature_pool[int(_uniform(random) * len(feature_pool))]
+            )
             while tried[j] == at:
                 j = int(_uniform(random) * width)
             tried[j], column = at, bins[j]
@@ -303,10 +307,12 @@ def _fit_steps(targets: Floats, places: Places, rules: Rules, odds: Floats, out:
 
 
 @kernel
-def renew(trees: Trees, sample: Sample, rules: Rules, regrow: Bools, urn: Ints, seed: int) -> None:
+def renew(
+    trees: Trees, sample: Sample, rules: Rules, regrow: Bools, feature_pool: Ints, seed: int
+) -> None:
     """Grow anew the trees marked in `regrow`, and fit every tree's leaves, which come in as zeros.
 
-    Features are drawn from `urn`. A boosted tree sees the residuals of those before it.
+    Features are drawn from `feature_pool`. A boosted tree sees the residuals of those before it.
     """
     rows, classes, boosted = len(sample.y), len(sample.priors), rules.learning_rate > 0
     random, places = np.full(1, seed), np.empty(rows, dtype=np.uint32)
@@ -318,7 +324,9 @@ def renew(trees: Trees, sample: Sample, rules: Rules, regrow: Bools, urn: Ints, 
         if boosted or t == 0:
             _residuals(sample, odds, boosted, targets)
         if regrow[t]:
-            size, depth = _grow(trees.nodes[t], trees.gains, sample, targets, rules, urn, random)
+            size, depth = _grow(
+                trees.nodes[t], trees.gains, sample, targets, rules, feature_pool, random
+            )
             trees.shapes[t, 0], trees.shapes[t, 1] = size, depth
         nodes, values = trees.nodes[t, : trees.shapes[t, 0]], trees.values[t, : trees.shapes[t, 0]]
         _descend(nodes, trees.shapes[t, 1], sample.X, sample.codes, places)

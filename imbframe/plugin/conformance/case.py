@@ -8,7 +8,7 @@ from inspect import Parameter
 from typing import Any
 
 from imbframe.errors import UserError
-from imbframe.methods.traits import takes_mixed
+from imbframe.methods.base.tags import takes_raw_features
 from imbframe.plugin.conformance.checks import CHECKS
 from imbframe.plugin.conformance.subject import Nonconformance, Subject
 from imbframe.plugin.registry import BUILT_IN, Entry, Registry
@@ -76,7 +76,7 @@ def cases_of(entry: Entry, parameters: Mapping[str, Any]) -> list[Case]:
         raise
     except Exception:
         return [Case(entry.name, "building", subject.make, _TO_BUILD)]
-    roles = {subject.role(made), *(["mixed"] if takes_mixed(made) else [])}
+    roles = {subject.role(made), *(["mixed"] if takes_raw_features(made) else [])}
     return [
         Case(entry.name, check.name, partial(check.test, subject), check.remedy)
         for check in CHECKS

@@ -9,7 +9,7 @@ from time import time
 
 import numpy as np
 
-from imbframe.methods.traits import STREAM_METHODS
+from imbframe.methods.base.tags import STREAM_METHODS
 from imbframe.plugin.conformance.stored import stored
 from imbframe.plugin.conformance.subject import (
     CHUNK,

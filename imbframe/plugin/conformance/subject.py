@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats, Labels
-from imbframe.methods.traits import is_stream_learner
+from imbframe.methods.base.tags import is_stream_learner
 from imbframe.plugin.registry import Entry
 
 CHUNK = 60

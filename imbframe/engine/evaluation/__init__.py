@@ -1,0 +1,1 @@
+"""Models measured on a file: prequentially, or by cross-validation."""

@@ -1,0 +1,1 @@
+"""Records as batches, their schema, and the parsing of their values."""

@@ -1,0 +1,1 @@
+"""Classes, the join of late labels, and chunks. Nothing here knows a model."""

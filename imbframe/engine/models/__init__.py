@@ -1,0 +1,1 @@
+"""From a model's spec to the champion and the challengers in service."""

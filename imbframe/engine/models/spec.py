@@ -1,0 +1,137 @@
+"""From a model's spec, `[sampler+][selector+]classifier`, to its unfitted estimators."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from imbframe.compiled import Bools
+from imbframe.engine.settings import SECRET, EngineSettings
+from imbframe.errors import UserError
+from imbframe.methods.base.adapter import Pipeline
+from imbframe.methods.base.sklearn_private import validate_params
+from imbframe.methods.base.tags import is_stream_learner, takes_raw_features
+from imbframe.methods.decision import Policy
+from imbframe.plugin.registry import Entry, Registry
+
+_STAGES = ("sampler", "selector", "classifier")
+_METHODS = {
+    "sampler": ("fit_resample",),
+    "selector": ("fit", "transform"),
+    "classifier": ("fit", "predict_proba"),
+}
+_OURS_TO_SET = {"policy": "[decision]", "chunk_size": "chunk", "categorical": "[features] types"}
+
+
+@dataclass(frozen=True)
+class _Stage:
+    name: str
+    entry: Entry
+    parameters: dict[str, Any]
+
+
+class ModelSpec:
+    """A spec that has been checked against the registry and the settings."""
+
+    def __init__(self, spec: str, settings: EngineSettings, registry: Registry) -> None:
+        self.spec, self.settings, self.registry = spec, settings, registry
+        *front, last = (name.strip().casefold() for name in spec.split("+"))
+        stages = [self._stage(name, "sampler", "selector") for name in front]
+        self._stages = [*stages, self._stage(last, "classifier")]
+        kinds = [stage.entry.kind for stage in self._stages]
+        if kinds != [kind for kind in _STAGES if kind in kinds]:
+            raise UserError(f"{spec} is {'+'.join(kinds)}, not [sampler+][selector+]classifier.")
+
+        samples = [self._build(stage, {}) for stage in self._stages]
+        for stage, estimator in zip(self._stages, samples, strict=True):
+            _check(stage, estimator)
+        self._mixed = [takes_raw_features(estimator) for estimator in samples]
+        self.is_stream = is_stream_learner(samples[-1])
+        if self.is_stream and "selector" in kinds:
+            raise UserError(
+                f"{spec}: {last} learns incrementally, so its features cannot be chosen anew "
+                "each chunk. Drop the selector."
+            )
+        if self.is_stream and "sampler" in kinds and self._stages[-1].entry.component.samples:
+            raise UserError(f"{spec}: {last} samples for itself. Drop the sampler.")
+
+    @property
+    def policy(self) -> Policy:
+        own = self._stages[-1].entry.component.parameters().get("policy")
+        return self.settings.decision.chosen() or ("raw" if own == "raw" else "gmean")
+
+    @property
+    def fingerprint(self) -> dict[str, Any]:
+        """What saved state must have been learned with, to be continued. It holds no secret."""
+        stages = (inner for stage in self._stages for inner in self._with_parts(stage))
+        return {
+            stage.name: [
+                stage.entry.name,
+                {key: value for key, value in stage.parameters.items() if not SECRET.search(key)},
+            ]
+            for stage in stages
+        }
+
+    def pipeline(self, categorical: Bools, seed: int, *, standalone: bool = False) -> Pipeline:
+        """Unfitted stages. Unless `standalone`, the classifier leaves deciding to the engine."""
+        dense_from = [*self._mixed, False].index(False)
+        # A selector passes on columns whose kinds are no longer known.
+        selectors = [i for i, stage in enumerate(self._stages) if stage.entry.kind == "selector"]
+        dense_from = min([dense_from, *selectors])
+        offered: dict[str, Any] = {"random_state": seed, "chunk_size": self.settings.chunk}
+        offered["policy"] = self.policy if standalone else "raw"
+        if self.settings.decision.cost:
+            offered["cost"] = self.settings.decision.cost
+        columns = {"categorical": np.flatnonzero(categorical).tolist()}
+        made = {
+            stage.entry.kind: self._build(stage, offered | (columns if i < dense_from else {}))
+            for i, stage in enumerate(self._stages)
+        }
+        dense_before = list(made)[dense_from] if dense_from < len(made) else None
+        return Pipeline(categorical, dense_before, **made)
+
+    def _stage(self, name: str, *kinds: str) -> _Stage:
+        parameters = dict(self.settings.parameters.get(name, {}))
+        entry = self.registry.find(str(parameters.pop("base", name)), *kinds)
+        for key in sorted(parameters.keys() & _OURS_TO_SET.keys()):
+            raise UserError(
+                f"[parameters.{name}] {key} is set for all models by {_OURS_TO_SET[key]}."
+            )
+        return _Stage(name, entry, parameters)
+
+    def _with_parts(self, stage: _Stage) -> Iterator[_Stage]:
+        yield stage
+        for key in stage.entry.component.parts:
+            for name in np.ravel(stage.parameters.get(key, [])).tolist():
+                yield self._stage(name, "classifier")
+
+    def _build(self, stage: _Stage, offered: dict[str, Any], *, is_part: bool = False) -> Any:
+        chosen = dict(stage.parameters)
+        seed = {"random_state": offered.get("random_state")}
+        for key in chosen.keys() & set(stage.entry.component.parts):
+            if is_part:
+                raise UserError(f"{stage.name} is part of another model, and cannot have {key}.")
+            parts = {
+                name: self._build(self._stage(name, "classifier"), seed, is_part=True)
+                for name in np.ravel(chosen[key]).tolist()
+            }
+            chosen[key] = parts if isinstance(chosen[key], list) else parts[chosen[key]]
+        return stage.entry.component.build(stage.name, chosen, offered)
+
+
+def model_specs(settings: EngineSettings, registry: Registry) -> list[ModelSpec]:
+    """One for each model of the settings, whose tables of parameters must all name something."""
+    for name, parameters in settings.parameters.items():
+        registry.find(str(parameters.get("base", name)))
+    return [ModelSpec(spec, settings, registry) for spec in settings.model]
+
+
+def _check(stage: _Stage, estimator: Any) -> None:
+    for method in _METHODS[stage.entry.kind]:
+        if not hasattr(estimator, method):
+            raise UserError(f"{stage.name} of {stage.entry.source} has no method {method}.")
+    try:  # scikit-learn would do this only at the first fit, a whole chunk from now
+        validate_params(estimator)
+    except ValueError as error:
+        raise UserError(f"[parameters.{stage.name}] {error}") from None

@@ -1,0 +1,1 @@
+"""Rolling metrics of the predictions, and shift in the features and scores."""

@@ -1,0 +1,1 @@
+"""Base classes, input validation, tags, and the adapter for any estimator."""

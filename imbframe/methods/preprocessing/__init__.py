@@ -1,0 +1,1 @@
+"""Encoding, scaling and clipping of features."""
