@@ -5,25 +5,38 @@ from numpy.typing import ArrayLike
 
 from imbframe.compiled import Floats, Ints, inlined, kernel
 
+Weights = ArrayLike | None  # a row of weight w counts as w rows
 
-def gmean(y_true: ArrayLike, y_pred: ArrayLike) -> float:
+
+def gmean(y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: Weights = None) -> float:
     """The geometric mean of the recalls of the classes in `y_true`.
 
     >>> round(gmean([0, 0, 0, 1], [0, 0, 1, 1]), 3)
     0.816
     """
-    truth, said = np.ravel(y_true), np.ravel(y_pred)
-    if len(truth) != len(said):
-        raise ValueError(f"y_true has {len(truth)} rows but y_pred has {len(said)}")
-    if len(truth) and (truth.dtype.kind in "biuf") != isinstance(said[0], np.number | np.bool_):
-        truth, said = truth.astype(object), said.astype(object)
-        if isinstance(truth[0], str) != isinstance(said[0], str):
+    truth, predicted = np.ravel(y_true), np.ravel(y_pred)
+    if len(truth) != len(predicted):
+        raise ValueError(f"y_true has {len(truth)} rows but y_pred has {len(predicted)}")
+    if len(truth) and (truth.dtype.kind in "biuf") != isinstance(
+        predicted[0], np.number | np.bool_
+    ):
+        truth, predicted = truth.astype(object), predicted.astype(object)
+        if isinstance(truth[0], str) != isinstance(predicted[0], str):
             raise ValueError("one of y_true and y_pred holds text and the other numbers")
-    _, codes, sizes = np.unique(truth, return_inverse=True, return_counts=True)
-    return geometric_mean(np.bincount(codes, truth == said) / sizes)
+    codes = np.unique(truth, return_inverse=True)[1]
+    weights = read_weights(sample_weight, len(truth))
+    with np.errstate(invalid="ignore"):
+        recalls = np.bincount(codes, weights * (truth == predicted)) / np.bincount(codes, weights)
+    return geometric_mean(recalls)
 
 
-def auc(y_true: ArrayLike, y_proba: ArrayLike, labels: ArrayLike | None = None) -> float:
+def auc(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    sample_weight: Weights = None,
+) -> float:
     """The area under the ROC curve; with several classes, Hand and Till's mean over the pairs.
 
     `y_proba` is (rows, classes), with the columns in the order of `labels`, by default the sorted
@@ -32,11 +45,17 @@ def auc(y_true: ArrayLike, y_proba: ArrayLike, labels: ArrayLike | None = None) 
     >>> auc([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
     0.75
     """
-    pairs = pair_aucs(*_coded(y_true, y_proba, labels))
+    pairs = _pair_aucs_of(y_true, y_proba, labels, sample_weight)
     return float(pairs.mean()) if len(pairs) else np.nan
 
 
-def aucarea(y_true: ArrayLike, y_proba: ArrayLike, labels: ArrayLike | None = None) -> float:
+def aucarea(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    sample_weight: Weights = None,
+) -> float:
     """The normalised area of the polar plot of the pairs' AUCs; with two classes, AUC squared.
 
     The arguments are those of `auc`.
@@ -44,7 +63,7 @@ def aucarea(y_true: ArrayLike, y_proba: ArrayLike, labels: ArrayLike | None = No
     >>> aucarea([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
     0.5625
     """
-    return polar_area(pair_aucs(*_coded(y_true, y_proba, labels)))
+    return polar_area(_pair_aucs_of(y_true, y_proba, labels, sample_weight))
 
 
 def geometric_mean(recalls: Floats) -> float:
@@ -54,28 +73,27 @@ def geometric_mean(recalls: Floats) -> float:
 
 
 @kernel
-def pair_aucs(codes: Ints, scores: Floats) -> Floats:
+def pair_aucs(codes: Ints, scores: Floats, weights: Floats | None = None) -> Floats:
     """The AUC of each pair of classes present in `codes`, which index the columns of `scores`."""
     rows, classes = scores.shape
     wins = np.zeros((classes, classes))  # [i, j]: pairs that column i ranks i above j; ties half
     sizes = np.zeros(classes)
     for i in range(classes):
-        own = np.sort(scores[:, i][codes == i])
-        sizes[i] = len(own)
+        own = scores[:, i][codes == i]
+        lowest = np.arange(len(own) + 1.0)  # [n]: the weight of the n lowest of those
+        if weights is not None:
+            lowest[1:] = np.cumsum(weights[codes == i][np.argsort(own)])
+        own, sizes[i] = np.sort(own), lowest[-1]
         for row in range(rows if len(own) else 0):
             if codes[row] != i:
                 below = not_above = _count_below(own, scores[row, i], False)
                 if below < len(own) and own[below] == scores[row, i]:
                     not_above = _count_below(own, scores[row, i], True)
-                wins[i, codes[row]] += len(own) - (below + not_above) / 2
-    pairs = np.empty(classes * (classes - 1) // 2)
-    found = 0
-    for i in range(classes):
-        for j in range(i + 1, classes):
-            if sizes[i] > 0 and sizes[j] > 0:
-                pairs[found] = (wins[i, j] + wins[j, i]) / (2 * sizes[i] * sizes[j])
-                found += 1
-    return pairs[:found]
+                won = sizes[i] - (lowest[below] + lowest[not_above]) / 2
+                wins[i, codes[row]] += won if weights is None else won * weights[row]
+    present = np.flatnonzero(sizes)
+    pairs = [(i, j) for i in present for j in present if i < j]
+    return np.array([(wins[i, j] + wins[j, i]) / (2 * sizes[i] * sizes[j]) for i, j in pairs])
 
 
 @inlined
@@ -98,8 +116,22 @@ def polar_area(pairs: Floats) -> float:
     return area / len(pairs) if len(pairs) else np.nan
 
 
-def _coded(y_true: ArrayLike, y_proba: ArrayLike, labels: ArrayLike | None) -> tuple[Ints, Floats]:
-    """Index the truth into the sorted classes, and put the score columns in that order."""
+def read_weights(sample_weight: Weights, rows: int) -> Floats:
+    """Validated weights, which are all 1 for None."""
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = np.array(sample_weight, dtype=np.float64)
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has the shape {weights.shape}, but there are {rows} rows")
+    if not (np.isfinite(weights) & (weights >= 0)).all() or (rows and not weights.any()):
+        raise ValueError("sample_weight must be finite and not negative, and not all weights zero")
+    return weights
+
+
+def _pair_aucs_of(
+    y_true: ArrayLike, y_proba: ArrayLike, labels: ArrayLike | None, weights: Weights
+) -> Floats:
+    """`pair_aucs` of validated arguments, over the sorted classes."""
     truth, scores = np.ravel(y_true), np.asarray(y_proba, dtype=float)
     if scores.ndim == 1:
         scores = np.column_stack([-scores, scores])
@@ -109,11 +141,12 @@ def _coded(y_true: ArrayLike, y_proba: ArrayLike, labels: ArrayLike | None) -> t
         raise ValueError("y_proba holds NaN")
     present, codes = np.unique(truth, return_inverse=True)
     if len(present) < 2:
-        return codes, np.zeros((len(truth), 1))
+        return np.empty(0)
     columns = (present if labels is None else np.ravel(labels)).tolist()
     if len(columns) != scores.shape[1] or not set(present.tolist()) <= set(columns):
         raise ValueError(
             f"y_proba has {scores.shape[1]} columns but the classes are {present.tolist()}: "
             "pass the class of each column as `labels`"
         )
-    return codes, np.ascontiguousarray(scores[:, [columns.index(c) for c in present.tolist()]])
+    scores = np.ascontiguousarray(scores[:, [columns.index(c) for c in present.tolist()]])
+    return pair_aucs(codes, scores, None if weights is None else read_weights(weights, len(truth)))

@@ -1,6 +1,7 @@
 """The parts of imbframe's own methods from which a plugin may build. docs/plugins.md lists them."""
 
 from imbframe.compiled import Bools, Floats, Ints, Labels
+from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sampler import Sampler
 from imbframe.methods.base.sklearn_private import Interval, StrOptions
 from imbframe.methods.base.stream import Embedded, State, StreamClassifier
@@ -12,6 +13,7 @@ from imbframe.methods.smote import extend, shortfall
 
 __all__ = [
     "Bools",
+    "Chunk",
     "Embedded",
     "Floats",
     "HoeffdingTree",

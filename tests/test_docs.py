@@ -41,6 +41,10 @@ def setting_names(table=Settings, prefix=""):
             yield prefix + name
 
 
+def mentions(text, name):
+    return re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", text) is not None
+
+
 def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
 
@@ -55,7 +59,12 @@ def test_every_command_flag_hook_and_component_is_documented():
     names += [f"`{entry.name}`" for entry in Registry(installed=False)]
     for command, flags in commands():
         names += [f"`{command}`", *flags]
-    assert [name for name in names if name not in MANUAL] == []
+    assert [name for name in names if not mentions(MANUAL, name)] == []
+
+
+def test_a_longer_flag_does_not_document_a_shorter_one():
+    assert not mentions("`--labels` and `--label-time`", "--label")
+    assert mentions("Name it with `--label`.", "--label")
 
 
 def test_the_commands_shown_exist_with_those_flags():

@@ -58,61 +58,61 @@ class Evaluation:
     ) -> None:
         default = self._settings.late_labels.default
         # A file has no clock, so a row without a label has the default one at once.
-        room = LateLabelSettings(
+        late_labels = LateLabelSettings(
             max_rows=max(delay + self._settings.chunk + SAMPLE_RECORDS, 100_000)
         )
-        settings = self._settings.model_copy(update={"late_labels": room})
-        replay = PrequentialEvaluator(model_specs(settings, Registry()), delay, default)
+        settings = self._settings.model_copy(update={"late_labels": late_labels})
+        evaluator = PrequentialEvaluator(model_specs(settings, Registry()), delay, default)
         written = PredictionFile(predictions) if predictions else None
         with terminal.progress() as advance, threadpool_limits(1):
-            for batch, outcome in replay.run(self._batches):
-                self._note(outcome.rejected, replay.rows - len(batch))
-                if self._rejected == replay.rows >= SAMPLE_RECORDS:
+            for batch, outcome in evaluator.run(self._batches):
+                self._note_rejected(outcome.rejected, evaluator.rows - len(batch))
+                if self._rejected == evaluator.rows >= SAMPLE_RECORDS:
                     raise UserError(f"None of the first rows can be used; {self._example}.")
                 if written:
                     written.add(batch.values(settings.label), outcome)
-                advance(f"{replay.rows:,} rows", self._table.progress())
+                advance(f"{evaluator.rows:,} rows", self._table.progress())
         self._report_rejected()
-        labels, results = replay.engine.classes.labels, replay.results()
-        self._explain_gaps(replay, results[0], settings.chunk + delay, is_kept=keep is not None)
+        labels, results = evaluator.engine.classes.labels, evaluator.results()
+        self._explain_gaps(evaluator, results[0], settings.chunk + delay, is_kept=keep is not None)
         if keep is not None:
-            keep.update(replay.learned())
+            keep.update(evaluator.learned())
         if written:
             written.finish(labels)
         if report:
             from imbframe.io.report import write_report
 
             write_report(report, title, results, labels)
-        self._print([self._line(result, replay.rows, labels) for result in results])
+        self._print([self._line(result, evaluator.rows, labels) for result in results])
         self._fail_for([result.model for result in results if result.failures])
 
     def cross_validate(self, folds: int) -> None:
         models, lines = model_specs(self._settings, Registry()), []
         with terminal.progress() as advance, threadpool_limits(1):
             data = Dataset(self._settings, self._batches)
-            self._note(data.rejected, 0)
-            for number, recipe in enumerate(models):
-                warm_up(recipe)
+            self._note_rejected(data.rejected, 0)
+            for number, spec in enumerate(models):
+                warm_up(spec)
                 scores: list[dict[str, float]] = []
-                for fold in cross_validate(recipe, data, folds):
+                for fold in cross_validate(spec, data, folds):
                     scores.append(fold)
-                    advance(recipe.spec, (number + len(scores) / folds) / len(models))
+                    advance(spec.name, (number + len(scores) / folds) / len(models))
                 means = {name: float(np.mean([s[name] for s in scores])) for name in scores[0]}
                 means["seconds"] *= folds
-                lines.append({"model": recipe.spec, "rows": len(data.y), **means})
+                lines.append({"model": spec.name, "rows": len(data.y), **means})
         self._report_rejected()
         self._print(lines)
 
     def _explain_gaps(
-        self, replay: PrequentialEvaluator, result: Result, unscored: int, *, is_kept: bool
+        self, evaluator: PrequentialEvaluator, result: Result, unscored: int, *, is_kept: bool
     ) -> None:
         present = np.count_nonzero(result.quality.rows)
-        if replay.rows >= unscored and not replay.engine.schema.fields:
+        if evaluator.rows >= unscored and not evaluator.engine.schema.fields:
             raise UserError("The file has no column that is a feature.")
-        if not present and not (is_kept and replay.engine.first.version):
+        if not present and not (is_kept and evaluator.engine.models.champion.version):
             raise UserError(
-                f"No row was scored: the file has {replay.rows:,} rows, and the first "
-                f"{unscored:,} labelled ones only teach. Use a smaller --chunk, or --folds."
+                f"No row was scored: the file has {evaluator.rows:,} rows, and the first "
+                f"{unscored:,} labelled ones are only learned. Use a smaller --chunk, or --folds."
             )
         if present == 1:
             log.warning(
@@ -153,7 +153,7 @@ class Evaluation:
         titles = [_TITLES.get(name, name) for name in lines[0]]
         terminal.show(terminal.table(titles, [list(line.values()) for line in lines]))
 
-    def _note(self, faults: Faults, first_row: int) -> None:
+    def _note_rejected(self, faults: Faults, first_row: int) -> None:
         if faults and not self._rejected:
             self._example = f"row {first_row + min(faults)}, counting from 0: {faults[min(faults)]}"
         self._rejected += len(faults)

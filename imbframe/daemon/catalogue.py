@@ -3,23 +3,26 @@
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 METRICS: dict[str, tuple[str, str]] = {
-    # Is it good?
+    # Quality
     "gmean": ("model", "Geometric mean of the classes' recalls over the window."),
     "auc": ("model", "Area under the ROC curve over the window, averaged over pairs of classes."),
     "aucarea": ("model", "AUCarea over the window; with two classes, AUC squared."),
-    "recall": ("model class", "Share of the class's rows in the window that were answered so."),
-    "precision": ("model class", "Share of the class's answers in the window that were right."),
+    "recall": ("model class", "Share of the class's rows in the window that were predicted right."),
+    "precision": ("model class", "Share of the window's predictions of the class that were right."),
     "average_precision": ("model class", "Area under the class's precision-recall curve."),
     "window_rows": ("model class", "Scored rows of the class in the window."),
-    "confusion_total": ("model class predicted", "Scored rows, by their label and their answer."),
+    "confusion_total": ("model class predicted", "Scored rows, by true and predicted class."),
     "member_weight": ("model member", "The weight of a member of a blend."),
-    # Is the world changing?
-    "class_share": ("class", "The class's share of the recent labels."),
+    # Drift
+    "class_share": ("class", "The class's prior: its share of the recent labels."),
     "predictions_total": ("class", "Answers acknowledged, by predicted class."),
-    "drifts_total": ("model", "Drifts detected in the model's scored rows."),
+    "drifts_total": (
+        "model",
+        "Drifts detected: sharp falls in a class's AUC, or jumps of a prior.",
+    ),
     "feature_shift": ("feature", "Kolmogorov-Smirnov distance of the 20 most shifted features."),
     "score_shift": ("", "Kolmogorov-Smirnov distance between recent and earlier probabilities."),
-    # Is it keeping up?
+    # Operation
     "records_total": ("", "Messages read from the input topics."),
     "answers_total": ("", "Answers acknowledged, null ones too."),
     "dead_letters_total": ("", "Dead letters acknowledged."),
@@ -30,14 +33,17 @@ METRICS: dict[str, tuple[str, str]] = {
     "lag_records": ("topic partition", "Messages of the partition that have not been read."),
     "model_version": ("model", "The version in service; 0 until there is one."),
     "fit_seconds": ("model", "How long the latest chunk or refit took to learn."),
-    "model_seconds_total": ("model", "Time spent predicting and learning, bar background fits."),
+    "model_seconds_total": (
+        "model",
+        "Time spent predicting and learning, without background fits.",
+    ),
     "fits_total": ("model outcome", "Chunks and refits that were done, skipped or failed."),
     "skipped_rows_total": ("model", "Rows that a lagging challenger did not see."),
     "waiting_rows": ("", "Rows that wait for their labels."),
     "waiting_sample_ratio": ("", "The share of unlabelled rows that are kept to wait."),
-    "waiting_outcomes_total": ("outcome", "Rows whose wait has ended, or never began."),
+    "waiting_outcomes_total": ("outcome", "Unlabelled rows, by how their wait for a label ended."),
     "early_labels": ("", "Labels that wait for their records."),
-    "labels_total": ("outcome", "Messages of the labels topic, by what came of them."),
+    "labels_total": ("outcome", "Messages of the labels topic, by the outcome of their join."),
     "label_delay_seconds": ("", "Median time from record to label, of the last 1,000 joined."),
     "checkpoint_timestamp_seconds": ("", "When progress was last committed."),
     "checkpoint_seconds_total": ("", "Time spent saving checkpoints."),

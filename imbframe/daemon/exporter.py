@@ -1,4 +1,4 @@
-"""Work out the metrics when Prometheus asks for them, so that the loop pays nothing for them."""
+"""The Prometheus collector. It computes metrics at each scrape, so the loop pays nothing."""
 
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -10,13 +10,13 @@ from prometheus_client.registry import Collector
 
 from imbframe.daemon.catalogue import LATENCY, METRICS, family
 from imbframe.daemon.health import LATENCY_BUCKETS, Health
-from imbframe.daemon.learning import Learning
-from imbframe.daemon.scoring import Scoring
+from imbframe.daemon.learning import LearnerSession
+from imbframe.daemon.scoring import ScorerSession
 from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
 from imbframe.engine.engine import Engine
 from imbframe.engine.labels.classes import label_text
-from imbframe.engine.labels.pending import LABEL_OUTCOMES, ROW_OUTCOMES, Waiting
+from imbframe.engine.labels.pending import LABEL_OUTCOMES, ROW_OUTCOMES, PendingRows
 from imbframe.engine.models.served import ServedModel
 from imbframe.io.kafka.errors import Cause
 
@@ -51,11 +51,11 @@ class Exporter(Collector):
         yield "checkpoint_timestamp_seconds", health.moments.get("checkpoint", np.nan)
         if settings.role != "all":
             yield "snapshot_timestamp_seconds", health.moments.get("snapshot", np.nan)
-        if isinstance(session, Scoring):
-            labels = session.scorer.classes.labels
-            yield "model_version", session.first.name, session.first.version
+        if isinstance(session, ScorerSession):
+            labels = session.predictor.classes.labels
+            yield "model_version", session.predictor.model.name, session.predictor.model.version
             yield "snapshots_refused_total", health.counts["snapshots_refused"]
-        elif isinstance(session, Learning):
+        elif isinstance(session, LearnerSession):
             labels = session.engine.classes.labels
             yield "checkpoint_seconds_total", health.counts["checkpoint_seconds"]
             yield "state_bytes", session.store.size()
@@ -71,26 +71,26 @@ class Exporter(Collector):
 
 
 def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
-    for contender in engine.contenders:
-        yield from _of_model(contender, labels)
-    yield "learned_rows_total", engine.first.work.events["learned_rows"]
-    yield "stray_label_rows", sum(len(rows["x"]) for rows in list(engine.chunks.on_trial.values()))
+    for served in engine.models:
+        yield from _of_model(served, labels)
+    yield "learned_rows_total", engine.models.champion.stats.counts["learned_rows"]
+    yield "stray_label_rows", sum(map(len, list(engine.chunks.unconfirmed.values())))
     yield "unreadable_values_total", engine.schema.unreadable
     yield "refused_label_rows_total", engine.chunks.refused
-    if serving := engine.first.serving:
-        for label, share in zip(labels, serving.decision.calibration.shares, strict=False):
+    if pipeline := engine.models.champion.pipeline:
+        for label, share in zip(labels, pipeline.decision.calibration.priors, strict=False):
             yield "class_share", label_text(label), share
     shifts = list(zip(engine.feature_shift.distances(), engine.schema.columns, strict=False))
     for shift, column in sorted(shifts, reverse=True)[:_SHIFTED]:
         yield "feature_shift", column, shift
     yield "score_shift", max(engine.score_shift.distances(), default=np.nan)
-    if engine.late:
-        yield from _of_waiting(engine.late.waiting)
+    if engine.join:
+        yield from _of_pending(engine.join.pending)
 
 
-def _of_model(contender: ServedModel, labels: list[Any]) -> Samples:
-    model, work, names = contender.name, contender.work, list(map(label_text, labels))
-    quality, average_precisions = contender.board.quality(labels)
+def _of_model(served: ServedModel, labels: list[Any]) -> Samples:
+    model, stats, names = served.name, served.stats, list(map(label_text, labels))
+    quality, average_precisions = served.metrics.quality(labels)
     yield "gmean", model, quality.gmean
     yield "auc", model, quality.auc
     yield "aucarea", model, quality.aucarea
@@ -100,23 +100,23 @@ def _of_model(contender: ServedModel, labels: list[Any]) -> Samples:
         yield "average_precision", model, name, average_precisions[code]
         yield "window_rows", model, name, quality.rows[code]
         for answer, predicted in enumerate(names):
-            yield "confusion_total", model, name, predicted, contender.board.confusion[code, answer]
-    for member, weight in contender.member_weights.items():
+            yield "confusion_total", model, name, predicted, served.metrics.confusion[code, answer]
+    for member, weight in served.pipeline.member_weights.items() if served.pipeline else ():
         yield "member_weight", model, member, weight
-    yield "drifts_total", model, work.events["drifts"]
-    yield "model_version", model, contender.version
-    yield "fit_seconds", model, work.fit_seconds
-    yield "model_seconds_total", model, work.seconds
-    yield "skipped_rows_total", model, work.events["skipped_rows"]
+    yield "drifts_total", model, stats.counts["drifts"]
+    yield "model_version", model, served.version
+    yield "fit_seconds", model, stats.fit_seconds
+    yield "model_seconds_total", model, stats.seconds
+    yield "skipped_rows_total", model, stats.counts["skipped_rows"]
     for outcome in ("done", "skipped", "failed"):
-        yield "fits_total", model, outcome, work.events[outcome]
+        yield "fits_total", model, outcome, stats.counts[outcome]
 
 
-def _of_waiting(waiting: Waiting) -> Samples:
-    yield "waiting_rows", waiting.size
-    yield "waiting_sample_ratio", waiting.rate
-    yield "early_labels", waiting.early
-    yield "label_delay_seconds", np.median(waiting.delays) if len(waiting.delays) else np.nan
-    yield from (("labels_total", name, waiting.label_outcomes[name]) for name in LABEL_OUTCOMES)
+def _of_pending(pending: PendingRows) -> Samples:
+    yield "waiting_rows", pending.size
+    yield "waiting_sample_ratio", pending.sample_rate
+    yield "early_labels", pending.early_labels
+    yield "label_delay_seconds", np.median(pending.delays) if len(pending.delays) else np.nan
+    yield from (("labels_total", name, pending.label_outcomes[name]) for name in LABEL_OUTCOMES)
     for name in ROW_OUTCOMES:
-        yield "waiting_outcomes_total", name, waiting.row_outcomes[name]
+        yield "waiting_outcomes_total", name, pending.row_outcomes[name]

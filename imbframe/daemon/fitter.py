@@ -4,28 +4,27 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from threadpoolctl import threadpool_limits
 
-from imbframe.compiled import Floats, Labels
-from imbframe.engine.models.refit import timed_fit
-from imbframe.methods.base.adapter import Pipeline
+from imbframe.engine.models.refit import Fit
 
 
 class ProcessFitter:
-    """One worker, which is replaced if it dies."""
+    """A `Fitter` with one worker process, which is replaced if it dies."""
 
     def __init__(self) -> None:
         self._pool = _start()
 
-    def __call__(self, pipeline: Pipeline, X: Floats, y: Labels) -> Future[tuple[Pipeline, float]]:
+    def __call__(self, fit: Callable[[], Fit]) -> Future[Fit]:
         try:
-            return self._pool.submit(_fit, pipeline, X, y)
+            return self._pool.submit(_run, fit)
         except BrokenProcessPool:
             self._pool = _start()
-            return self._pool.submit(_fit, pipeline, X, y)
+            return self._pool.submit(_run, fit)
 
 
 def stop_workers() -> None:
@@ -36,12 +35,12 @@ def stop_workers() -> None:
 
 def _start() -> ProcessPoolExecutor:
     # Kafka's clients do not survive a fork.
-    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _settle_in)
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _initialise_worker)
     pool.submit(int)  # starts the worker now, so that its imports overlap with the daemon's start
     return pool
 
 
-def _settle_in() -> None:
+def _initialise_worker() -> None:
     os.nice(5)
     for number in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group; the daemon decides
         signal.signal(number, signal.SIG_IGN)
@@ -54,6 +53,6 @@ def _die_with_parent() -> None:
         os._exit(1)
 
 
-def _fit(pipeline: Pipeline, X: Floats, y: Labels) -> tuple[Pipeline, float]:
+def _run(fit: Callable[[], Fit]) -> Fit:
     with threadpool_limits(1):
-        return timed_fit(pipeline, X, y)
+        return fit()

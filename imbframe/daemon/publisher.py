@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from time import monotonic, time
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 import numpy as np
 from confluent_kafka import Message
 
-from imbframe.compiled import Bools
 from imbframe.daemon.health import Health
 from imbframe.daemon.settings import Settings
 from imbframe.engine.answers import Answers, Outcome
@@ -41,26 +39,25 @@ class Publisher:
         self._quiet_until = 0.0
 
     def answer(self, messages: list[Message], outcome: Outcome) -> None:
-        """`messages` are those that were decoded, so the outcome's rows index them."""
+        """Publish the outcome of a batch of decoded messages."""
         topic, faults = str(self._settings.output), dict(outcome.rejected)
         limits = self._sink.limits.topics[topic]
-        due = np.array(list(map(self._is_due, messages))) if self.answered_to else None
+        due = np.array(list(map(self._is_due, messages)), bool) if self.answered_to else None
         keys: list[Any] = list(map(Message.key, messages))
         if limits.needs_key and None in keys:
             keys = [origin_key(m) if k is None else k for m, k in zip(messages, keys, strict=True)]
         longest_key = max(map(len, filter(None, keys)), default=0)
-        encode = partial(encode_answers, ids=outcome.ids, model=self._settings.model[0])
         for answers in outcome.answers:
             if due is not None:
-                answers = _only(answers, due[answers.rows])
-            payloads = encode(answers)
+                answers = answers[due[answers.positions]]
+            payloads = encode_answers(answers, outcome.ids)
             if longest_key + max(map(len, payloads), default=0) > limits.message_bytes:
-                pairs = zip(payloads, answers.own(keys), strict=True)
+                pairs = zip(payloads, answers.select(keys), strict=True)
                 fits = np.array([len(p) + len(k or b"") <= limits.message_bytes for p, k in pairs])
                 reason = f"its key and answer pass the {limits.message_bytes:,} bytes of {topic}"
-                faults |= dict.fromkeys(answers.rows[~fits].tolist(), reason)
-                payloads = encode(answers := _only(answers, fits))
-            self._sink.send(topic, payloads, answers.own(keys))
+                faults |= dict.fromkeys(answers.positions[~fits].tolist(), reason)
+                payloads = encode_answers(answers := answers[fits], outcome.ids)
+            self._sink.send(topic, payloads, answers.select(keys))
             self._count(answers)
         self.reject(messages, faults)
         self._time(messages)
@@ -94,10 +91,10 @@ class Publisher:
 
     def _count(self, answers: Answers) -> None:
         classes: Counter[str] = Counter()
-        if not answers.is_null:
-            counts = np.bincount(answers.said[:, 0].astype(np.int64)).tolist()
+        if not answers.predictions.is_null:
+            counts = np.bincount(answers.predictions.codes).tolist()
             classes.update(dict(zip(map(label_text, answers.labels), counts, strict=False)))
-        self._sink.when_acknowledged(partial(_add, self._health, len(answers.rows), classes))
+        self._sink.when_acknowledged(partial(_add, self._health, len(answers.positions), classes))
 
     def _time(self, messages: list[Message]) -> None:
         """Each timed message stands for those after it, which waited no longer."""
@@ -109,11 +106,6 @@ class Publisher:
 def _precedes(offset: int, leader_epoch: int, end: Position) -> bool:
     """A lower offset of a later epoch was written after a truncation, and so is new."""
     return offset < end.offset and not 0 <= end.leader_epoch < leader_epoch
-
-
-def _only(answers: Answers, kept: Bools) -> Answers:
-    kept = kept.astype(bool)
-    return replace(answers, rows=answers.rows[kept], said=answers.said[kept])
 
 
 def _add(health: Health, answers: int, classes: Counter[str]) -> None:

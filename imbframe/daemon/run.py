@@ -12,13 +12,16 @@ from threadpoolctl import threadpool_limits
 from imbframe.daemon.exporter import Exporter
 from imbframe.daemon.fitter import stop_workers
 from imbframe.daemon.health import STARTING, Health, Stopped, stopped_uncommitted
-from imbframe.daemon.learning import Learning
+from imbframe.daemon.learning import LearnerSession
 from imbframe.daemon.runtime import Runtime, build_runtime
-from imbframe.daemon.scoring import Scoring
+from imbframe.daemon.scoring import ScorerSession
 from imbframe.daemon.server import serving
 from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
 from imbframe.daemon.snapshots import SnapshotConsumer
+from imbframe.engine.engine import Engine
+from imbframe.engine.models.served import ServedModel
+from imbframe.engine.predictor import Predictor
 from imbframe.engine.warm_up import warm_up
 from imbframe.io.kafka.errors import TransientError, classified
 from imbframe.io.state import StateFile
@@ -39,10 +42,13 @@ def run(settings: Settings, health: Health) -> None:
         store = (
             None if settings.role == "scorer" else stack.enter_context(StateFile(settings.state))
         )
+        if store is not None:  # now, and not only once the topics exist
+            Engine.check_state(runtime.model_specs, store)
         stack.enter_context(serving(settings, exporter, health))
         runtime.cluster.connect(settings.connect_timeout, health.heartbeat)
-        for recipe in runtime.model_specs:
-            warm_up(recipe, late=bool(settings.labels or settings.late_labels.default is not None))
+        late_labels = bool(settings.labels or settings.late_labels.default is not None)
+        for spec in runtime.model_specs:
+            warm_up(spec, late_labels=late_labels)
         health.last_heartbeat, health.started = monotonic(), True
         stack.enter_context(threadpool_limits(1))  # the matrices are small, and idle threads spin
         stack.enter_context(second_core())
@@ -51,14 +57,16 @@ def run(settings: Settings, health: Health) -> None:
             snapshots = SnapshotConsumer(runtime)
             stack.callback(snapshots.stop)
             health.tasks.append(snapshots.task)
-            _run_sessions(runtime, exporter, partial(Scoring, runtime, snapshots=snapshots))
+            predictor = Predictor(ServedModel(runtime.model_specs[0]))
+            connect = partial(ScorerSession, runtime, predictor=predictor, snapshots=snapshots)
+            _run_sessions(runtime, exporter, connect)
         else:
-            _run_sessions(runtime, exporter, partial(Learning, runtime, store=store))
+            _run_sessions(runtime, exporter, partial(LearnerSession, runtime, store=store))
     log.info("Stopped.")
 
 
 def _run_sessions(
-    runtime: Runtime, exporter: Exporter, start: Callable[[ExitStack], Session]
+    runtime: Runtime, exporter: Exporter, connect: Callable[[ExitStack], Session]
 ) -> None:
     """Start a new session after each transient failure, for as long as it takes."""
     health, failures = runtime.health, 0
@@ -66,7 +74,12 @@ def _run_sessions(
         began = monotonic()
         try:
             with classified("A call to Kafka"), ExitStack() as stack:
-                exporter.session = session = start(stack)
+                session = connect(stack)  # meanwhile, the last one's metrics are still exported
+                if exporter.session:  # free its engine, so that two are never in memory
+                    exporter.session = None
+                    gc.collect()
+                session.start()
+                exporter.session = session
                 gc.freeze()  # so that a sweep need not visit all that has been loaded
                 stack.callback(gc.unfreeze)
                 return session.run()

@@ -51,7 +51,7 @@ def build_runtime(settings: Settings, health: Health) -> Runtime:
     cluster = build_cluster(settings, settings.role, registry)
     limits = ProducerLimits(cluster.properties)
     # Each session asks for one in the order of the models, and so gets the same ones again.
-    fitters = cycle([ProcessFitter() for recipe in models if not recipe.is_stream])
+    fitters = cycle([ProcessFitter() for spec in models if not spec.is_stream])
     return Runtime(settings, models, *codecs, cluster, limits, health, partial(next, fitters))
 
 

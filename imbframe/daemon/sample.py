@@ -8,8 +8,8 @@ from confluent_kafka import Message
 
 from imbframe.daemon.decoder import decode
 from imbframe.daemon.settings import Settings
-from imbframe.engine.answers import read_ids
 from imbframe.engine.fields.batch import Batch, Records
+from imbframe.engine.fields.parser import read_ids
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.fields.values import Faults
 from imbframe.engine.labels.classes import NO_LABEL, Classes

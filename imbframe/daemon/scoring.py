@@ -10,8 +10,7 @@ from imbframe.daemon.positions import lost_group_offsets
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import TRANSACTION_SECONDS, Session, Timer, return_memory
 from imbframe.daemon.snapshots import SnapshotConsumer
-from imbframe.engine.models.served import ServedModel
-from imbframe.engine.predictor import Scorer
+from imbframe.engine.predictor import Predictor
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.errors import Reason, TransientError
@@ -28,12 +27,14 @@ _COMMIT_SECONDS = 1.0
 _LOOKUP_POLL_SECONDS = 0.01
 
 
-class Scoring(Session):
+class ScorerSession(Session):
     """A session that only answers. Its only state is the group's offsets."""
 
-    def __init__(self, runtime: Runtime, stack: ExitStack, snapshots: SnapshotConsumer) -> None:
+    def __init__(
+        self, runtime: Runtime, stack: ExitStack, predictor: Predictor, snapshots: SnapshotConsumer
+    ) -> None:
         super().__init__(runtime, stack)
-        self._snapshots, self.scorer = snapshots, Scorer(runtime.model_specs[0])
+        self.predictor, self._snapshots = predictor, snapshots
         group = self.settings.group
         self._offsets = GroupOffsets(runtime.cluster, group, await_transactions=True)
         self.closer.add(self._offsets.close)
@@ -44,15 +45,13 @@ class Scoring(Session):
         # The offsets of partitions that are assigned but not read yet, as a thread fetches them.
         self._lookup: tuple[set[Partition], Task[dict[Partition, Committed]]] | None = None
         self._lookup_problem: Reason | None = None
-        self.sink.start()
 
-    @property
-    def first(self) -> ServedModel:
-        return self.scorer.first
+    def start(self) -> None:
+        self.sink.start()
 
     def run(self) -> None:
         # Joining before the latest snapshot is in would answer real records with nulls.
-        while self._snapshots.scorer is None:
+        while self._snapshots.latest is None:
             self.health.waiting_for = self._snapshots.waiting_for
             self.health.heartbeat()
             sleep(0.02)
@@ -102,19 +101,18 @@ class Scoring(Session):
         self._swap_model()
         if messages:
             self.health.counts["records"] += len(messages)
-            numeric = self.scorer.schema.numeric
+            numeric = self.predictor.schema.numeric
             records, decoded, faults = self._decode(self.runtime.codec, messages, numeric)
             self.publisher.reject(messages, faults)
-            self.publisher.answer(decoded, self.scorer.process(records))
+            self.publisher.answer(decoded, self.predictor.process(records))
             self.source.take(messages)
         self.source.skip_markers(self.source.ends)
         self.health.counts["lost_positions"] += self.source.losses
         self.source.losses = 0
 
     def _swap_model(self) -> None:
-        if (newest := self._snapshots.scorer) and newest is not self.scorer:
-            # An alert budget is this scorer's own, and no snapshot tops it up.
-            newest.first.credit, self.scorer = self.first.credit, newest
+        if (latest := self._snapshots.latest) and latest.model is not self.predictor.model:
+            self.predictor.swap(latest)
 
     def _read_new_partitions(self) -> None:
         """Their offsets can take as long as a dead scorer's transaction, so no record waits."""

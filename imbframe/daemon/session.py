@@ -15,7 +15,6 @@ from imbframe.daemon.progress import ProgressMonitor
 from imbframe.daemon.publisher import Publisher
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.topics import ensure_topic, missing_topic, read_topics, written_topics
-from imbframe.engine.models.served import ServedModel
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.errors import Reason, TransientError
 from imbframe.io.kafka.metadata import MetadataPoller
@@ -82,12 +81,12 @@ class Session:
             self.source, self.metadata, runtime.limits, list(self.topic_configs)
         )
 
-    @property
-    def first(self) -> ServedModel:
+    def start(self) -> None:
+        """Load what `run` needs. The previous session has been freed by now."""
         raise NotImplementedError
 
     def run(self) -> None:
-        """ModelStats until asked to stop, and commit."""
+        """Work until asked to stop, and commit."""
         raise NotImplementedError
 
     def retry(self, work: Callable[[], Result]) -> Result:

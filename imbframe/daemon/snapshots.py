@@ -12,8 +12,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartitio
 
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import POLL_SECONDS
-from imbframe.engine.engine import Engine
-from imbframe.engine.predictor import Scorer
+from imbframe.engine.predictor import Predictor, Snapshot
 from imbframe.io.kafka.errors import Acl, Reason, TransientError, consumer_event
 from imbframe.io.kafka.sink import Sink
 from imbframe.io.kafka.snapshots import UNTRAINED, Refused, Snapshots
@@ -40,10 +39,10 @@ class SnapshotPublisher:
     """Publishes the learner's model when it changes, and again before retention can delete it."""
 
     def __init__(
-        self, runtime: Runtime, sink: Sink, engine: Engine, config: Mapping[str, str]
+        self, runtime: Runtime, sink: Sink, predictor: Predictor, config: Mapping[str, str]
     ) -> None:
         settings = runtime.settings
-        self._runtime, self._sink, self._engine = runtime, sink, engine
+        self._runtime, self._sink, self._predictor = runtime, sink, predictor
         self._snapshots = Snapshots(settings.snapshot_topic, settings.group, settings.snapshot_key)
         self._lifetime = inf if config else _REPUBLISH_SECONDS
         if problem := retention_problem(settings.snapshot_topic, config):
@@ -58,15 +57,15 @@ class SnapshotPublisher:
     def is_due(self, *, last: bool = False) -> bool:
         """The `last` model is due however recent the one before."""
         age = monotonic() - self._published_at
-        if self._engine.first.version != self._version:
+        if self._predictor.model.version != self._version:
             wait = 0.9 * self._runtime.settings.snapshot_interval
             if last or not self._version or age >= wait:
                 return True
         return age >= self._lifetime or self._deleted == self._published_at
 
     def publish(self) -> None:
-        self._version, self._published_at = self._engine.first.version, monotonic()
-        self._acknowledged, snapshot = None, self._engine.snapshot()
+        self._version, self._published_at = self._predictor.model.version, monotonic()
+        self._acknowledged, snapshot = None, self._predictor.get_snapshot()
         parts = self._snapshots.publish(self._sink, snapshot, trained=self._version > 0)
         self._sink.when_acknowledged(partial(self._note, self._published_at, parts, time()))
 
@@ -94,17 +93,17 @@ class SnapshotConsumer:
     """Reads snapshots and builds their models on a thread, so that a swap is one assignment.
 
     Attributes:
-        scorer: The latest model. None until the first snapshot is in.
+        latest: The latest snapshot that could be loaded, if there has been one.
         waiting_for: Why there is none yet.
     """
 
     def __init__(self, runtime: Runtime) -> None:
-        settings, self._recipe = runtime.settings, runtime.model_specs[0]
+        settings, self._spec = runtime.settings, runtime.model_specs[0]
         self._cluster, self._health, self._group = runtime.cluster, runtime.health, settings.group
         self._snapshots = Snapshots(settings.snapshot_topic, settings.group, settings.snapshot_key)
         self._acl = Acl("Read", "topic", settings.snapshot_topic)
-        self._fitter = None if self._recipe.is_stream else runtime.fitters()
-        self.scorer: Scorer | None = None
+        self._fitter = None if self._spec.is_stream else runtime.fitters()
+        self.latest: Snapshot | None = None
         self.waiting_for = Reason("starting", "Reading the latest snapshot")
         self._body = b""  # of the model in service
         self._unopened: list[tuple[bytes, float]] = []  # the latest two, with their timestamps
@@ -129,7 +128,7 @@ class SnapshotConsumer:
                 if not (error := message.error()):
                     self._take(message)
                 elif error.code() == KafkaError._PARTITION_EOF:
-                    self._adopt_latest()
+                    self._load_latest()
                 else:
                     acls = self._acl, Acl("Read", "group", self._group)
                     self.waiting_for = consumer_event(error, f"Reading {self._acl.name}", *acls)
@@ -155,25 +154,25 @@ class SnapshotConsumer:
         except Refused as cause:
             self._refuse(cause)
 
-    def _adopt_latest(self) -> None:
+    def _load_latest(self) -> None:
         """A learner that starts afresh takes no trained model out of service."""
-        is_trained = self.scorer and self.scorer.first.version
+        is_trained = self.latest and self.latest.model.version
         candidates = [*reversed(self._unopened), *([] if is_trained else self._untrained)]
         self._unopened, self._untrained = [], []
-        if not any(self._adopt(*candidate) for candidate in candidates):
+        if not any(self._load(*candidate) for candidate in candidates):
             self._wait_for_learner()
 
-    def _adopt(self, body: bytes, published: float) -> bool:
+    def _load(self, body: bytes, published: float) -> bool:
         if body != self._body:
-            earlier = self.scorer.first.version if self.scorer else 0
+            earlier = self.latest.model.version if self.latest else 0
             try:
-                self.scorer = Scorer(self._recipe, Snapshots.open(body), self._fitter)
+                self.latest = Snapshot.restore(self._spec, Snapshots.open(body), self._fitter)
             except Exception as cause:  # whatever is wrong with it, the model in service stays
                 self._refuse(cause)
                 return False
             self._body = body
-            if not earlier and self.scorer.first.version:
-                log.info("The model is version %d.", self.scorer.first.version)
+            if not earlier and self.latest.model.version:
+                log.info("The model is version %d.", self.latest.model.version)
         self._health.moments["snapshot"] = published
         return True
 

@@ -1,59 +1,41 @@
-"""What the engine gives back for a batch, and the checks that come before any answer."""
+"""The engine's result for a batch of records: answers, and reasons for rejecting the others."""
 
 from dataclasses import dataclass, field
-from reprlib import repr as brief
 from typing import Any
 
-import numpy as np
-
-from imbframe.compiled import Floats, Ints
-from imbframe.engine.fields.batch import Batch, listed
+from imbframe.compiled import Ints
 from imbframe.engine.fields.values import Faults
-
-_LONGEST_ID = 1000
+from imbframe.engine.rows import Predictions
 
 
 @dataclass(frozen=True)
 class Answers:
-    """One version's answers to some rows of a batch."""
+    """The champion's predictions for some records of a batch, ready to be published.
 
-    rows: Ints  # ascending
-    said: Floats  # the code of the answer, then the probabilities; no more columns if it had none
-    labels: list[Any]  # by code
-    version: int
+    Attributes:
+        positions: The records' indices in the batch, ascending.
+        labels: The class of each code.
+    """
 
-    @property
-    def is_null(self) -> bool:
-        return self.said.shape[1] == 1
+    positions: Ints
+    predictions: Predictions
+    labels: list[Any]
 
-    def own(self, items: list[Any]) -> list[Any]:
-        """Those that belong to its rows, of items for the whole batch."""
-        if len(self.rows) and self.rows[-1] - self.rows[0] == len(self.rows) - 1:
-            return items[self.rows[0] : self.rows[-1] + 1]
-        return [items[row] for row in self.rows.tolist()]
+    def __getitem__(self, rows: Any) -> "Answers":
+        return Answers(self.positions[rows], self.predictions[rows], self.labels)
+
+    def select(self, items: list[Any]) -> list[Any]:
+        """Its records' items, from a list with one for each record of the batch."""
+        at = self.positions
+        if len(at) and at[-1] - at[0] == len(at) - 1:
+            return items[at[0] : at[-1] + 1]
+        return [items[position] for position in at.tolist()]
 
 
 @dataclass
 class Outcome:
-    """Each row of the batch is in exactly one of `answers`, or in `rejected` with its reason."""
+    """Each record of a batch, either in one of `answers` or in `rejected` with its reason."""
 
     ids: list[Any]
     rejected: Faults
     answers: list[Answers] = field(default_factory=list)
-
-
-def read_ids(batch: Batch, name: str) -> tuple[list[Any], Faults]:
-    ids = listed(batch.values(name))
-    kinds = set(map(type, ids))
-    if kinds <= {int, float, type(None)} or (kinds == {str} and max(map(len, ids)) <= _LONGEST_ID):
-        return ids, {}
-    return ids, {
-        row: f"{name}: {brief(value)} is not a number or text of up to {_LONGEST_ID:,} characters"
-        for row, value in enumerate(ids)
-        if isinstance(value, dict | list) or len(str(value)) > _LONGEST_ID
-    }
-
-
-def usable(start: int, stop: int, faults: Faults) -> Ints:
-    rows = np.arange(start, stop)
-    return rows[~np.isin(rows, list(faults))] if faults else rows

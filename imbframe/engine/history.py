@@ -6,22 +6,22 @@ from imbframe.engine.engine import Engine
 from imbframe.engine.store import Store
 from imbframe.errors import UserError
 
-_SPANS = (60, 3600, 86_400, 604_800)  # the first model of each of the latest three of these stays
-_KEPT = 3
+_SPANS = (60, 3600, 86_400, 604_800)  # a minute, an hour, a day and a week
+_KEPT = 3  # of each span, how many of the latest keep their first copy
 
 
-def remember(engine: Engine, store: Store, now: float) -> None:
-    """Just after `Engine.save`: keep the saved models, if they are the first of this minute."""
-    entries, version = store.get("history", []), engine.first.version
+def record_history(engine: Engine, store: Store, now: float) -> None:
+    """Keep a copy of the models that have just been saved, at most one a minute."""
+    entries, version = store.get("history", []), engine.models.champion.version
     if not version or (
         entries and (entries[-1]["version"] == version or now // 60 == entries[-1]["time"] // 60)
     ):
         return
-    models = {c.name: store.get(f"model/{c.name}") for c in engine.contenders}
+    models = {model.name: store.get(f"model/{model.name}") for model in engine.models}
     number = entries[-1]["number"] + 1 if entries else 1
     store[f"history/{number}"] = {name: state for name, state in models.items() if state}
-    gmean = engine.first.board.gmean(len(engine.classes.ids))
-    entry = {"number": number, "time": now, "version": version, "learned": engine.learned}
+    gmean = engine.models.champion.metrics.gmean(len(engine.classes.ids))
+    entry = {"number": number, "time": now, "version": version, "learned": engine.rows_learned}
     entries = [*entries, entry | {"gmean": gmean}]
 
     kept: set[int] = set()
@@ -35,8 +35,10 @@ def remember(engine: Engine, store: Store, now: float) -> None:
 
 
 def roll_back(store: Store, version: int) -> dict[str, Any]:
-    """Put the models back as they were at that version of the first, and drop the unfinished
-    chunk. The place in the stream stays, so the labels since then are not learned again."""
+    """Restore the models as of that version of the champion, and drop the unfinished chunk.
+
+    The offsets stay, so the labels since then are not learned again.
+    """
     entries = {entry["version"]: entry for entry in store.get("history", [])}
     if version not in entries:
         kept = ", ".join(map(str, entries)) or "none yet"

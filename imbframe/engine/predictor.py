@@ -1,11 +1,13 @@
-"""Answer records from a snapshot of an engine, and learn nothing."""
+"""From a record's fields to its prediction: the one path for every role, and for a file."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from imbframe.engine.answers import Answers, Outcome, read_ids, usable
+from imbframe.compiled import Floats, Ints
+from imbframe.engine.answers import Answers, Outcome
 from imbframe.engine.fields.batch import Batch
+from imbframe.engine.fields.parser import BatchParser
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import Classes
 from imbframe.engine.models.refit import Fitter
@@ -13,36 +15,56 @@ from imbframe.engine.models.served import ServedModel
 from imbframe.engine.models.spec import ModelSpec
 
 
-class Scorer:
-    """Without a snapshot its answers are null. The model is made from the scorer's own settings:
-    a snapshot supplies only numbers and text, and so names no code to run."""
+class Snapshot(NamedTuple):
+    """A model, with the schema and the classes that it was trained with."""
 
-    def __init__(
-        self,
-        recipe: ModelSpec,
-        snapshot: dict[str, Any] | None = None,
-        fitter: Fitter | None = None,
-    ) -> None:
-        self._settings = recipe.settings
-        self.schema, self.classes = Schema(recipe.settings), Classes()
-        self.first = ServedModel(recipe, fitter)
-        if snapshot:
-            self.schema.set_state(snapshot["schema"])
-            self.classes.set_state(snapshot["classes"])
-            self.first.set_state(snapshot["model"])
-            self.first.answer(np.zeros((1, len(self.schema.columns))))  # fail now, if at all
+    schema: Schema
+    classes: Classes
+    model: ServedModel
+
+    @classmethod
+    def restore(
+        cls, spec: ModelSpec, state: dict[str, Any], fitter: Fitter | None = None
+    ) -> "Snapshot":
+        """From `Predictor.get_snapshot`. That holds only numbers and text: the code is `spec`'s."""
+        schema, classes, model = Schema(spec.settings), Classes(), ServedModel(spec, fitter)
+        schema.set_state(state["schema"])
+        classes.set_state(state["classes"])
+        model.set_state(state["model"])
+        model.predict(np.zeros((1, len(schema.columns))))  # fail now, if at all
+        return cls(schema, classes, model)
+
+
+class Predictor:
+    """Parses records and predicts their classes, with nulls until its model is trained.
+
+    It learns nothing itself. An `Engine` trains its model in place, or a scorer swaps it.
+    """
+
+    def __init__(self, model: ServedModel) -> None:
+        self.schema, self.classes, self.model = Schema(model.spec.settings), Classes(), model
 
     def process(self, batch: Batch) -> Outcome:
-        ids, faults = read_ids(batch, self._settings.id)
-        X = np.empty((len(batch), 0))
-        if self.schema.fields:
-            X, bad_values = self.schema.encode(batch)
-            faults |= bad_values
-        rows = usable(0, len(batch), faults)
-        answers = Answers(
-            rows,
-            self.first.answer(X.take(rows, axis=0))[0],
-            self.classes.labels,
-            self.first.version,
-        )
-        return Outcome(ids, faults, [answers])
+        """Answer a whole batch with the present model."""
+        parser = self.parse(batch)
+        return Outcome(parser.ids, parser.rejected, [self.predict(*parser.take(len(batch)))])
+
+    def parse(self, batch: Batch, *, lenient: bool = False) -> BatchParser:
+        return BatchParser(batch, self.schema, lenient=lenient)
+
+    def predict(self, positions: Ints, X: Floats) -> Answers:
+        """The answers to the records at these positions of a batch, whose features are `X`."""
+        return Answers(positions, self.model.predict(X), self.classes.labels)
+
+    def get_snapshot(self) -> dict[str, Any]:
+        """What another process needs, to predict as this one does now."""
+        return {
+            "schema": self.schema.get_state(),
+            "classes": self.classes.get_state(),
+            "model": self.model.get_state(serving_only=True),
+        }
+
+    def swap(self, snapshot: Snapshot) -> None:
+        """Predict with another model from now on. The alert budget's tokens stay as they are."""
+        snapshot.model.budget_tokens = self.model.budget_tokens
+        self.schema, self.classes, self.model = snapshot

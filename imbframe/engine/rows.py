@@ -1,60 +1,176 @@
-"""Rows on their way from an answer to a chunk, as named arrays of equal length.
-
-"x" holds the features, "label" the label's id, "key" a hash of the record's id, and one array a
-model what it said: the code of its answer, then its probabilities.
-"""
+"""Rows and their predictions, on the way from the predictor to a chunk; and their stored form."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints, kernel
+from imbframe.compiled import Floats, Ints
+from imbframe.methods.base.validation import with_columns
 
-Rows = dict[str, Any]
+# In place of a class code: the model had no prediction; a challenger has yet to make its own.
+NULL, DEFERRED = -1, -2
 
-NO_ANSWER, NOT_YET = -1, -2  # a model had none to give; a challenger has not been asked
-
-
-def said_by(model: str) -> str:
-    return f"said/{model}"
+Arrays = dict[str, Any]  # rows as they are stored
 
 
-@kernel
-def said(codes: Ints, proba: Floats) -> Floats:
-    result = np.empty((len(codes), 1 + proba.shape[1]))
-    for i in range(len(codes)):
-        result[i, 0] = codes[i]
-        for c in range(proba.shape[1]):
-            result[i, 1 + c] = proba[i, c]
-    return result
+class RecordMetadata(NamedTuple):
+    """What is known of records besides their fields. The attributes are those of `Rows`."""
+
+    weights: Floats
+    times: Floats
+    sources: Ints
+
+    @classmethod
+    def numbered(cls, start: int, size: int) -> "RecordMetadata":
+        """For the rows of a file, whose numbers serve as offsets."""
+        sources = np.zeros((size, 3), np.int64)
+        sources[:, 2] = np.arange(start, start + size)
+        return cls(np.ones(size), np.zeros(size), sources)
+
+    def take(self, rows: Ints) -> "RecordMetadata":
+        return RecordMetadata(self.weights[rows], self.times[rows], self.sources.take(rows, axis=0))
 
 
-def unsaid(size: int, code: int = NO_ANSWER) -> Floats:
-    return np.full((size, 1), float(code))
+@cache
+def topic_number(topic: str) -> int:
+    """What stands for a topic in `Rows.sources`."""
+    return crc32(topic.encode())
 
 
-def take(rows: Rows, which: Any) -> Rows:
-    return {name: array[which] for name, array in rows.items()}
+@dataclass(slots=True)
+class Predictions:
+    """One model's predictions for some rows.
+
+    Attributes:
+        model: The model's name.
+        versions: The model's version when it predicted each row.
+        codes: The predicted class, or NULL or DEFERRED.
+        probabilities: (rows, classes), by class code. Null predictions alone have no columns.
+        scores: The probabilities before calibration, if they are at hand. They are not stored.
+    """
+
+    model: str
+    versions: Ints
+    codes: Ints
+    probabilities: Floats
+    scores: Floats | None = None
+
+    @classmethod
+    def null(cls, model: str, size: int, version: int = 0, code: int = NULL) -> "Predictions":
+        return cls(model, np.full(size, version), np.full(size, code), np.empty((size, 0)))
+
+    @property
+    def is_null(self) -> bool:
+        return not self.probabilities.shape[1]
+
+    def __getitem__(self, rows: Any) -> "Predictions":
+        scores = None if self.scores is None else self.scores[rows]
+        columns = self.versions[rows], self.codes[rows], self.probabilities[rows]
+        return Predictions(self.model, *columns, scores)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Predictions"]) -> "Predictions":
+        scores = [part.scores for part in parts if part.scores is not None]
+        return Predictions(
+            parts[0].model,
+            np.concatenate([part.versions for part in parts]),
+            np.concatenate([part.codes for part in parts]),
+            stack_rows([part.probabilities for part in parts]),
+            stack_rows(scores) if len(scores) == len(parts) else None,
+        )
 
 
-def concatenate(parts: Sequence[Rows]) -> Rows:
-    """Join rows from before and after a new feature, class or model."""
-    if len(parts) == 1:
-        return parts[0]
-    joined = {}
-    for name in dict.fromkeys(name for part in parts for name in part):
-        arrays = [part[name] if name in part else unsaid(len(part["x"])) for part in parts]
-        if arrays[0].ndim == 2:
-            width = max(array.shape[1] for array in arrays)
-            arrays = [padded(array, width, name) for array in arrays]
-        joined[name] = np.concatenate(arrays)
-    return joined
+@dataclass(slots=True)
+class Rows:
+    """Parsed records, as arrays of one length.
+
+    Attributes:
+        X: (rows, features).
+        labels: The label's id in `Classes`, or NO_LABEL.
+        keys: A hash of the record's id, by which a late label finds it; 0 for none.
+        weights: How many rows each counts as, in metrics and in training.
+        times: The record's timestamp, in seconds.
+        sources: (rows, 3): the `topic_number`, partition and offset of the record's message.
+        predictions: By model, those made before the label was known.
+    """
+
+    X: Floats
+    labels: Ints
+    keys: Ints
+    weights: Floats
+    times: Floats
+    sources: Ints
+    predictions: dict[str, Predictions]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Any) -> "Rows":
+        X, labels, keys, weights, times, sources = (column[rows] for column in self._columns())
+        predictions = {model: own[rows] for model, own in self.predictions.items()}
+        return Rows(X, labels, keys, weights, times, sources, predictions)
+
+    def predictions_of(self, model: str) -> Predictions:
+        return self.predictions.get(model) or Predictions.null(model, len(self))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Rows"]) -> "Rows":
+        """Join rows, which may be from before and after a new feature, class or model."""
+        features, *others = zip(*(part._columns() for part in parts), strict=True)
+        labels, keys, weights, times, sources = map(np.concatenate, others)
+        predictions = {
+            model: Predictions.concatenate([part.predictions_of(model) for part in parts])
+            for model in dict.fromkeys(model for part in parts for model in part.predictions)
+        }
+        X = stack_rows(features, fill=np.nan)
+        return Rows(X, labels, keys, weights, times, sources, predictions)
+
+    def to_arrays(self) -> Arrays:
+        """The stored form. All its arrays but "label" and "key" are matrices of floats."""
+        metadata = np.column_stack([self.weights, self.times, self.sources])
+        arrays = {"x": self.X, "label": self.labels, "key": self.keys, "metadata": metadata}
+        return arrays | predictions_to_arrays(*self.predictions.values())
+
+    @staticmethod
+    def from_arrays(arrays: Arrays) -> "Rows":
+        arrays, predictions = from_format_1(arrays), {}
+        for name, matrix in arrays.items():
+            if (model := name.removeprefix("predictions/")) != name:
+                codes, versions = with_columns(matrix, 2).T.astype(np.int64, order="C")
+                predictions[model] = Predictions(model, versions, codes, matrix[:, 2:].copy())
+        weights, times = arrays["metadata"][:, :2].T.copy()
+        sources = arrays["metadata"][:, 2:].astype(np.int64)
+        labels = arrays["label"].astype(np.int64)
+        return Rows(arrays["x"], labels, arrays["key"], weights, times, sources, predictions)
+
+    def _columns(self) -> tuple[Any, ...]:
+        return self.X, self.labels, self.keys, self.weights, self.times, self.sources
 
 
-def padded(array: Floats, width: int, name: str = "") -> Floats:
-    """Add columns: a feature that a row predates is missing, and such a class was impossible."""
-    if array.shape[1] >= width:
-        return array
-    filler = np.full((len(array), width - array.shape[1]), np.nan if name == "x" else 0.0)
-    return np.hstack([array, filler])
+def predictions_to_arrays(*predictions: Predictions) -> Arrays:
+    return {
+        f"predictions/{own.model}": np.column_stack([own.codes, own.versions, own.probabilities])
+        for own in predictions
+    }
+
+
+def from_format_1(arrays: Arrays) -> Arrays:
+    """Stored rows in the present form. Those of format 1 have no metadata and no versions."""
+    if "metadata" in arrays or not arrays:
+        return arrays
+    upgraded = {"metadata": with_columns(np.ones((len(arrays["x"]), 1)), 5)}
+    for name, array in arrays.items():
+        if (model := name.removeprefix("said/")) != name:
+            name, array = f"predictions/{model}", np.insert(array, 1, 0, axis=1)
+        upgraded[name] = array
+    return upgraded
+
+
+def stack_rows(matrices: Sequence[Floats], fill: float = 0.0) -> Floats:
+    """The matrices' rows, one after another, with the narrower ones padded."""
+    width = max(matrix.shape[1] for matrix in matrices)
+    return np.concatenate([with_columns(matrix, width, fill) for matrix in matrices])

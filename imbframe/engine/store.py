@@ -20,7 +20,7 @@ class Unsavable(UserError):
 
 
 class PagedTable:
-    """Named arrays with the same number of rows. Whoever writes to them calls `touch`."""
+    """Named arrays with the same number of rows. `touch` marks written rows as needing a save."""
 
     def __init__(self, section: str, **arrays: Any) -> None:
         self._section, self.arrays = section, arrays

@@ -16,17 +16,19 @@ from imbframe.engine.store import Store
 _CHUNK = 200
 
 
-def warm_up(recipe: ModelSpec, *, late: bool = False) -> None:
-    """With `late`, the kernels that join late labels, and read waiting rows back, too."""
+def warm_up(spec: ModelSpec, *, late_labels: bool = False) -> None:
+    """Compile a model's kernels and, with `late_labels`, those of the label join."""
     settings = EngineSettings(
         chunk=_CHUNK,
-        parameters=recipe.settings.parameters,
-        decision=recipe.settings.decision,
+        parameters=spec.settings.parameters,
+        decision=spec.settings.decision,
         late_labels=LateLabelSettings(max_rows=_CHUNK // 2, max_age=1),
     )
     store: Store = {}
-    start = partial(Engine, [ModelSpec(recipe.spec, settings, recipe.registry)], store, late=late)
-    ids = np.arange(_CHUNK * (3 if recipe.is_stream else 1))
+    start = partial(
+        Engine, [ModelSpec(spec.name, settings, spec.registry)], store, late_labels=late_labels
+    )
+    ids = np.arange(_CHUNK * (3 if spec.is_stream else 1))
     numbers = np.random.default_rng(0).random((3, len(ids)))
     features = dict(zip("abc", numbers, strict=True)) | {"d": [f"v{n % 3}" for n in ids]}
     labelled = Columns({"id": ids, "label": (ids % 4 == 0) * 1, **features})
@@ -37,10 +39,10 @@ def warm_up(recipe: ModelSpec, *, late: bool = False) -> None:
             engine = start()
             engine.process(labelled)
             engine.process(Columns({"id": ids, **features}))
-            engine.first.board.quality(engine.classes.labels)
-            if late:
-                engine.take_labels(labelled, np.zeros(len(ids)))
+            engine.models.champion.metrics.quality(engine.classes.labels)
+            if late_labels:
+                engine.process_labels(labelled, np.zeros(len(ids)))
                 engine.save()
-                start().advance(2)
+                start().advance_watermark(2)
     finally:
         quiet.setLevel(logging.NOTSET)

@@ -104,18 +104,19 @@ class _Answer(msgspec.Struct, gc=False):
     version: int
 
 
-def encode_answers(answers: Answers, ids: list[Any], model: str) -> list[bytes]:
+def encode_answers(answers: Answers, ids: list[Any]) -> list[bytes]:
     """A message for each answer. `ids` are those of the whole batch."""
-    predictions: Any = repeat(None)
+    predictions = answers.predictions
+    classes: Any = repeat(None)
     probabilities: Any = repeat(None)
-    if not answers.is_null:
-        labels = answers.labels[: answers.said.shape[1] - 1]
+    if not predictions.is_null:
+        labels = answers.labels[: predictions.probabilities.shape[1]]
         order = sorted_codes(labels)
-        predictions = map(labels.__getitem__, answers.said[:, 0].astype(np.int64).tolist())
+        classes = map(labels.__getitem__, predictions.codes.tolist())
         by_class = _probabilities(tuple(label_text(labels[code]) for code in order))
-        probabilities = map(by_class, *answers.said.T[1:][order].tolist())
-    own_ids = answers.own(ids)
-    made = map(_Answer, own_ids, predictions, probabilities, repeat(model), repeat(answers.version))
+        probabilities = map(by_class, *predictions.probabilities.T[order].tolist())
+    model, versions = repeat(predictions.model), predictions.versions.tolist()
+    made = map(_Answer, answers.select(ids), classes, probabilities, model, versions)
     return _ENCODER.encode_lines(made).split(b"\n")[:-1]
 
 

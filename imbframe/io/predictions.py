@@ -1,4 +1,4 @@
-"""Write the first model's answers to a CSV file, one line for each input row."""
+"""Write the champion's predictions to a CSV file, one line for each input row."""
 
 import csv
 import re
@@ -16,14 +16,15 @@ from imbframe.compiled import Floats
 from imbframe.engine.answers import Outcome
 from imbframe.engine.fields.batch import listed
 from imbframe.engine.labels.classes import label_text, sorted_codes
-from imbframe.engine.rows import padded
+from imbframe.engine.rows import NULL
+from imbframe.methods.base.validation import with_columns
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 class PredictionFile:
-    """The header names every class, and the last may come late, so the answers are spooled."""
+    """A CSV file of predictions. They are spooled until the end, when all classes are known."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -32,27 +33,29 @@ class PredictionFile:
 
     def add(self, labels: Iterable[Any], outcome: Outcome) -> None:
         texts = ["" if x is None or x != x else label_text(x)[:1000] for x in listed(labels)]
-        width = max((answers.said.shape[1] for answers in outcome.answers), default=1)
-        said = np.full((len(texts), width), -1.0)
-        for answers in outcome.answers:
-            said[answers.rows] = padded(answers.said, width)
-        np.save(self._spool, np.array(texts, str))
-        np.save(self._spool, said)
+        width = max(
+            (part.predictions.probabilities.shape[1] for part in outcome.answers), default=0
+        )
+        codes, proba = np.full(len(texts), NULL), np.zeros((len(texts), width))
+        for part in outcome.answers:
+            codes[part.positions] = part.predictions.codes
+            proba[part.positions] = with_columns(part.predictions.probabilities, width)
+        for array in (np.array(texts, str), codes, proba):
+            np.save(self._spool, array)
         self._parts += 1
 
     def finish(self, labels: list[Any]) -> None:
         order, names = sorted_codes(labels), [label_text(label) for label in labels]
-        answers, first = [*map(_cell, names), ""], 0  # no answer has the code −1
+        cells, first = [*map(_cell, names), ""], 0  # NULL, which is −1, picks the last
         self._spool.seek(0)
         with self._spool, self._path.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(["row", "label", "prediction", *(f"p_{names[code]}" for code in order)])
             for _ in range(self._parts):
-                truths, said = np.load(self._spool).tolist(), np.load(self._spool)
-                proba = np.where(
-                    said[:, :1] < 0, np.nan, padded(said[:, 1:], len(labels))[:, order]
-                )
-                chosen = map(answers.__getitem__, said[:, 0].astype(int).tolist())
+                truths, codes, proba = (np.load(self._spool) for _ in range(3))
+                truths, proba = truths.tolist(), with_columns(proba, len(labels))[:, order]
+                proba[codes == NULL] = np.nan
+                chosen = map(cells.__getitem__, codes.tolist())
                 columns = count(first), map(_cell, truths), chosen, *map(_numerals, proba.T)
                 writer.writerows(zip(*columns, strict=False))
                 first += len(truths)

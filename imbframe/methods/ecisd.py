@@ -1,4 +1,4 @@
-"""ECISD (Sun, Wang and Bai): a weighted ensemble of Hoeffding trees, one planted each chunk."""
+"""ECISD (Sun, Wang and Bai): a weighted ensemble of Hoeffding trees, one added each chunk."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -8,12 +8,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from imbframe.compiled import Floats, Ints, kernel
+from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval
 from imbframe.methods.base.stream import State, StreamClassifier
 from imbframe.methods.base.validation import Seed
 from imbframe.methods.decision import Cost, Policy
 from imbframe.methods.decision.policies import CostMatrix
-from imbframe.methods.hoeffding.estimator import GROWTH_CONSTRAINTS, growth_rules, weights_per_row
+from imbframe.methods.hoeffding.estimator import (
+    GROWTH_CONSTRAINTS,
+    growth_rules,
+    normalised_weights,
+)
 from imbframe.methods.hoeffding.forest import Forest
 from imbframe.methods.numerics.decay import sample_classes
 from imbframe.methods.smote import shortfall, smote_tomek
@@ -37,25 +42,58 @@ _ALPHA = 1e-6  # keeps a weight finite
 class ECISD(StreamClassifier):
     """An ensemble classifier for imbalanced streaming data, with defaults made for heavy skew.
 
+    `ECISD(**PAPER)` is the method as its paper gives it.
+
     Parameters
     ----------
-    n_estimators : the most trees.
-    oversampling : synthetic rows per row of a smaller class, until it matches the largest.
-    k_neighbors : SMOTE's neighbours.
-    max_class_rows : each chunk is thinned to this many rows of a class, or, if that is more, to
-        twice the size of the second largest class. None learns all rows.
-    cost : `cost[truth][answer]`, as a mapping by class or a square array. It enters the trees'
-        weights and, unless `policy` is given, the decision. By default an error costs in inverse
-        proportion to the share of its class.
-    prune : whether every tree that lowers the vote's accuracy is deleted, or only the worst
-        replaced.
-    balanced : whether each class weighs the same, in judging the trees and inside them.
-
-    The other parameters are those of `HoeffdingTree`. `ECISD(**PAPER)` is the paper's method.
+    n_estimators : int, default=15
+        The most trees.
+    oversampling : float, default=3.0
+        Synthetic rows for each row of a smaller class, until it matches the largest.
+    k_neighbors : int, default=6
+        SMOTE's neighbours.
+    max_class_rows : int or None, default=200
+        Each chunk is undersampled to this many rows of a class or, if that is more, to twice
+        the size of the second largest class. None learns all rows.
+    cost : mapping or square array, default=None
+        `cost[truth][prediction]`. It enters the trees' weights and, unless `policy` is given,
+        the decision. By default an error costs in inverse proportion to its class's prior.
+    prune : bool, default=False
+        Whether every tree that lowers the vote's accuracy is deleted, or only the worst replaced.
+    balanced : bool, default=True
+        Whether each class weighs the same, in weighting the trees and inside them.
+    grace_period : int, default=100
+        The rows that a leaf learns between two attempts to split.
+    delta : float, default=0.01
+        The chance, in the Hoeffding bound, of splitting on a feature that is not the best.
+    tie_threshold : float, default=0.15
+        Once the bound is below this, the best feature wins by any margin.
+    criterion : {"hellinger", "entropy"}, default="hellinger"
+        The split criterion. The Hellinger distance ignores how rare a class is.
+    shrinkage : float, default=0.5
+        How far, from 0 to 1, a leaf's statistics are shrunk towards its parent's, and naive
+        Bayes is regularised.
+    half_life : float or None, default=5000
+        The rows after which a row counts half, so that leaves follow drift. None is never.
+    max_depth : int, default=20
+        The depth at which growth stops. Leaves go on learning.
+    max_leaves : int, default=64
+        The number of leaves at which growth stops.
+    chunk_size : int, default=1000
+        The number of rows that are learned at a time.
+    policy : {"gmean", "raw"}, Cost, Budget or Threshold, default=None
+        How `predict` picks a class. None is "gmean".
+    categorical : sequence of int or str, default=None
+        Indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState or None, default=None
+        The seed of all sampling.
 
     Attributes
     ----------
-    weights_ : the weight of each tree in use.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted classes so far.
+    weights_ : ndarray of shape (n_trees,)
+        The weight of each tree in use.
 
     Examples
     --------
@@ -134,52 +172,56 @@ class ECISD(StreamClassifier):
         self._forest = Forest(self.n_estimators, self.categorical_, growth_rules(self))
         self._weights = np.zeros(self.n_estimators)
 
-    def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
-        sizes, elapsed = np.bincount(y, minlength=classes), len(y)
-        self._forest.meet(X, classes)
+    def _learn_weighted(self, chunk: Chunk, classes: int, rng: np.random.Generator) -> None:
+        totals, elapsed = np.bincount(chunk.y, chunk.weights, classes), len(chunk)
+        self._forest.prepare(chunk.X, classes)
         if self.max_class_rows is not None:
-            rows = thin(y, sizes, self.max_class_rows, rng)
-            X, y = X.take(rows, axis=0), y[rows]
-        # A chunk of one class would find fault only with the trees that know the others.
-        if not (self.balanced and classes > 1 and np.count_nonzero(sizes) == 1):
-            self._renew(X, y, sizes / elapsed)
-        self._forest.train(*self._sample(X, y, rng), elapsed)
+            chunk = chunk[undersample(chunk.y, self.max_class_rows, rng)]
+        # A chunk of one class would penalise only the trees that know the others.
+        if not (self.balanced and classes > 1 and np.count_nonzero(totals) == 1):
+            self._update_ensemble(chunk, totals / totals.sum())
+        self._forest.train(self._oversample(chunk, rng), elapsed)
 
-    def _renew(self, X: Floats, y: Ints, shares: Floats) -> None:
-        """Weigh the trees on real rows that they have not learned, and plant a new one."""
-        forest, classes = self._forest, len(shares)
-        even = weights_per_row(y, classes, balanced=True)
-        natural = even * shares * np.count_nonzero(shares)  # undoes the thinning
-        per_row = even if self.balanced else natural
-        scores = forest.assess(X, y, per_row)
+    def _update_ensemble(self, chunk: Chunk, priors: Floats) -> None:
+        """Weight the trees by real rows that they have not learned, and add a new tree."""
+        forest, y = self._forest, chunk.y
+        balanced = normalised_weights(chunk, balanced=True)
+        natural = balanced * priors[y] * np.count_nonzero(priors)  # undoes the undersampling
+        row_weights = balanced if self.balanced else natural
+        scores = forest.validate(chunk.X, y, row_weights)
 
-        chance = random_error(np.bincount(y, minlength=classes) * per_row)
-        errors = member_errors(scores, y, per_row, self._costs(shares) * natural[:, None])
+        chance = random_error(np.bincount(y, row_weights).astype(float))
+        errors = member_errors(scores, y, row_weights, self._costs(priors)[y] * natural[:, None])
         weights = np.where(forest.in_use, 1 / (chance + errors + _ALPHA), 0.0)
-        gains = contributions(scores, weights, y, per_row)
+        gains = contributions(scores, weights, y, row_weights)
         if self.prune:
             forest.remove_trees(gains < 0)
-        place = np.lexsort((weights, gains, forest.in_use))[0]
+        slot = np.lexsort((weights, gains, forest.in_use))[0]
 
         # The paper takes a new tree to be faultless. One grown from a few positives is not.
-        doubt = self.balanced and weights.any()
-        weights[place] = weights.max() / 2 if doubt else 1 / (chance + _ALPHA)
-        forest.add_tree(int(place))
+        is_cautious = self.balanced and weights.any()
+        weights[slot] = weights.max() / 2 if is_cautious else 1 / (chance + _ALPHA)
+        forest.add_tree(int(slot))
         weights *= forest.in_use
         self._weights = weights / weights.sum()
 
-    def _costs(self, shares: Floats) -> Floats:
-        """The cost matrix, in units such that the dearest error on every row would average 1."""
-        if not (cost := self._cost):
-            return _by_rarity(shares)
-        costs = cost.over(self._labels)
-        return np.asarray(costs / max(shares @ costs.max(axis=1), _ALPHA))
+    def _costs(self, priors: Floats) -> Floats:
+        """The cost matrix, scaled so that the costliest error on every row would average 1.
 
-    def _sample(self, X: Floats, y: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
-        sizes = np.bincount(y)
+        By default, an error on a class costs in inverse proportion to its prior.
+        """
+        by_rarity = (1 - np.eye(len(priors))) / np.where(priors, priors, np.inf)[:, None]
+        costs = cost.over(self._labels) if (cost := self._cost) else by_rarity
+        return np.asarray(costs / max(priors @ costs.max(axis=1), _ALPHA))
+
+    def _oversample(self, chunk: Chunk, rng: np.random.Generator) -> Chunk:
+        """SMOTE and Tomek links. A synthetic row has the weight of its seed."""
+        sizes = np.bincount(chunk.y)
         extra = np.minimum(shortfall(sizes, 1.0), (self.oversampling * sizes).astype(np.int64))
-        X, y, kept = smote_tomek(X, y, extra, self.k_neighbors, self.categorical_, rng)
-        return X.compress(kept, axis=0), y[kept]
+        X, seeds, kept = smote_tomek(
+            chunk.X, chunk.y, extra, self.k_neighbors, self.categorical_, rng
+        )
+        return Chunk(X.compress(kept, axis=0), chunk.y[seeds[kept]], chunk.weights[seeds[kept]])
 
     def _scores(self, X: Floats) -> Floats:
         return self._forest.vote(X, self._weights)
@@ -197,43 +239,33 @@ class ECISD(StreamClassifier):
 paper_ecisd = partial(ECISD, **PAPER)
 
 
-def thin(y: Ints, sizes: Ints, most: int, rng: np.random.Generator) -> Ints:
+def undersample(y: Ints, most: int, rng: np.random.Generator) -> Ints:
     """The rows left when the largest class is cut evenly to `most` or twice the next."""
-    second = sorted(sizes.tolist())[-2] if len(sizes) > 1 else 0
+    second = sorted([0, *np.bincount(y).tolist()])[-2]
     return sample_classes(y, max(most, 2 * second), rng)
 
 
-def random_error(shares: Floats) -> float:
-    """MSE_r: the squared error of a classifier that answers the class shares."""
-    return float(shares @ (1 - shares) ** 2)
+def random_error(priors: Floats) -> float:
+    """MSE_r: the squared error of a classifier that predicts the class priors."""
+    return float(priors @ (1 - priors) ** 2)
 
 
 @kernel
-def _by_rarity(shares: Floats) -> Floats:
-    """The default costs: an error on a class costs in inverse proportion to its share."""
-    costs, present = np.zeros((len(shares), len(shares))), np.count_nonzero(shares)
-    for truth, share in enumerate(shares):
-        for answer in range(len(shares) if share else 0):
-            costs[truth, answer] = (answer != truth) / (share * present)
-    return costs
-
-
-@kernel
-def member_errors(scores: Floats, y: Ints, per_row: Floats, costs: Floats) -> Floats:
-    """MSE_j + ct_j of each tree. `per_row` and `costs` already hold each class's row weight."""
+def member_errors(scores: Floats, y: Ints, row_weights: Floats, costs: Floats) -> Floats:
+    """MSE_j + ct_j of each tree. `costs` has each row's weighted cost of each prediction."""
     trees, classes, rows = scores.shape
     errors = np.zeros(trees)
     for t in range(trees):
         for i in range(rows):
-            answer = 0
+            predicted = 0
             for c in range(1, classes):
-                answer = c if scores[t, c, i] > scores[t, answer, i] else answer
-            errors[t] += per_row[y[i]] * (1 - scores[t, y[i], i]) ** 2 + costs[y[i], answer]
+                predicted = c if scores[t, c, i] > scores[t, predicted, i] else predicted
+            errors[t] += row_weights[i] * (1 - scores[t, y[i], i]) ** 2 + costs[i, predicted]
     return errors
 
 
 @kernel
-def contributions(scores: Floats, weights: Floats, y: Ints, per_row: Floats) -> Floats:
+def contributions(scores: Floats, weights: Floats, y: Ints, row_weights: Floats) -> Floats:
     """Con(j): the accuracy of the weighted vote, less its accuracy without tree j."""
     trees, classes, rows = scores.shape
     votes = np.zeros((classes, rows))
@@ -241,18 +273,18 @@ def contributions(scores: Floats, weights: Floats, y: Ints, per_row: Floats) -> 
         for c in range(classes):
             for i in range(rows):
                 votes[c, i] += weights[t] * scores[t, c, i]
-    accuracy, own, rival = np.zeros(trees + 1), np.empty(rows), np.empty(rows)
+    accuracy, own, best_other = np.zeros(trees + 1), np.empty(rows), np.empty(rows)
     for out in range(trees + 1):  # the last round leaves no tree out
         t, weight = min(out, trees - 1), weights[out] if out < trees else 0.0
         for i in range(rows):
-            own[i] = rival[i] = 0.0
+            own[i] = best_other[i] = 0.0
         for c in range(classes):
             for i in range(rows):
                 rest = votes[c, i] - weight * scores[t, c, i]
                 own[i] += rest if y[i] == c else 0.0
-                rival[i] = max(rival[i], 0.0 if y[i] == c else rest)
+                best_other[i] = max(best_other[i], 0.0 if y[i] == c else rest)
         for i in range(rows):
-            accuracy[out] += per_row[y[i]] * (own[i] > rival[i])
+            accuracy[out] += row_weights[i] * (own[i] > best_other[i])
     gains = np.empty(trees)
     for t in range(trees):
         gain = accuracy[trees] - accuracy[t]

@@ -6,7 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints
+from imbframe.compiled import Floats
+from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval
 from imbframe.methods.base.stream import State, StreamClassifier
 from imbframe.methods.base.validation import Seed
@@ -22,14 +23,29 @@ _PASSES = 12  # each fit starts from the last, so these add up
 
 
 class WindowLogistic(StreamClassifier):
-    """Softmax regression, refitted each chunk on a fading sample of every class.
+    """Softmax regression, refitted each chunk on a decaying reservoir of every class.
 
     Parameters
     ----------
-    C : the inverse of the ridge penalty.
-    window : the most rows kept of a class.
-    half_life : the rows of the stream after which a row counts half. A rare class fades slower.
-    chunk_size, policy, categorical, random_state : as for `Blend`.
+    C : float, default=2.0
+        The inverse of the ridge penalty.
+    window : int, default=600
+        The most rows of a class in the reservoir.
+    half_life : float, default=1200
+        The rows of the stream after which a row counts half. A rare class decays more slowly.
+    chunk_size : int, default=1000
+        The number of rows that are learned at a time.
+    policy : {"gmean", "raw"}, Cost, Budget or Threshold, default=None
+        How `predict` picks a class. None is "gmean".
+    categorical : sequence of int or str, default=None
+        Indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState or None, default=None
+        The seed of all sampling.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted classes so far.
 
     Examples
     --------
@@ -65,34 +81,32 @@ class WindowLogistic(StreamClassifier):
         self.random_state = random_state
 
     def _start(self) -> None:
-        self._dense = FeatureEncoder(self.categorical_)
+        self._encoder = FeatureEncoder(self.categorical_)
         self._window = DecayedReservoir(self.window, self.half_life, _CLASS_ROWS)
-        self._beta = AsyncUpdate(
-            np.zeros((0, self._dense.width + 1))
-        )  # the last column is the bias
+        self._beta = AsyncUpdate(np.zeros((0, self._encoder.width + 1)))  # the bias comes last
 
-    def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
-        self._dense.learn(X)
-        self._window.add(X, y, classes, rng)
+    def _learn_weighted(self, chunk: Chunk, classes: int, rng: np.random.Generator) -> None:
+        self._encoder.learn(chunk.X)
+        self._window.add(chunk, classes, rng)
         if new := classes - len(self._beta.get()):
             self._beta = AsyncUpdate(np.pad(self._beta.get(), ((0, new), (0, 0))))
-        Z = self._dense.transform(self._window.X, np.float32)
+        Z = self._encoder.transform(self._window.X, np.float32)
         weights, totals = self._window.weights(_RATIO)
         offsets = np.log(totals)
         self._beta.update(fit_softmax, Z, self._window.y, weights, offsets, 1 / self.C, _PASSES)
 
     def _scores(self, X: Floats) -> Floats:
         beta = self._beta.get()
-        return softmax(output_layer(self._dense.transform(X), beta[:, :-1].copy()) + beta[:, -1])
+        return softmax(output_layer(self._encoder.transform(X), beta[:, :-1].copy()) + beta[:, -1])
 
     def _state(self) -> State:
         return {
-            "dense": self._dense.get_state(),
+            "dense": self._encoder.get_state(),
             "window": self._window.get_state(),
             "beta": self._beta.get().copy(),
         }
 
     def _restore(self, state: State) -> None:
-        self._dense.set_state(state["dense"])
+        self._encoder.set_state(state["dense"])
         self._window.set_state(state["window"])
         self._beta = AsyncUpdate(state["beta"].copy())

@@ -18,15 +18,23 @@ class SMOTETomek(Sampler):
 
     Parameters
     ----------
-    ratio : the size, as a share of the largest class, up to which each other class grows.
-    k_neighbors : how many neighbours of its own class a row may be interpolated with.
-    categorical : indices or names of categorical columns, besides a DataFrame's text columns.
-    random_state : the seed.
+    ratio : float, default=1.0
+        The size, as a share of the largest class, up to which each other class grows.
+    k_neighbors : int, default=5
+        How many neighbours of its own class a row may be interpolated with.
+    categorical : sequence of int or str, default=None
+        Indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState or None, default=None
+        The seed.
 
     Attributes
     ----------
-    n_synthetic_, n_copied_, n_removed_ : rows interpolated; rows added as copies, because their
-        class has a single row; rows dropped as ends of links.
+    n_synthetic_ : int
+        The rows that were interpolated.
+    n_copied_ : int
+        The rows that were added as copies, because their class has a single row.
+    n_removed_ : int
+        The rows that were dropped as ends of Tomek links.
 
     Examples
     --------
@@ -57,7 +65,8 @@ class SMOTETomek(Sampler):
     def _resample(self, X: Floats, y: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
         sizes = np.bincount(y)
         extra = shortfall(sizes, self.ratio)
-        X, y, kept = smote_tomek(X, y, extra, self.k_neighbors, self.categorical_, rng)
+        X, seeds, kept = smote_tomek(X, y, extra, self.k_neighbors, self.categorical_, rng)
+        y = y[seeds]
         kept |= np.bincount(y, kept)[y] == 0  # a class is never dropped whole
         self.n_copied_ = int(extra[sizes == 1].sum())
         self.n_synthetic_ = int(extra.sum()) - self.n_copied_
@@ -74,17 +83,17 @@ def shortfall(sizes: Ints, ratio: float) -> Ints:
 def smote_tomek(
     X: Floats, y: Ints, extra: Ints, k: int, categorical: Bools, rng: np.random.Generator
 ) -> tuple[Floats, Ints, Bools]:
-    """The rows, then `extra[c]` synthetic ones of each class c; and which of them to keep."""
+    """The rows followed by `extra[c]` synthetic ones of each class c; the index of each one's seed
+    row, which for a real row is its own; and a mask of those to keep."""
     sizes = np.bincount(y)
     space = embed(X, categorical)
     seeds, partners = pick_parents(space, y, extra, k, rng)
     gaps = rng.random((len(seeds), 1))
     X = extend(X, seeds, partners, gaps, categorical)
     space = extend(space, seeds, partners, gaps, np.zeros(space.shape[1], dtype=bool))
-    y = np.concatenate([y, y[seeds]])
-    kept = np.ones(len(y), dtype=bool)
-    kept[tomek_links(space, y, sizes)[:, 1]] = False
-    return X, y, kept
+    seeds, kept = np.concatenate([np.arange(len(y)), seeds]), np.ones(len(X), dtype=bool)
+    kept[tomek_links(space, y[seeds], sizes)[:, 1]] = False
+    return X, seeds, kept
 
 
 def pick_parents(
@@ -161,7 +170,7 @@ def tomek_links(space: Floats, y: Ints, sizes: Ints) -> Ints:
 
 @kernel
 def _closest_candidates(space: Floats, candidates: Ints, chosen: Ints) -> Ints:
-    """For each row, the closest of those that chose it, or −1; a tie goes to the first."""
+    """For each row, the first closest of the candidates whose nearest neighbour it is, or −1."""
     best, closest = np.full(len(space), -1), np.full(len(space), np.inf)
     for i in range(len(candidates)):
         square = 0.0

@@ -24,7 +24,7 @@ def evaluate(spec, X, y):
     )
     table = Columns({f"x{j:03}": column for j, column in enumerate(X.T)} | {"label": y})
     sizes = [
-        len(replay.engine.first.serving.model.pipeline.classifier.weights_)
+        len(replay.engine.models.champion.pipeline.estimators.classifier.weights_)
         for _ in replay.run(table[start : start + 1000] for start in range(0, len(y), 1000))
     ]
     (result,) = replay.results()

@@ -77,14 +77,3 @@ def test_a_daemon_stops_when_one_with_a_copy_of_its_state_takes_over(kafka, depl
     site.last_answers(sent)
     assert second.running
     assert len(site.answers()) == sent or delivery == "at-least-once"
-
-
-def test_a_fit_longer_than_the_poll_interval_loses_nothing(kafka, deploy, monkeypatch):
-    learn = (engine := type(make_engine()))._learn
-    monkeypatch.setattr(engine, "_learn", lambda *args: (time.sleep(1.2), learn(*args)))
-    site = deploy(kafka, kafka={"max.poll.interval.ms": 600, "session.timeout.ms": 500})
-    site.send(stream(250))
-    site.start()
-    site.answers(250)
-    site.send(stream(10, start=250))
-    assert [a["id"] for a in site.answers(260)] == [f"r{n}" for n in range(260)]

@@ -4,13 +4,15 @@ import os
 import sys
 import threading
 import time
+import weakref
 from subprocess import PIPE
 
 import pytest
 from confluent_kafka import KafkaError, Producer
 
-from imbframe.daemon import health, learning, progress
+from imbframe.daemon import checkpoint, health, progress
 from imbframe.daemon.snapshots import SnapshotConsumer
+from imbframe.engine.engine import Engine
 from imbframe.engine.models.served import ServedModel
 from imbframe.io.kafka import cluster, sink
 from imbframe.io.kafka.metadata import MetadataPoller
@@ -37,7 +39,7 @@ def test_an_outage_is_waited_out(own_kafka, deploy, caplog, monkeypatch, deliver
 
 
 def test_the_wait_for_a_broker_does_not_put_off_the_next_checkpoints(mock, deploy, monkeypatch):
-    monkeypatch.setattr(learning, "_CHECKPOINT_SHARE", 0.01)
+    monkeypatch.setattr(checkpoint, "_MAX_SHARE", 0.01)
     site = deploy(mock, checkpoint_interval=0.05)
     daemon = site.start()
     mock.fail_produce_requests(*[KafkaError.NOT_ENOUGH_REPLICAS] * 6)  # three seconds of retries
@@ -139,6 +141,24 @@ def test_a_refusal_that_no_retry_cures_ends_the_daemon_with_nothing_marked_done(
     )
     with StateFile(site.state) as state:
         assert "engine" not in state
+
+
+def test_a_rewind_frees_the_old_engine_before_it_loads_another(kafka, deploy, monkeypatch):
+    engines, alive, load = [], [], Engine._load
+
+    def watched_load(engine):
+        alive.append(sum(earlier() is not None for earlier in engines))
+        engines.append(weakref.ref(engine))
+        load(engine)
+
+    site = deploy(kafka, delivery="exactly-once", model=["ecisd", "hoeffding-tree"])
+    monkeypatch.setattr("imbframe.daemon.run.warm_up", lambda *_, **__: None)
+    monkeypatch.setattr(Engine, "_load", watched_load)
+    site.start()
+    Producer(kafka.config | {"transactional.id": site.name}).init_transactions(30)
+    site.send(stream(500))
+    site.answers(500)
+    assert alive == [0, 0]
 
 
 def test_a_transaction_that_the_broker_has_fenced_off_is_done_again(kafka, deploy):

@@ -9,6 +9,7 @@ import pytest
 from confluent_kafka import Consumer
 
 from imbframe.daemon import progress
+from imbframe.engine.predictor import Predictor, Snapshot
 from imbframe.io.kafka import snapshots
 from imbframe.io.kafka.group import GroupMember
 from imbframe.io.kafka.snapshots import Snapshots
@@ -77,6 +78,34 @@ def test_scorers_that_join_leave_and_are_killed_answer_every_record(kafka, deplo
     until(lambda: len({a["id"] for a in site.answers()}) == sent)
 
 
+@pytest.mark.parametrize("slow", ["restore", "process"])
+def test_a_fit_or_a_batch_longer_than_the_poll_interval_loses_nothing(
+    kafka, deploy, monkeypatch, slow
+):
+    limits = {"max.poll.interval.ms": 1000, "session.timeout.ms": 1000}
+    site = fleet(kafka, deploy, snapshot_key="secret")
+    site.settings["kafka"] = QUICK_GROUP | limits
+    answer(engine := make_engine(), stream(200))
+    publish(site, parts_of(site, engine))
+    scorer, owner = site.start(role="scorer"), Snapshot if slow == "restore" else Predictor
+    original, delays = getattr(owner, slow), [3.0]
+
+    def slow_once(*arguments):
+        time.sleep(delays.pop() if delays else 0)
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, slow, slow_once)
+    answer(engine, stream(200))
+    publish(site, parts_of(site, engine))
+    with Traffic(site) as traffic:
+        until(lambda: not delays)
+        time.sleep(3.5)
+        scorer.await_metric("model_version", 2)
+    assert len(site.last_answers(traffic.sent)) == traffic.sent
+    if slow == "restore":  # it runs on a thread, so the scorer stays in its group
+        assert len(site.answers()) == traffic.sent
+
+
 def test_a_new_snapshot_does_not_top_up_a_scorers_alert_budget(kafka, deploy):
     budget = {"decision": {"budget": 0.01}}
     site, engine = (
@@ -89,7 +118,7 @@ def test_a_new_snapshot_does_not_top_up_a_scorers_alert_budget(kafka, deploy):
     for turn in range(1, 4):
         answer(engine, stream(1000, share=0))  # the learner's copy saves up alerts
         publish(site, parts_of(site, engine))
-        scorer.await_metric("model_version", engine.first.version)
+        scorer.await_metric("model_version", engine.models.champion.version)
         site.send([{"id": 1, "x0": 2, "x1": 2, "x2": 2, "colour": "red"}] * 700)
         alerts = sum(a["prediction"] for a in site.answers(700 * turn))
     assert 1 <= alerts <= 21
@@ -237,7 +266,7 @@ def publish(site, parts):
 
 
 def parts_of(site, engine, name=None, key="secret"):
-    return list(Snapshots("", name or site.name, key).split(engine.snapshot(), 2000))
+    return list(Snapshots("", name or site.name, key).split(engine.predictor.get_snapshot(), 2000))
 
 
 def test_partial_damaged_and_foreign_snapshots_are_refused(kafka, deploy):
@@ -254,7 +283,7 @@ def test_partial_damaged_and_foreign_snapshots_are_refused(kafka, deploy):
     damaged = parts_of(site, engine)
     part = msgspec.msgpack.decode(damaged[1])
     damaged[1] = msgspec.msgpack.encode(part | {"data": part["data"][::-1]})
-    crooked = engine.snapshot()
+    crooked = engine.predictor.get_snapshot()
     trees = crooked["model"]["serving"]["model"]["classifier"]["model"]["forest"]["trees"]
     trees["nodes"][:] = np.iinfo(np.uint32).max
     refused = [

@@ -7,8 +7,15 @@ from imbframe.engine.evaluation import prequential as replay
 from imbframe.engine.labels import chunks
 from imbframe.engine.labels.classes import NO_LABEL, Classes
 from imbframe.engine.monitoring.rolling import RollingMetrics
+from imbframe.engine.rows import Predictions
 from imbframe.metrics import auc
 from tests.support.records import answer, make_engine, stream
+
+
+def predictions(codes, scores):
+    return Predictions(
+        "model", np.ones(len(codes), int), codes, np.column_stack([1 - scores, scores])
+    )
 
 
 def test_spellings_of_a_label_are_one_class():
@@ -26,11 +33,11 @@ def test_one_junk_label_changes_neither_the_answers_nor_the_metrics():
     clean, soiled = make_engine(), make_engine()
     expected, found = answer(clean, records), answer(soiled, junk)
     assert found[:500] + found[501:] == expected
-    assert soiled.first.board.gmean(2) == clean.first.board.gmean(2)
+    assert soiled.models.champion.metrics.gmean(2) == clean.models.champion.metrics.gmean(2)
 
 
 def test_a_slip_that_recurs_now_and_then_becomes_no_class(monkeypatch):
-    monkeypatch.setattr(chunks, "TRIAL_ROWS", 500)
+    monkeypatch.setattr(chunks, "CONFIRMATION_WINDOW", 500)
     engine, records = make_engine(), stream(3000)
     for record in records[100::400]:
         record["label"] = "frad"
@@ -45,7 +52,7 @@ def test_a_class_that_appears_late_is_learned_with_its_first_rows():
     engine = make_engine()
     last = answer(engine, [*records, records[1000]])[-1]
     assert (last["prediction"], list(last["probabilities"])) == ("other", ["0", "1", "other"])
-    assert engine.first.board.confusion[2].sum() == 81
+    assert engine.models.champion.metrics.confusion[2].sum() == 81
 
 
 def test_rows_held_since_before_any_model_are_scored_for_none():
@@ -54,7 +61,7 @@ def test_rows_held_since_before_any_model_are_scored_for_none():
         records[row]["label"] = 2
     engine = make_engine(model=["ecisd", "hoeffding-tree"])
     answer(engine, records)
-    assert [contender.board.confusion[2].sum() for contender in engine.contenders] == [2, 2]
+    assert [model.metrics.confusion[2].sum() for model in engine.models] == [2, 2]
 
 
 def test_a_class_may_have_any_name():
@@ -82,10 +89,10 @@ def test_classes_past_the_limit_are_counted_and_the_records_still_answered():
     [(30_000, 10, 10_000), (60_000, 500, 50_000), (30_000, 1000, 30_000), (450_000, 5000, 200_000)],
 )
 def test_the_window_stretches_back_to_hold_a_hundred_of_each_class(rows, every, window):
-    board, truth = RollingMetrics("scores"), (np.arange(rows) % every == 0).astype(int)
+    metrics, truth = RollingMetrics("scores"), (np.arange(rows) % every == 0).astype(int)
     for part in np.array_split(truth, 7):
-        board.add(part, np.column_stack([part, 1 - part, part]).astype(float), part)
-    board.save(store := {})
+        metrics.add(part, predictions(part, part * 1.0), part, np.ones(len(part)))
+    metrics.save(store := {})
     (restored := RollingMetrics("scores")).load(store)
     np.testing.assert_array_equal(restored.window(2)[0], truth[-window:])
 
@@ -96,7 +103,7 @@ def test_pooled_auc_of_a_long_file_comes_from_a_bounded_sample(monkeypatch):
     truth = (rng.random(100_000) < 0.02).astype(int)
     score = 1 / (1 + np.exp(-rng.normal(truth)))
     for t, s in zip(np.split(truth, 100), np.split(score, 100), strict=True):
-        pool.add(t, (s > 0.6).astype(int), np.column_stack([1 - s, s]))
+        pool.add(t, predictions((s > 0.6).astype(int), s))
 
     quality, kept = pool.quality([0, 1]), pool.sample()[1]
     assert (len(kept) <= 10_000, kept.sum()) == (True, truth.sum())

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from imbframe.engine.fields.batch import Records
-from imbframe.engine.history import remember, roll_back
-from imbframe.engine.predictor import Scorer
+from imbframe.engine.history import record_history, roll_back
+from imbframe.engine.models.served import ServedModel
+from imbframe.engine.predictor import Predictor, Snapshot
 from imbframe.errors import UserError
 from imbframe.io.json_codec import JsonCodec
 from imbframe.metrics import gmean
@@ -77,8 +78,10 @@ def test_a_challenger_is_scored_as_it_would_be_if_it_were_first():
     answer(alone, records)
 
     assert first_answers == answer(make_engine(), records)
-    assert pair.contenders[1].board.scored == 1800
-    np.testing.assert_array_equal(pair.contenders[1].board.confusion, alone.first.board.confusion)
+    assert list(pair.models)[1].metrics.scored == 1800
+    np.testing.assert_array_equal(
+        list(pair.models)[1].metrics.confusion, alone.models.champion.metrics.confusion
+    )
 
 
 def test_adding_or_removing_a_challenger_keeps_the_other_models():
@@ -87,7 +90,7 @@ def test_adding_or_removing_a_challenger_keeps_the_other_models():
     found = answer(engine, records[:700])
     engine, store = restarted(engine, store, model=["ecisd", "logreg", "hoeffding-tree"])
     found += answer(engine, records[700:1200])
-    assert [contender.version for contender in engine.contenders] == [6, 3, 6]
+    assert [model.version for model in engine.models] == [6, 3, 6]
     engine, store = restarted(engine, store)
     assert found + answer(engine, records[1200:]) == answer(make_engine(), records)
 
@@ -106,11 +109,23 @@ def test_state_that_does_not_fit_the_settings_is_refused(change, message):
         restarted(engine, store, **change)
 
 
-def test_a_scorer_answers_from_a_snapshot_as_the_engine_does():
+def test_a_predictor_answers_from_a_snapshot_as_the_engine_does():
     engine, fresh = make_engine(), unlabelled(stream(50, seed=1))
+    predictor = Predictor(ServedModel(spec := engine.models.champion.spec))
+    assert {a["prediction"] for a in published(predictor.process(Records(fresh)))} == {None}
+    for seed in range(2):
+        answer(engine, stream(1000, seed))
+        predictor.swap(Snapshot.restore(spec, unpack(pack(engine.predictor.get_snapshot()))))
+        assert published(predictor.process(Records(fresh))) == answer(engine, fresh)
+
+
+def test_a_snapshot_does_not_refill_a_predictors_alert_budget():
+    engine = make_engine(decision={"budget": 0.05})
     answer(engine, stream(1000))
-    scorer = Scorer(engine.first.recipe, unpack(pack(engine.snapshot())))
-    assert published(scorer.process(Records(fresh)), "ecisd") == answer(engine, fresh)
+    predictor = Predictor(ServedModel(spec := engine.models.champion.spec))
+    predictor.model.budget_tokens = -7.0
+    predictor.swap(Snapshot.restore(spec, engine.predictor.get_snapshot()))
+    assert (predictor.model.version, predictor.model.budget_tokens) == (5, -7.0)
 
 
 def test_a_rollback_brings_back_the_model_from_before_bad_labels():
@@ -118,7 +133,7 @@ def test_a_rollback_brings_back_the_model_from_before_bad_labels():
     answer(engine, stream(2000))
     good = answer(engine, probe)
     engine.save()
-    remember(engine, store, now=0)
+    record_history(engine, store, now=0)
     answer(engine, [r | {"label": 1 - r["label"]} for r in stream(4100, seed=1)])
     assert answer(engine, probe) != good
     engine.save()
@@ -134,7 +149,7 @@ def test_the_history_stays_bounded_and_reaches_back_weeks():
     for hour in range(24 * 30):
         answer(engine, stream(10, seed=hour, share=0.5))
         engine.save()
-        remember(engine, store, now=hour * 3600)
+        record_history(engine, store, now=hour * 3600)
     ages = [24 * 30 - 1 - entry["time"] // 3600 for entry in store["history"]]
     assert ages == [383, 215, 71, 47, 23, 2, 1, 0]
     assert sum(name.startswith("history/") for name in store) == len(ages)
@@ -173,7 +188,7 @@ _MESSAGES = st.binary(max_size=20) | (_JSON | st.dictionaries(_FIELDS, _JSON)).m
 @settings(max_examples=60)
 @given(st.lists(_MESSAGES, min_size=5, max_size=30), st.sampled_from([0, 30]), st.booleans())
 def test_any_bytes_end_as_one_answer_or_one_reason_and_the_model_stays_finite(messages, warm, late):
-    engine, records = make_engine(store := {}, chunk=4, late=late), []
+    engine, records = make_engine(store := {}, chunk=4, late_labels=late), []
     answer(engine, stream(warm, share=0.5))
     for message in messages:
         try:
@@ -182,7 +197,7 @@ def test_any_bytes_end_as_one_answer_or_one_reason_and_the_model_stays_finite(me
             assert str(reason)  # noqa: PT017
 
     results = answer(engine, records + stream(12, share=0.5))  # asserts one result a record
-    engine, _ = restarted(engine, store, chunk=4, late=late)
+    engine, _ = restarted(engine, store, chunk=4, late_labels=late)
     for result in results + answer(engine, stream(4)):
         if isinstance(result, dict) and result["probabilities"]:
             assert sum(result["probabilities"].values()) == pytest.approx(1)

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imbframe.engine.fields.batch import Columns, Records, _dig, flatten
+from imbframe.engine.fields.batch import Columns, Records, _lookup, flatten
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.fields.values import infer_kind
-from imbframe.engine.monitoring.shift import Shift
+from imbframe.engine.monitoring.shift import ShiftMonitor
 from imbframe.engine.settings import EngineSettings
 from imbframe.methods.preprocessing.outliers import clip_outliers
 from imbframe.metrics import gmean
@@ -164,7 +164,7 @@ def test_a_category_with_endless_values_takes_bounded_state():
         engine.save()
         sizes.append(len(pack([store["engine"], store["model/ecisd"]])))
     assert sizes[1] < 1.05 * sizes[0]
-    assert engine.first.board.gmean(2) > 0.85
+    assert engine.models.champion.metrics.gmean(2) > 0.85
 
 
 def test_only_values_far_beyond_the_rest_are_drawn_in():
@@ -175,7 +175,7 @@ def test_only_values_far_beyond_the_rest_are_drawn_in():
 
 
 def test_shift_is_large_only_for_the_feature_that_moved():
-    rng, shift = np.random.default_rng(0), Shift()
+    rng, shift = np.random.default_rng(0), ShiftMonitor()
     for _ in range(333):
         shift.add(rng.normal(size=(301, 2)))
     assert shift.distances().max() < 0.08
@@ -197,4 +197,4 @@ _NESTED = st.recursive(
 )
 def test_a_nested_field_is_found_in_many_records_as_in_each_alone(records, path):
     name = ".".join(path)
-    assert Records(records).values(name) == [_dig(record, name) for record in records]
+    assert Records(records).values(name) == [_lookup(record, name) for record in records]

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imbframe.engine.labels import row_store as shelf
+from imbframe.engine.labels import row_store
 from imbframe.engine.labels.id_index import hash_ids
-from imbframe.engine.labels.pending import Waiting
-from imbframe.engine.rows import NO_ANSWER
+from imbframe.engine.labels.pending import PendingRows
+from imbframe.engine.rows import NULL, RecordMetadata, Rows
 from imbframe.engine.settings import LateLabelSettings
 from imbframe.metrics import gmean
 from imbframe.packing import pack, unpack
@@ -25,12 +25,12 @@ def warmed(store=None, **settings):
 
 
 def outcomes(engine):
-    waiting = engine.late.waiting
+    waiting = engine.join.pending
     return dict(+waiting.label_outcomes), dict(+waiting.row_outcomes)
 
 
 def test_late_labels_are_scored_against_what_was_published_across_restarts(monkeypatch):
-    monkeypatch.setattr(shelf, "_CACHED_PAGES", 2)
+    monkeypatch.setattr(row_store, "_CACHED_PAGES", 2)
     records, answers, rng = stream(8000), [], np.random.default_rng(0)
     engine = make_engine(store := {}, late=True)
     for start in range(0, 8000, 500):
@@ -42,9 +42,9 @@ def test_late_labels_are_scored_against_what_was_published_across_restarts(monke
 
     scored = [(r["label"], a["prediction"]) for r, a in zip(records[:6000], answers, strict=False)]
     truth, said = zip(*(pair for pair in scored if pair[1] is not None), strict=True)
-    assert engine.first.board.scored == len(truth) == 3500
-    assert engine.first.board.gmean(2) == pytest.approx(gmean(truth, said))
-    assert (engine.learned, engine.late.waiting.size) == (6000, 2000)
+    assert engine.models.champion.metrics.scored == len(truth) == 3500
+    assert engine.models.champion.metrics.gmean(2) == pytest.approx(gmean(truth, said))
+    assert (engine.rows_learned, engine.join.pending.size) == (6000, 2000)
 
 
 def test_a_row_is_learned_with_its_features_as_they_were():
@@ -62,7 +62,7 @@ def test_a_challenger_has_no_more_hindsight_than_the_first_model():
     records[2000:] = [r | {"label": 1 - r["label"]} for r in records[2000:]]
     answer(engine, unlabelled(records))
     give_labels(engine, labels_of(records))
-    first, challenger = (contender.board.confusion for contender in engine.contenders)
+    first, challenger = (model.metrics.confusion for model in engine.models)
     np.testing.assert_array_equal(challenger, first)
 
 
@@ -71,7 +71,7 @@ def test_a_label_before_its_record_waits_for_it():
     give_labels(engine, labels_of([record]))
     answer(engine, unlabelled([record]))
     assert outcomes(engine) == ({"early": 1, "joined": 1}, {"labelled": 1})
-    assert engine.chunks.filled == 1
+    assert len(engine.chunks) == 1
 
 
 def test_a_label_sent_twice_counts_once():
@@ -79,7 +79,7 @@ def test_a_label_sent_twice_counts_once():
     answer(engine, unlabelled(records))
     give_labels(engine, labels_of(records * 2))
     assert outcomes(engine) == ({"joined": 1, "repeated": 1}, {"labelled": 1})
-    assert engine.chunks.filled == 1
+    assert len(engine.chunks) == 1
 
 
 @pytest.mark.parametrize(("between", "filled"), [(0, 1), (199, 1)])
@@ -90,16 +90,16 @@ def test_a_corrected_label_is_learned_and_amends_the_metrics(between, filled):
     give_labels(engine, [{"id": "r0", "label": 1}])
 
     assert outcomes(engine)[0] == {"joined": 1 + between, "corrected": 1}
-    assert engine.chunks.filled == filled
+    assert len(engine.chunks) == filled
     assert engine.classes.spellings[engine.chunks.unfinished()["label"][0]] == 1
-    truth = engine.first.board.window(2)[0][200:]
+    truth = engine.models.champion.metrics.window(2)[0][200:]
     assert [engine.classes.labels[code] for code in truth] == [1] + [0] * between
 
 
 def test_a_row_whose_label_never_comes_expires_unlearned():
     engine = warmed(late_labels={"max_age": "1h"})
     answer(engine, [r | {"_time": 1000.0 * n} for n, r in enumerate(unlabelled(stream(2)))])
-    engine.advance(4000)
+    engine.advance_watermark(4000)
     give_labels(engine, labels_of(stream(2)))
     assert outcomes(engine) == ({"too_late": 1, "joined": 1}, {"expired": 1, "labelled": 1})
 
@@ -124,7 +124,7 @@ def test_early_positives_and_late_negatives_skew_nothing():
         part = records[start : start + 100]
         answer(engine, unlabelled(part))
         give_labels(engine, labels_of([r for r in part if r["label"]]))
-        engine.advance(start + 99)
+        engine.advance_watermark(start + 99)
 
     inline, probe = make_engine(), unlabelled(stream(20, seed=1, start=9000))
     answer(inline, records[:4000])
@@ -136,8 +136,8 @@ def test_early_positives_and_late_negatives_skew_nothing():
 def test_a_labelled_record_needs_no_id_to_come_of_age():
     engine = make_engine(late_labels={"max_age": 10, "default": 0})
     answer(engine, [record | {"id": None} for record in stream(400)])
-    engine.advance(10)
-    assert engine.learned == 400
+    engine.advance_watermark(10)
+    assert engine.rows_learned == 400
 
 
 def test_near_the_count_bound_a_uniform_sample_still_meets_its_labels():
@@ -145,16 +145,16 @@ def test_near_the_count_bound_a_uniform_sample_still_meets_its_labels():
     for start in range(0, 30_000, 250):
         answer(engine, unlabelled(records[start : start + 250]))
         give_labels(engine, labels_of(records[max(start - 5000, 0) : max(start - 4750, 0)]))
-        assert engine.late.waiting.size <= 1000
-    assert 0.13 < engine.late.waiting.rate < 0.2
+        assert engine.join.pending.size <= 1000
+    assert 0.13 < engine.join.pending.sample_rate < 0.2
     assert 0.13 < outcomes(engine)[0]["joined"] / 25_000 < 0.2
 
     for start in range(0, 30_000, 250):  # labels are prompt again, and the backlog expires
         part = stream(250, start=30_000 + start)
         answer(engine, unlabelled(part))
         give_labels(engine, labels_of(part))
-        engine.advance(1e12)
-    assert engine.late.waiting.rate == 1
+        engine.advance_watermark(1e12)
+    assert engine.join.pending.sample_rate == 1
 
 
 def test_ids_are_the_same_as_numbers_and_as_text():
@@ -171,40 +171,44 @@ def test_ids_are_the_same_as_numbers_and_as_text():
 )
 def test_waiting_rows_behave_as_a_plain_dict_of_them_would(steps):
     store, settings = {}, LateLabelSettings(max_rows=100, max_age=1)
-    waiting, held, labelled, early = Waiting(settings, -1, store), {}, set(), set()
+    waiting, held, labelled, early = PendingRows(settings, -1, store), {}, set(), set()
     for number, (action, ids) in enumerate(steps):
         keys, times, ones = hash_ids(ids), np.zeros(len(ids)), np.ones(len(ids), int)
         expected = Counter()
         if action == "r":
-            rows = {"x": np.array([[i, number] for i in ids], float), "key": keys, "label": -ones}
-            released = list(waiting.add(rows, times))
+            X = np.array([[i, number] for i in ids], float)
+            rows = Rows(X, -ones, keys, *RecordMetadata.numbered(0, len(ids)), {})
+            released = [waiting.add_rows(rows)]
             held |= dict.fromkeys(ids, number)
             ids = [i for i in ids if i in early]
             early -= set(ids)
         elif action == "l":
-            released = list(waiting.label(keys, ones, times))
+            released = [waiting.add_labels(keys, ones, times)]
             early |= set(ids) - held.keys() - labelled
         else:
             waiting.save()
-            waiting, released, ids = Waiting(settings, -1, store := unpack(pack(store))), [], []
+            waiting, released, ids = PendingRows(settings, -1, store := unpack(pack(store))), [], []
         for i in set(ids) & held.keys():
             expected[i, held.pop(i)] += 1
             labelled.add(i)
-        assert Counter(tuple(x) for rows in released for x in rows["x"].tolist()) == expected
+        assert (
+            Counter(tuple(x) for rows, _ in filter(None, released) for x in rows.X.tolist())
+            == expected
+        )
         assert waiting.size == len(held)
 
 
 def test_a_row_does_not_inherit_a_models_answer_from_the_row_that_had_its_slot():
-    rows, slots = shelf.PagedRowStore({}, 4), np.arange(2)
-    rows.write(slots, {"x": np.zeros((2, 1)), "said/other": np.ones((2, 3))})
+    rows, slots = row_store.PagedRowStore({}, 4), np.arange(2)
+    rows.write(slots, {"x": np.zeros((2, 1)), "predictions/other": np.ones((2, 3))})
     rows.write(slots[:1], {"x": np.ones((1, 1))})
-    assert rows.read(slots)["said/other"][:, 0].tolist() == [NO_ANSWER, 1]
+    assert rows.read(slots)["predictions/other"][:, 0].tolist() == [NULL, 1]
 
 
 def test_rows_without_ids_are_thinned_alike_in_every_run():
     def kept():
         engine = make_engine(late=True, late_labels={"default": 0, "max_rows": 500})
         answer(engine, [record | {"id": None} for record in stream(3000)])
-        return np.concatenate([rows["x"] for rows in engine.late.expire(1e12)])
+        return engine.join.pending.expire(1e12).X
 
     np.testing.assert_array_equal(kept(), kept())

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from imbframe.engine.models.refit import slide, timed_fit
+from imbframe.engine.models.refit import slide
 from imbframe.errors import UserError
+from imbframe.methods.base.chunker import Chunk
 from imbframe.packing import pack
 from imbframe.plugin import hookimpl
 from imbframe.plugin.registry import Registry
 from tests.support.records import answer, make_engine, stream, unlabelled
-from tests.support.servers import until
 
 COMPONENTS = [
     entry
@@ -35,13 +35,13 @@ class HeldFits:
     def __init__(self):
         self.jobs = []
 
-    def __call__(self, *job):
+    def __call__(self, job):
         self.jobs.append((future := Future(), job))
         return future
 
     def finish(self):
         future, job = self.jobs.pop(0)
-        future.set_result(timed_fit(*job))
+        future.set_result(job())
 
 
 @pytest.mark.parametrize("entry", COMPONENTS, ids=lambda entry: entry.name)
@@ -54,7 +54,7 @@ def test_every_component_takes_one_class_then_one_minority_row_then_learns(entry
 
     probe = stream(300, seed=2, share=0.3)
     answers = answer(engine, unlabelled(probe))
-    assert engine.first.version == 5
+    assert engine.models.champion.version == 5
     assert (
         np.mean([a["prediction"] == r["label"] for a, r in zip(answers, probe, strict=True)]) > 0.7
     )
@@ -85,7 +85,7 @@ def test_a_blends_members_are_given_by_name():
     members = {"blend": {"members": ["ecisd", "hoeffding-tree"]}}
     engine = make_engine(model=["blend"], parameters=members)
     answer(engine, stream(800))
-    assert list(engine.first.member_weights) == ["ecisd", "hoeffding-tree"]
+    assert list(engine.models.champion.pipeline.member_weights) == ["ecisd", "hoeffding-tree"]
 
 
 def test_the_decision_table_applies_to_any_model():
@@ -109,7 +109,9 @@ def test_a_cost_for_a_class_that_does_not_exist_is_pointed_out(caplog):
 def test_a_window_keeps_older_rows_of_a_small_class():
     window = {"x": np.empty((0, 1)), "y": np.empty(0, int), "age": np.empty(0, int), "chunks": 0}
     for numbers in np.split(np.arange(50_000), 50):
-        window = slide(window, numbers[:, None], (numbers % 100 == 0).astype(int), 1000)
+        window = slide(
+            window, Chunk(numbers[:, None], (numbers % 100 == 0) * 1, np.ones(1000)), 1000
+        )
     assert window["x"].ravel().tolist() == [*range(30_000, 49_000, 100), *range(49_000, 50_000)]
 
 
@@ -119,14 +121,14 @@ def test_the_last_fit_answers_during_a_slow_one_and_missed_refits_are_counted():
     answer(engine, stream(200))
     assert answer(engine, probe)[0]["prediction"] is None
     fits.finish()
-    engine.poll()
+    engine.models.poll()
 
     assert {a["version"] for a in answer(engine, stream(800, seed=1))} == {1}
     fits.finish()
-    engine.poll()
+    engine.models.poll()
     assert answer(engine, probe)[0]["version"] == 2
-    assert engine.first.work.events["skipped"] == 2
-    assert [len(job[1]) for _, job in fits.jobs] == [1000]
+    assert engine.models.champion.stats.counts["skipped"] == 2
+    assert [len(job.args[1]) for _, job in fits.jobs] == [1000]
 
 
 def test_a_failed_background_fit_leaves_the_last_one_in_service(caplog):
@@ -136,7 +138,7 @@ def test_a_failed_background_fit_leaves_the_last_one_in_service(caplog):
     fits.finish()
     answer(engine, stream(200))
     fits.jobs.pop()[0].set_exception(MemoryError("no room"))
-    engine.poll()
+    engine.models.poll()
     assert answer(engine, stream(1))[0]["version"] == 1
     assert "logreg failed: MemoryError: no room" in caplog.text
 
@@ -146,11 +148,11 @@ class Failing(LogisticRegression):
         raise RuntimeError("out of luck")
 
 
-def test_a_failing_challenger_changes_no_answer_but_a_failing_first_model_is_named():
+def test_a_failing_challenger_changes_no_answer_but_a_failing_champion_is_named():
     registry, records = registry_with(failing=Failing), stream(1000)
     engine = make_engine(model=["ecisd", "failing"], registry=registry)
     assert answer(engine, records) == answer(make_engine(), records)
-    assert engine.contenders[1].work.events["failed"] == 5
+    assert engine.models["failing"].stats.counts["failed"] == 5
     with pytest.raises(UserError, match="failing failed: RuntimeError: out of luck"):
         answer(make_engine(model=["failing"], registry=registry), records)
 
@@ -158,20 +160,22 @@ def test_a_failing_challenger_changes_no_answer_but_a_failing_first_model_is_nam
 def test_a_challenger_that_hangs_holds_up_neither_answers_nor_checkpoints():
     release, records = threading.Event(), stream(10_000)
 
-    def hanging(*job):
+    def hanging(job):
         release.wait()
-        (future := Future()).set_result(timed_fit(*job))
+        (future := Future()).set_result(job())
         return future
 
     engine = make_engine(store := {}, model=["ecisd", "logreg"], fitters=lambda: hanging)
     assert answer(engine, records) == answer(make_engine(), records)
     engine.save()
     assert "model/ecisd" in store
-    assert engine.contenders[1].work.events["skipped_rows"] >= 3000
+    assert "model/logreg" not in store
+    assert engine.models["logreg"].stats.counts["skipped_rows"] >= 3000
 
     release.set()
-    until(lambda: engine.save() or "model/logreg" in store)
-    engine.close()
+    engine.save(timeout=60)
+    assert "model/logreg" in store
+    engine.models.close()
 
 
 class Unsure(LogisticRegression):
@@ -188,7 +192,7 @@ class Unsure(LogisticRegression):
 def test_a_challenger_whose_fit_cannot_score_is_fitted_again():
     engine = make_engine(model=["ecisd", "unsure"], registry=registry_with(unsure=Unsure))
     answer(engine, stream(1000))
-    assert (engine.contenders[1].version, engine.contenders[1].board.scored) == (5, 600)
+    assert (engine.models["unsure"].version, engine.models["unsure"].metrics.scored) == (5, 600)
 
 
 def test_a_challenger_that_cannot_be_restored_is_an_error_and_stays_saved():
@@ -199,9 +203,9 @@ def test_a_challenger_that_cannot_be_restored_is_an_error_and_stays_saved():
     answer(engine := start(LogisticRegression), stream(400))
     engine.save()
     with pytest.raises(UserError, match=r"cannot be restored: own failed.*out of luck"):
-        (engine := start(Failing)).poll()
+        (engine := start(Failing)).models.poll()
     engine.save()
-    assert start(LogisticRegression).contenders[1].version == 2
+    assert start(LogisticRegression).models["own"].version == 2
 
 
 def test_a_secret_parameter_is_not_saved_and_may_change():
@@ -211,5 +215,5 @@ def test_a_secret_parameter_is_not_saved_and_may_change():
         engine = make_engine(store, model=["own"], registry=registry, parameters=parameters)
         answer(engine, stream(200))
         engine.save()
-        assert engine.first.version == version
-        assert b"hunter" not in pack([store, engine.snapshot()])
+        assert engine.models.champion.version == version
+        assert b"hunter" not in pack([store, engine.predictor.get_snapshot()])

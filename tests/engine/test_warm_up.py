@@ -24,18 +24,18 @@ def loaded():
 
 decision = {"budget": 0.05} if sys.argv[1] == "ecisd" else {}
 models = model_specs(EngineSettings(model=sys.argv[1:], chunk=500, decision=decision), Registry())
-warm_up(models[0], late=True)
+warm_up(models[0], late_labels=True)
 before, store = loaded(), {}
 for records in payments(12_000):
-    engine = Engine(models, store, late=True)
+    engine = Engine(models, store, late_labels=True)
     for part in (records[:1], records[1:-100]):
         engine.process(Records(part))
     engine.process(Records([r | {"label": None} for r in records[-100:]]))
-    engine.take_labels(Records(records[-50:]), np.zeros(len(records[-50:])))
-    engine.first.board.quality(engine.classes.labels)
-    engine.advance(1e9)
+    engine.process_labels(Records(records[-50:]), np.zeros(len(records[-50:])))
+    engine.models.champion.metrics.quality(engine.classes.labels)
+    engine.advance_watermark(1e9)
     engine.save()
-assert engine.first.version > 10 and before
+assert engine.models.champion.version > 10 and before
 print(sorted(loaded() - before))
 """
 

@@ -56,7 +56,13 @@ def size(state):
     return sum(getattr(leaf, "nbytes", 8) for leaf in leaves(state))
 
 
-@parametrize_with_checks([learner() for learner in LEARNERS])
+NOT_REPEATS = "a weighted row counts as one towards a chunk, and draws once in random sampling"
+
+
+@parametrize_with_checks(
+    [learner() for learner in LEARNERS],
+    expected_failed_checks=lambda _: {"check_sample_weight_equivalence_on_dense_data": NOT_REPEATS},
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

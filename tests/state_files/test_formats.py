@@ -3,14 +3,27 @@
 import json
 import lzma
 from pathlib import Path
+from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from imbframe.daemon.positions import SavedPositions
 from imbframe.daemon.summary import summarise
+from imbframe.engine.fields.batch import Records
 from imbframe.engine.history import roll_back
+from imbframe.engine.predictor import Snapshot
+from imbframe.io.kafka.snapshots import Snapshots
 from imbframe.io.state import FORMAT, StateFile
-from tests.support.records import answer, give_labels, labels_of, make_engine, stream, unlabelled
+from tests.support.records import (
+    answer,
+    give_labels,
+    labels_of,
+    make_engine,
+    published,
+    stream,
+    unlabelled,
+)
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -27,18 +40,38 @@ def test_a_state_file_of_this_format_opens_whole(version, tmp_path):
         assert [at.last_offset for at in SavedPositions.load(store).positions.values()] == [449, 50]
         assert (summary["waiting_rows"], summary["rows_in_unfinished_chunk"]) == (100, 50)
         engine = make_engine(store, late=True, **known["settings"])
-        assert [contender.version for contender in engine.contenders] == [3, 3, 3]
-        assert (engine.first.board.scored, engine.late.waiting.early) == (250, 1)
+        assert [model.version for model in engine.models] == [3, 3, 3]
+        assert (engine.models.champion.metrics.scored, engine.join.pending.early_labels) == (250, 1)
 
         give_labels(engine, labels_of(known["records"]))
-        assert engine.chunks.filled == 70
-        for found, said in zip(
+        assert len(engine.chunks) == 70
+        for found, expected in zip(
             answer(engine, unlabelled(known["records"])), known["answers"], strict=True
         ):
-            assert found == said | {"probabilities": pytest.approx(said["probabilities"], abs=1e-4)}
+            assert found == expected | {
+                "probabilities": pytest.approx(expected["probabilities"], abs=1e-4)
+            }
 
         answer(engine, stream(230, seed=1, start=450))
-        assert [contender.version for contender in engine.contenders] == [6, 6, 6]
+        assert [model.version for model in engine.models] == [6, 6, 6]
         engine.save()
         roll_back(store, 3)
-        assert make_engine(store, **known["settings"]).first.serving.chunks == 3
+        assert make_engine(store, **known["settings"]).models.champion.pipeline.chunks == 3
+
+
+@pytest.mark.parametrize("model", ["blend", "ecisd", "smote-tomek+logreg"])
+def test_a_scorer_answers_from_a_snapshot_of_format_1_as_its_learner_did(model):
+    packed = Path(__file__).with_name("snapshots-1.msgpack.xz").read_bytes()
+    known = msgspec.msgpack.decode(lzma.decompress(packed))[model]
+    reader, predictor = (
+        Snapshots("", "released", "secret"),
+        make_engine(**known["settings"]).predictor,
+    )
+    for part in known["parts"]:
+        body = reader.assemble(SimpleNamespace(value=lambda part=part: part))
+    predictor.swap(Snapshot.restore(predictor.model.spec, Snapshots.open(body)))
+    answers = published(predictor.process(Records(known["records"])))
+    for found, expected in zip(answers, known["answers"], strict=True):
+        assert found == expected | {
+            "probabilities": pytest.approx(expected["probabilities"], abs=1e-4)
+        }

@@ -50,7 +50,7 @@ def kill_repeatedly(site, kills, seed, rows_per_life=2000):
     )
     expected = {a["id"]: a for a in answer(engine, records)}
     engine.save()
-    answers, section = site.answers(), f"model/{engine.first.name}"
+    answers, section = site.answers(), f"model/{engine.models.champion.name}"
     counts = Counter(a["id"] for a in answers)
     with StateFile(site.state) as state:
         return Aftermath(

@@ -8,6 +8,7 @@ import numpy as np
 from imbframe.engine.engine import Engine
 from imbframe.engine.fields.batch import Records
 from imbframe.engine.models.spec import model_specs
+from imbframe.engine.rows import RecordMetadata
 from imbframe.engine.settings import EngineSettings
 from imbframe.io.json_codec import encode_answers
 from imbframe.plugin.registry import Registry
@@ -50,7 +51,7 @@ def make_engine(store=None, *, late=False, registry=None, fitters=None, **settin
         EngineSettings(**{"model": ["ecisd"], "chunk": 200} | settings),
         registry or Registry(installed=False),
     )
-    return Engine(models, {} if store is None else store, late=late, fitters=fitters)
+    return Engine(models, {} if store is None else store, late_labels=late, fitters=fitters)
 
 
 def answer(engine, records, sizes=None):
@@ -59,17 +60,19 @@ def answer(engine, records, sizes=None):
     while start < len(records):
         part = records[start : start + next(sizes, len(records))]
         times = np.array([record.get("_time", 0.0) for record in part])
-        fields = [{k: v for k, v in record.items() if k != "_time"} for record in part]
-        results += published(engine.process(Records(fields), times), engine.first.name)
+        weights = np.array([record.get("_weight", 1.0) for record in part])
+        metadata = RecordMetadata.numbered(start, len(part))._replace(times=times, weights=weights)
+        fields = [{k: v for k, v in r.items() if k not in ("_time", "_weight")} for r in part]
+        results += published(engine.process(Records(fields), metadata))
         start += len(part)
     return results
 
 
-def published(outcome, model):
+def published(outcome):
     found = [*outcome.rejected.items()]
     for answers in outcome.answers:
-        payloads = encode_answers(answers, outcome.ids, model)
-        found += zip(answers.rows.tolist(), map(json.loads, payloads), strict=True)
+        payloads = encode_answers(answers, outcome.ids)
+        found += zip(answers.positions.tolist(), map(json.loads, payloads), strict=True)
     found.sort(key=lambda item: item[0])
     assert [row for row, _ in found] == list(range(len(outcome.ids)))
     return [result for _, result in found]
@@ -77,4 +80,4 @@ def published(outcome, model):
 
 def give_labels(engine, labels):
     times = np.array([label.get("_time", 0.0) for label in labels])
-    return engine.take_labels(Records(labels), times)
+    return engine.process_labels(Records(labels), times)

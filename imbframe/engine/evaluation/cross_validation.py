@@ -18,6 +18,7 @@ from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.monitoring.rolling import confusion_matrix, measure
 from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError
+from imbframe.methods.base.chunker import Chunk
 
 
 class Dataset:
@@ -50,14 +51,16 @@ class Dataset:
                 f"but there must be 2 to {MAX_CLASSES} classes. Name their column with --label."
             )
         for label in range(len(self.classes.spellings)):
-            self.classes.admit(label)
+            self.classes.add_class(label)
         self.X, self.y = map(np.concatenate, zip(*parts, strict=True))
 
 
-def cross_validate(recipe: ModelSpec, data: Dataset, folds: int) -> Iterator[dict[str, float]]:
-    """Each fold's metrics. Precision, recall and F1 are the minority's or, with more than two
-    classes, the mean over the classes. The classifier's own `predict` decides, as in the papers."""
-    sizes, keys, seed = np.bincount(data.y), data.classes.keys, recipe.settings.seed
+def cross_validate(spec: ModelSpec, data: Dataset, folds: int) -> Iterator[dict[str, float]]:
+    """Each fold's metrics, with the classifier's own `predict`, as in the papers.
+
+    Precision, recall and F1 are the minority's or, with more than two classes, macro averages.
+    """
+    sizes, keys, seed = np.bincount(data.y), data.classes.keys, spec.settings.seed
     if np.sort(sizes)[-2:].min() < folds:
         raise UserError(
             f"{folds} folds need two classes of at least {folds} rows. Use fewer folds."
@@ -67,16 +70,17 @@ def cross_validate(recipe: ModelSpec, data: Dataset, folds: int) -> Iterator[dic
     for train, test in splits:
         train = np.random.default_rng(seed).permutation(train)  # files are often sorted by class
         start = perf_counter()
-        with wrap_errors(recipe.spec):
-            pipeline = recipe.pipeline(data.schema.categorical, seed, standalone=True)
-            pipeline.fit(data.X[train], np.array(keys)[data.y[train]])
-            proba = pipeline.scores(data.X[test], keys)
-            answers = pipeline.answers(data.X[test], keys)
+        with wrap_errors(spec.name):
+            estimators = spec.build(data.schema.categorical, seed, standalone=True)
+            rows = Chunk(data.X[train], data.y[train], np.ones(len(train)))
+            estimators.fit(rows, keys, np.random.default_rng(seed))
+            proba = estimators.finite_scores(data.X[test])
+            predicted = estimators.predict(data.X[test])
         seconds = perf_counter() - start
-        confusion = confusion_matrix(data.y[test], answers, len(keys))
+        confusion = confusion_matrix(data.y[test], predicted, len(keys))
         quality = measure(confusion, data.y[test], proba, data.classes.labels)
-        judged = [sizes.argmin()] if len(keys) == 2 else np.flatnonzero(quality.rows)
-        precision, recall = np.nan_to_num(quality.precision[judged]), quality.recall[judged]
+        reported = [sizes.argmin()] if len(keys) == 2 else np.flatnonzero(quality.rows)
+        precision, recall = np.nan_to_num(quality.precision[reported]), quality.recall[reported]
         yield {
             "seconds": seconds,
             "gmean": quality.gmean,

@@ -1,4 +1,4 @@
-"""Run a file's rows through the engine in order, and pool each model's scores."""
+"""Prequential (test-then-train) evaluation: a file's rows go through the engine in order."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ from imbframe.engine.fields.batch import Columns, listed
 from imbframe.engine.labels.classes import MAX_CLASSES, is_unlabelled
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.monitoring.rolling import Quality, confusion_matrix, measure
-from imbframe.engine.rows import padded
+from imbframe.engine.rows import Predictions, RecordMetadata, stack_rows
 from imbframe.engine.store import Store
 from imbframe.engine.warm_up import warm_up
 from imbframe.errors import UserError
@@ -22,7 +22,7 @@ SAMPLE_VALUES = 4_000_000  # scores kept for the ranking metrics
 
 
 class Pool:
-    """Counts of all that a model said, and a bounded sample of its scores, in stream order.
+    """A model's confusion matrix over a whole file, and a bounded sample of its predictions.
 
     When the sample is full, its largest class is halved, which leaves each pair's AUC unbiased.
 
@@ -33,40 +33,42 @@ class Pool:
     def __init__(self) -> None:
         self.confusion = np.zeros((MAX_CLASSES, MAX_CLASSES), np.int64)
         self.steps = np.ones(MAX_CLASSES, np.int64)
-        self._parts: list[Floats] = []  # position, rank in its class, truth, answer, probabilities
+        self._parts: list[
+            Floats
+        ] = []  # position, rank in its class, truth, prediction, probabilities
         self._values = 0
 
-    def add(self, truth: Ints, answers: Ints, proba: Floats) -> None:
+    def add(self, truth: Ints, predictions: Predictions) -> None:
+        predicted, proba = predictions.codes, predictions.probabilities
         seen, ranks = self.confusion.sum(axis=1), np.empty(len(truth))
         for code in np.flatnonzero(np.bincount(truth)):
             own = truth == code
             ranks[own] = seen[code] + np.arange(own.sum())
-        rows = np.column_stack([seen.sum() + np.arange(len(truth)), ranks, truth, answers, proba])
-        self._parts.append(self._thinned(rows))
+        rows = np.column_stack([seen.sum() + np.arange(len(truth)), ranks, truth, predicted, proba])
+        self._parts.append(self._subsampled(rows))
         self._values += self._parts[-1][:, 4:].size
-        self.confusion += confusion_matrix(truth, answers, MAX_CLASSES)
+        self.confusion += confusion_matrix(truth, predicted, MAX_CLASSES)
         while self._values > SAMPLE_VALUES:
-            rows = self._joined()
+            rows = self._all_rows()
             self.steps[np.bincount(rows[:, 2].astype(np.int64)).argmax()] *= 2
-            self._parts = [self._thinned(rows)]
+            self._parts = [self._subsampled(rows)]
             self._values = self._parts[0][:, 4:].size
 
     def sample(self) -> tuple[Ints, Ints, Ints, Floats]:
-        """Each sampled row's position among the scored ones, truth, answer and probabilities."""
-        rows = self._joined()
-        position, _, truth, answers = rows[:, :4].astype(np.int64).T
-        return position, np.ascontiguousarray(truth), answers, rows[:, 4:]
+        """Each sampled row's position among those scored, class, prediction and probabilities."""
+        rows = self._all_rows()
+        position, _, truth, predicted = rows[:, :4].astype(np.int64).T
+        return position, np.ascontiguousarray(truth), predicted, rows[:, 4:]
 
     def quality(self, labels: list[object]) -> Quality:
         _, truth, _, proba = self.sample()
         return measure(self.confusion[: len(labels), : len(labels)], truth, proba, labels)
 
-    def _thinned(self, rows: Floats) -> Floats:
+    def _subsampled(self, rows: Floats) -> Floats:
         return rows[rows[:, 1] % self.steps[rows[:, 2].astype(np.int64)] == 0]
 
-    def _joined(self) -> Floats:
-        width = max((part.shape[1] for part in self._parts), default=4)
-        return np.concatenate([np.empty((0, width))] + [padded(p, width) for p in self._parts])
+    def _all_rows(self) -> Floats:
+        return stack_rows([np.empty((0, 4)), *self._parts])
 
 
 @dataclass(frozen=True)
@@ -87,23 +89,21 @@ class PrequentialEvaluator:
     A row without a label has the `default` one, if that is given.
     """
 
-    def __init__(
-        self, model_specs: list[ModelSpec], delay: int = 0, default: object = None
-    ) -> None:
+    def __init__(self, specs: list[ModelSpec], delay: int = 0, default: object = None) -> None:
         self._default = default
         self._store: Store = {}
-        self.engine, self._delay = Engine(model_specs, self._store, late=delay > 0), delay
-        self._pools = [Pool() for _ in model_specs]
-        self._drifts: list[list[int]] = [[] for _ in model_specs]
-        for contender, pool in zip(self.engine.contenders, self._pools, strict=True):
-            contender.board.listener = pool.add
-        self._due: deque[object] = deque()
+        self.engine, self._delay = Engine(specs, self._store, late_labels=delay > 0), delay
+        self._pools = {spec.name: Pool() for spec in specs}
+        self._drifts: dict[str, list[int]] = {spec.name: [] for spec in specs}
+        for model in self.engine.models:
+            model.metrics.listener = self._pools[model.name].add
+        self._due: deque[object] = deque()  # the labels that are being delayed
         self.rows = 0
 
     def run(self, batches: Iterable[Columns]) -> Iterator[tuple[Columns, Outcome]]:
-        """Yield each batch, perhaps in parts, with what became of its rows."""
-        for contender in self.engine.contenders:
-            warm_up(contender.recipe)
+        """Yield each batch, perhaps in parts, with its outcome."""
+        for model in self.engine.models:
+            warm_up(model.spec)
         label = self.engine.settings.label
         for batch in batches:
             if self._default is not None:
@@ -112,19 +112,22 @@ class PrequentialEvaluator:
                 batch = batch.replacing({label: filled})
             while len(batch):
                 # A part ends where the labels that are due would fill a chunk.
-                room = self.engine.settings.chunk - self.engine.chunks.filled
+                room = self.engine.settings.chunk - len(self.engine.chunks)
                 size = room + self._delay - len(self._due) if self._delay else len(batch)
                 part, batch = batch[:size], batch[size:]
                 yield part, self._step(part)
-        self._deliver(len(self._due))
+        self._deliver_labels(len(self._due))
         self.engine.finish()
 
     def results(self) -> list[Result]:
-        labels = self.engine.classes.labels
-        return [
-            Result(c.name, c.work.seconds, c.work.events["failed"], pool.quality(labels), pool, at)
-            for c, pool, at in zip(self.engine.contenders, self._pools, self._drifts, strict=True)
-        ]
+        results = []
+        for model in self.engine.models:
+            name, stats, pool = model.name, model.stats, self._pools[model.name]
+            quality, drifts = pool.quality(self.engine.classes.labels), self._drifts[name]
+            results.append(
+                Result(name, stats.seconds, stats.counts["failed"], quality, pool, drifts)
+            )
+        return results
 
     def learned(self) -> Store:
         """The state that a daemon can start from: the models, without the file's scores."""
@@ -133,28 +136,30 @@ class PrequentialEvaluator:
 
     def _step(self, batch: Columns) -> Outcome:
         settings, numbers = self.engine.settings, np.arange(self.rows, self.rows + len(batch))
+        metadata = RecordMetadata.numbered(self.rows, len(batch))
         self.rows += len(batch)
         if self._delay:
             self._due.extend(listed(batch.values(settings.label)))
             unlabelled = batch.replacing(
                 {settings.id: numbers, settings.label: [None] * len(batch)}
             )
-            outcome = self.engine.process(unlabelled)
-            self._deliver(len(self._due) - self._delay)
+            outcome = self.engine.process(unlabelled, metadata)
+            self._deliver_labels(len(self._due) - self._delay)
         else:
-            outcome = self.engine.process(batch)
+            outcome = self.engine.process(batch, metadata)
         if self.engine.chunks.refused or len(self.engine.classes.spellings) > 4 * MAX_CLASSES:
             raise UserError(
                 f"The column {settings.label!r} has more than {MAX_CLASSES} different values. "
                 "Is it the class? Name that with --label."
             )
-        for contender, drifts in zip(self.engine.contenders, self._drifts, strict=True):
-            drifts += [contender.board.scored] * (contender.work.events["drifts"] - len(drifts))
+        for model in self.engine.models:
+            drifts = self._drifts[model.name]
+            drifts += [model.metrics.scored] * (model.stats.counts["drifts"] - len(drifts))
         return outcome
 
-    def _deliver(self, count: int) -> None:
+    def _deliver_labels(self, count: int) -> None:
         if count > 0:
             settings, first = self.engine.settings, self.rows - len(self._due)
             labels = [self._due.popleft() for _ in range(count)]
             columns = {settings.id: np.arange(first, first + count), settings.label: labels}
-            self.engine.take_labels(Columns(columns), np.zeros(count))
+            self.engine.process_labels(Columns(columns), np.zeros(count))

@@ -41,7 +41,7 @@ class Records:
         return Records(self._records[rows])
 
     def values(self, name: str) -> Column:
-        return _dig_all(self._records, name)
+        return _lookup_all(self._records, name)
 
     def records(self, without: Set[str] = frozenset(), rows: slice = _ALL) -> list[dict[str, Any]]:
         return [{name: r[name] for name in r if name not in without} for r in self._records[rows]]
@@ -71,8 +71,8 @@ class Columns:
         if not heads:
             return self._columns[name] if name in self._columns else [None] * self._size
         if len(heads) == 1 and name not in self._columns:
-            return _dig_all(self._columns[heads[0]], name[len(heads[0]) + 1 :])
-        return _dig_all(self.records(self._columns.keys() - {name, *heads}), name)
+            return _lookup_all(self._columns[heads[0]], name[len(heads[0]) + 1 :])
+        return _lookup_all(self.records(self._columns.keys() - {name, *heads}), name)
 
     def records(self, without: Set[str] = frozenset(), rows: slice = _ALL) -> list[dict[str, Any]]:
         kept = {name: listed(c[rows]) for name, c in self._columns.items() if name not in without}
@@ -86,31 +86,31 @@ def listed(values: Iterable[Any]) -> list[Any]:
     return values.tolist() if isinstance(values, np.ndarray) else list(values)
 
 
-def flatten(record: dict[str, Any], opens: Callable[[str], bool] = bool) -> dict[str, Any]:
-    """The record's scalars by dotted name. An object or list that it `opens` not counts as null.
+def flatten(record: dict[str, Any], expands: Callable[[str], bool] = bool) -> dict[str, Any]:
+    """The record's scalars by dotted name. An object or list counts as null unless `expands`.
 
     Raises `ValueError` if it is nested too deeply.
     """
     if not {dict, list} & set(map(type, record.values())):
         return record
-    return dict(_leaves(record, "", MAX_DEPTH, opens))
+    return dict(_leaves(record, "", MAX_DEPTH, expands))
 
 
-def _leaves(value: Any, prefix: str, depth: int, opens: Callable[[str], bool]) -> Iterator[Any]:
+def _leaves(value: Any, prefix: str, depth: int, expands: Callable[[str], bool]) -> Iterator[Any]:
     if not depth:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
         name = f"{prefix}{key}"
         if not isinstance(inner, dict | list):
             yield name, inner
-        elif opens(name):
-            yield from _leaves(inner, f"{name}.", depth - 1, opens)
+        elif expands(name):
+            yield from _leaves(inner, f"{name}.", depth - 1, expands)
         else:
             yield name, None
 
 
-def _dig_all(values: Sequence[Any], name: str) -> list[Any]:
-    """`_dig` into each; a level at a time, which is far quicker, as long as they are all alike."""
+def _lookup_all(values: Sequence[Any], name: str) -> list[Any]:
+    """`_lookup` in each value; a level at a time if they are all alike, which is far quicker."""
     head, _, rest = name.partition(".")
     with suppress(TypeError, IndexError):
         if isinstance(values[0], list) and head.isdecimal():
@@ -120,24 +120,24 @@ def _dig_all(values: Sequence[Any], name: str) -> list[Any]:
         if head == name:
             return inner
         if rest and None not in inner and not any(map(contains, values, repeat(name))):
-            return _dig_all(inner, rest)
-    return list(map(_dig, values, repeat(name)))
+            return _lookup_all(inner, rest)
+    return list(map(_lookup, values, repeat(name)))
 
 
-def _dig(value: Any, name: str) -> Any:
-    """A key may itself hold dots, so each way to split the name is tried."""
+def _lookup(value: Any, name: str) -> Any:
+    """The value at a dotted name. A key may itself hold dots, so each split is tried."""
     if isinstance(value, list):
         index, _, rest = name.partition(".")
         if not index.isdecimal() or len(index) > 9 or int(index) >= len(value):
             return None
-        return _dig(value[int(index)], rest) if rest else value[int(index)]
+        return _lookup(value[int(index)], rest) if rest else value[int(index)]
     if not isinstance(value, dict):
         return None
     if value.get(name) is not None:
         return value[name]
     for head, rest in _splits(name):
         if value.get(head) is not None:
-            return _dig(value[head], rest)
+            return _lookup(value[head], rest)
     return None
 
 

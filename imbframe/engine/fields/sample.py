@@ -1,45 +1,56 @@
-"""The stream's first records, kept whole until there are enough to infer the features from."""
+"""The sample of records from which the schema is inferred."""
 
 from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints
+from imbframe.compiled import Ints
 from imbframe.engine.fields.batch import Batch
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.fields.values import Faults
+from imbframe.engine.rows import RecordMetadata
 
 SAMPLE_RECORDS = 1000
 _LONGEST_TEXT = 1000
 
 
 class SchemaSample:
-    """It is no longer than a chunk, so there could have been no model to answer these with."""
+    """Buffers a stream's first records, to infer the schema from them.
+
+    It holds at most a chunk, so no model could have predicted them anyway.
+    """
 
     def __init__(self, chunk: int, schema: Schema) -> None:
         self._size, self._schema = min(chunk, SAMPLE_RECORDS), schema
-        self.held: list[tuple[dict[str, Any], float]] = []
+        self._records: list[tuple[Any, ...]] = []  # flat fields, time, weight and source
 
     @property
-    def full(self) -> bool:
-        return len(self.held) >= self._size
+    def room(self) -> int:
+        return max(self._size - len(self._records), 0)
 
-    def take(self, batch: Batch, rows: Ints, times: Floats) -> tuple[Ints, Faults]:
-        """Look at as many of these rows as there is room for. Returns those, and their faults."""
-        rows, faults = rows[: max(self._size - len(self.held), 1)], {}
-        records, self.held = batch[: int(rows.max(initial=0)) + 1].records(), self.held.copy()
-        for row in rows.tolist():
+    def add(self, batch: Batch, positions: Ints, metadata: RecordMetadata) -> Faults:
+        """Add the records at these positions of the batch, but for those with faults."""
+        faults, (weights, times, sources) = {}, metadata
+        for i in positions.tolist():
             try:
-                fields = self._schema.flat(records[row])
+                fields = _savable(self._schema.flat(batch[i : i + 1].records()[0]))
             except ValueError as error:
-                faults[row] = str(error)
+                faults[i] = str(error)
             else:
-                self.held.append((_savable(fields), float(times[row])))
-        return rows, faults
+                self._records.append((fields, times.item(i), weights.item(i), sources[i].tolist()))
+        return faults
 
-    def release(self) -> tuple[list[dict[str, Any]], Floats]:
-        held, self.held = self.held, []
-        return [record for record, _ in held], np.array([time for _, time in held])
+    def pop_all(self) -> tuple[list[dict[str, Any]], RecordMetadata]:
+        records, times, weights, sources = zip(*self._records, strict=True)
+        self._records = []
+        return list(records), RecordMetadata(np.array(weights), np.array(times), np.array(sources))
+
+    def get_state(self) -> list[tuple[Any, ...]]:
+        return list(self._records)
+
+    def set_state(self, state: list[tuple[Any, ...]]) -> None:
+        # An entry of format 1 ends before the weight.
+        self._records = [(*entry, 1.0, [0, 0, 0])[:4] for entry in state]
 
 
 def _savable(fields: dict[str, Any]) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from imbframe.methods.base.validation import CATEGORY_NUMBERS
 Faults = dict[int, str]  # the reason why each of some rows cannot be used
 
 _MISSING = frozenset(["", "?", "-", "na", "n/a", "nan", "none", "null", "unknown"])
-_STRAY = 0.02  # the share of junk in a sample that casts no doubt on its kind
-_TRUTHS = {"true": 1.0, "false": 0.0}
+_TOLERATED = 0.02  # the share of unreadable values in a sample that leaves its type certain
+_BOOLEANS = {"true": 1.0, "false": 0.0}
 _PADDED_CODE = re.compile(r"\s*0\d+\s*")
 _UNREADABLE = (TypeError, ValueError, OverflowError, OSError)
 
@@ -41,7 +41,7 @@ def read_categories(values: Iterable[Any]) -> tuple[Floats, Faults]:
 
 def read_timestamps(values: Iterable[Any]) -> tuple[Floats, Faults]:
     """The hour of the day and the day of the week. The date itself would never recur."""
-    return _read_each(listed(values), _clock, (np.nan, np.nan), "a timestamp")
+    return _read_each(listed(values), _hour_and_weekday, (np.nan, np.nan), "a timestamp")
 
 
 READERS: dict[Kind, Callable[[Column], tuple[Floats, Faults]]] = {
@@ -63,7 +63,7 @@ def infer_kind(values: list[Any]) -> Kind | None:
         return "category"
     junk = len(_read_each(texts, _number, np.nan, "")[1]) / len(present)
     # So many distinct values would be useless as categories, whatever else is among them.
-    if junk <= _STRAY or (junk <= 0.2 and len(set(present)) > len(present) / 2):
+    if junk <= _TOLERATED or (junk <= 0.2 and len(set(present)) > len(present) / 2):
         return "number"
     undated = len(read_timestamps(texts)[1]) + len(present) - len(texts)
     return "timestamp" if undated <= 0.2 * len(present) else "category"
@@ -71,7 +71,7 @@ def infer_kind(values: list[Any]) -> Kind | None:
 
 def is_untidy(values: list[Any], kind: Kind) -> bool:
     """Whether over 2% of a sample cannot be read as that kind."""
-    return kind != "category" and len(READERS[kind](values)[1]) > _STRAY * len(values)
+    return kind != "category" and len(READERS[kind](values)[1]) > _TOLERATED * len(values)
 
 
 def is_missing(value: Any) -> bool:
@@ -98,10 +98,10 @@ def _number(value: Any) -> float:
     try:
         return float(value)
     except ValueError:
-        return float(_TRUTHS.get(value.strip().casefold(), value))
+        return float(_BOOLEANS.get(value.strip().casefold(), value))
 
 
-def _clock(value: Any) -> tuple[float, float]:
+def _hour_and_weekday(value: Any) -> tuple[float, float]:
     if isinstance(value, str) and not value.replace(".", "", 1).isdecimal():
         moment = datetime.fromisoformat(value.strip())
     else:  # since 1970, in seconds, or in milliseconds if that would be after the year 5000

@@ -1,92 +1,100 @@
-"""Gather labelled rows into chunks of exactly one size."""
+"""The buffer in which labelled rows gather into chunks."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from imbframe.compiled import Bools, Ints, kernel
 from imbframe.engine.labels.classes import MAX_CLASSES, Classes
-from imbframe.engine.rows import Rows, concatenate, take
+from imbframe.engine.rows import Rows
+from imbframe.methods.base.chunker import Chunker
 
 log = logging.getLogger(__name__)
 
-SIGHTINGS, TRIAL_ROWS = 3, 50_000  # rows, among so many, that make a later label a class
+# After the first two classes, a label may be a typo. It becomes a class with this many rows,
+CONFIRMING_ROWS = 3
+CONFIRMATION_WINDOW = 50_000  # if they come within this many learned rows
 
 
-class Chunks:
-    """The unfinished chunk, and the first rows of labels that may be slips of the hand."""
+class ChunkBuffer:
+    """The unfinished chunk, whose length this has, and the rows of labels that are no class yet.
+
+    Attributes:
+        unconfirmed: By label id, those rows.
+        refused: How many rows had a label beyond the limit on classes.
+    """
 
     def __init__(self, size: int, classes: Classes) -> None:
         self._size, self._classes = size, classes
-        self._parts: list[Rows] = []
-        self.filled = 0
-        self.on_trial: dict[int, Rows] = {}
-        self._trial_ages: dict[int, int] = {}
-        self.refused = 0  # rows of classes past the limit
+        self._chunker = Chunker(Rows.concatenate)
+        self.unconfirmed: dict[int, Rows] = {}
+        self._ages: dict[int, int] = {}  # of the unconfirmed labels, in learned rows
+        self.refused = 0
 
-    def span(self, labels: Ints) -> int:
-        """How many of these rows can be answered before the model might have to learn."""
-        room, closed = max(self._size - self.filled, 1), len(self._classes.ids) == MAX_CLASSES
-        return _span(labels, self._classes.codes, room, closed)
+    def __len__(self) -> int:
+        return len(self._chunker)
+
+    def rows_until_update(self, labels: Ints, usable: Bools) -> int:
+        """How many rows with these labels can be added before the models may have to learn."""
+        room, is_closed = max(self._size - len(self), 1), len(self._classes.ids) == MAX_CLASSES
+        return _rows_until_update(labels, usable, self._classes.codes, room, is_closed)
 
     def add(self, rows: Rows) -> Rows:
-        """Take labelled rows; return those that count now, which is `rows` itself if all do."""
-        new = np.flatnonzero(self._classes.codes[rows["label"]] < 0).tolist()
-        if new:
+        """Add labelled rows. Returns those that join the chunk, with any that are now confirmed."""
+        if new := np.flatnonzero(self._classes.codes[rows.labels] < 0).tolist():
             parts = []
             for start, row in zip([0] + [row + 1 for row in new], [*new, None], strict=True):
-                parts.append(take(rows, slice(start, row)))
-                parts += [] if row is None else self._try(take(rows, [row]))
-            rows = concatenate(parts)
-        self._parts += [rows] if len(rows["x"]) else []
-        self.filled += len(rows["x"])
+                parts.append(rows[start:row])
+                parts += [] if row is None else self._confirm(rows[[row]])
+            rows = Rows.concatenate(parts)
+        self._chunker.add(rows)
         return rows
 
-    def relabel(self, keys: Ints, labels: Ints) -> Bools:
-        """Correct the rows that have not been learned yet; return which keys were among them."""
-        found = np.zeros(len(keys), dtype=bool)
-        if rows := self.unfinished():
-            rows["label"] = rows["label"].copy()
-            for i in np.flatnonzero(
-                np.isin(keys, rows["key"]) & (self._classes.codes[labels] >= 0)
-            ):
-                rows["label"][rows["key"] == keys[i]], found[i] = labels[i], True
+    def relabel(self, corrected: Rows) -> Bools:
+        """Correct the labels of rows in the unfinished chunk. Returns which rows were found."""
+        found = np.zeros(len(corrected), dtype=bool)
+        if rows := self._chunker.pop(len(self)):
+            found = np.isin(corrected.keys, rows.keys) & (
+                self._classes.codes[corrected.labels] >= 0
+            )
+            labels = rows.labels.copy()
+            for key, label in zip(corrected.keys[found], corrected.labels[found], strict=True):
+                labels[rows.keys == key] = label
+            self._chunker.add(replace(rows, labels=labels))
         return found
 
     def pop(self) -> Rows | None:
         """The next full chunk, if there is one."""
-        if self.filled < self._size:
-            return None
-        rows = concatenate(self._parts)
-        self.filled -= self._size
-        for label in list(self.on_trial):
-            self._trial_ages[label] = self._trial_ages.get(label, 0) + self._size
-            if self._trial_ages[label] > TRIAL_ROWS:
-                log.warning(
-                    "The label %r is too rare to be a class.", self._classes.spellings[label]
-                )
-                del self.on_trial[label], self._trial_ages[label]
-        self._parts = [take(rows, slice(self._size, None))] if self.filled else []
-        return take(rows, slice(self._size))
+        if rows := self._chunker.pop(self._size):
+            for label in list(self.unconfirmed):
+                self._ages[label] = self._ages.get(label, 0) + self._size
+                if self._ages[label] > CONFIRMATION_WINDOW:
+                    spelling = self._classes.spellings[label]
+                    log.warning("The label %r is too rare to be a class.", spelling)
+                    del self.unconfirmed[label], self._ages[label]
+        return rows
 
     def unfinished(self) -> Rows | None:
-        self._parts = [concatenate(self._parts)] if self.filled else []
-        return self._parts[0] if self._parts else None
+        return self._chunker.peek()
 
     def get_state(self) -> dict[str, Any]:
-        trials = [(i, rows, self._trial_ages.get(i, 0)) for i, rows in self.on_trial.items()]
-        return {"rows": self.unfinished(), "on_trial": trials}
+        rows, labels = self.unfinished(), self.unconfirmed.items()
+        return {
+            "rows": rows.to_arrays() if rows else None,
+            "on_trial": [(i, own.to_arrays(), self._ages.get(i, 0)) for i, own in labels],
+        }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._parts = [state["rows"]] if state["rows"] else []
-        self.filled = sum(len(part["x"]) for part in self._parts)
-        for label, rows, age in state["on_trial"]:
-            self.on_trial[label], self._trial_ages[label] = rows, age
+        if state["rows"]:
+            self._chunker.add(Rows.from_arrays(state["rows"]))
+        for label, arrays, age in state["on_trial"]:
+            self.unconfirmed[label], self._ages[label] = Rows.from_arrays(arrays), age
 
-    def _try(self, row: Rows) -> list[Rows]:
-        """Hold a row of a label that is no class yet, or release all of them."""
-        label, classes = int(row["label"][0]), self._classes
+    def _confirm(self, row: Rows) -> list[Rows]:
+        """Hold a row whose label was no class. Returns the label's rows once it is one."""
+        label, classes = int(row.labels[0]), self._classes
         if classes.codes[label] >= 0:
             return [row]
         if len(classes.ids) == MAX_CLASSES:
@@ -94,21 +102,22 @@ class Chunks:
                 log.warning("Labels beyond the first %d classes are not learned.", MAX_CLASSES)
             self.refused += 1
             return []
-        held = concatenate([self.on_trial.pop(label), row]) if label in self.on_trial else row
-        if len(classes.ids) >= 2 and len(held["x"]) < SIGHTINGS:
-            self.on_trial[label] = held
+        if earlier := self.unconfirmed.pop(label, None):
+            row = Rows.concatenate([earlier, row])
+        if len(classes.ids) >= 2 and len(row) < CONFIRMING_ROWS:
+            self.unconfirmed[label] = row
             return []
-        classes.admit(label)
+        classes.add_class(label)
         log.info("Class %r is new.", classes.spellings[label])
-        return [held]
+        return [row]
 
 
 @kernel
-def _span(labels: Ints, codes: Ints, room: int, closed: bool) -> int:
-    """Up to the row that fills the `room`, or that may add a class unless they are `closed`."""
+def _rows_until_update(labels: Ints, usable: Bools, codes: Ints, room: int, is_closed: bool) -> int:
+    """Up to the row that fills the `room`, or that may add a class unless `is_closed`."""
     for row, label in enumerate(labels):
-        if label >= 0:
+        if label >= 0 and usable[row]:
             room -= codes[label] >= 0
-            if room == 0 or (codes[label] < 0 and not closed):
+            if room == 0 or (codes[label] < 0 and not is_closed):
                 return row + 1
     return len(labels)

@@ -1,4 +1,4 @@
-"""The stream's classes: one for all spellings of a label, and none for a stray."""
+"""The coding of labels as classes. All spellings of a label are one class."""
 
 from collections.abc import Iterable
 from reprlib import repr as brief
@@ -17,17 +17,21 @@ _UNLABELLED = frozenset(["", "?", "-", "n/a", "nan", "null"])
 
 
 class Classes:
-    """Each distinct label gets an id when it is first read, and a code once it is a class.
+    """The stream's labels and classes.
+
+    A distinct label gets an id when it is first read. It gets a code, from 0 on, once it is
+    confirmed as a class. Models see only codes.
 
     Attributes:
         spellings: By id, the label as it was first written.
-        ids: By code, the class's id.
+        ids: By code, the class's label id.
+        codes: By id, the class's code, or −1.
     """
 
     def __init__(self) -> None:
         self.spellings: list[Any] = []
         self.ids: list[int] = []
-        self.codes = np.full(MAX_LABELS, -1)  # by id
+        self.codes = np.full(MAX_LABELS, -1)
         self._by_key: dict[str, int] = {}
         self._by_value: dict[Any, int] = {None: NO_LABEL}
 
@@ -38,7 +42,7 @@ class Classes:
 
     @property
     def keys(self) -> list[str]:
-        """By code, the class as models know it."""
+        """By code, the class as normalised text, which is what estimators get as `y`."""
         return [class_key(label) for label in self.labels]
 
     def read(self, values: Iterable[Any]) -> tuple[Ints, Faults]:
@@ -51,7 +55,7 @@ class Classes:
         faults = {row: _fault(labels[row]) for row in np.flatnonzero(ids == _UNUSABLE).tolist()}
         return np.maximum(ids, NO_LABEL), faults
 
-    def admit(self, label_id: int) -> None:
+    def add_class(self, label_id: int) -> None:
         self.codes[label_id] = len(self.ids)
         self.ids = [*self.ids, label_id]
 
@@ -61,7 +65,7 @@ class Classes:
     def set_state(self, state: dict[str, Any]) -> None:
         self.read(state["spellings"])
         for label_id in state["ids"]:
-            self.admit(label_id)
+            self.add_class(label_id)
 
     def _identify(self, label: Any) -> int:
         if not _is_plain(label):

@@ -1,4 +1,4 @@
-"""The features and answers of waiting rows, in pages of the store with the busiest in memory."""
+"""The storage of pending rows: pages in the store, behind a least-recently-used cache."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -6,42 +6,41 @@ from collections.abc import Iterator
 import numpy as np
 
 from imbframe.compiled import Ints
-from imbframe.engine.rows import NO_ANSWER, Rows, concatenate, padded, take
+from imbframe.engine.rows import NULL, Arrays, from_format_1
 from imbframe.engine.store import Store
+from imbframe.methods.base.validation import with_columns
 
 _PAGE_BYTES, _CACHED_PAGES = 48 << 10, 1024
+_OTHER_COLUMNS = 9  # of a row's metadata and one model's prediction
 
 
 def rows_per_page(features: int) -> int:
-    return int(np.clip(_PAGE_BYTES // (8 * (features + 3)), 4, 512))
+    return int(np.clip(_PAGE_BYTES // (8 * (features + _OTHER_COLUMNS)), 4, 512))
 
 
 class PagedRowStore:
-    """Rows of two-dimensional arrays, by slot."""
+    """The matrices of `Rows.to_arrays`, with a row for each slot of the `IdIndex`."""
 
     def __init__(self, store: Store, page_rows: int) -> None:
         self._store, self.page_rows = store, page_rows
-        self._cache: OrderedDict[int, Rows] = OrderedDict()
+        self._cache: OrderedDict[int, Arrays] = OrderedDict()
         self._dirty: set[int] = set()
 
-    def write(self, slots: Ints, rows: Rows) -> None:
-        for number, which, places in self._by_page(slots):
+    def write(self, slots: Ints, arrays: Arrays) -> None:
+        """Write whole rows or, without "x", only the given predictions."""
+        matrices = {name: array for name, array in arrays.items() if array.ndim == 2}
+        for number, positions, in_page in self._by_page(slots):
             page = self._page(number)
-            for name, array in rows.items():
-                if name not in page:
-                    page[name] = np.full((self.page_rows, 1), float(NO_ANSWER))
-                target = page[name] = padded(page[name], array.shape[1], name)
-                target[places] = padded(array[which], target.shape[1], name)
-            for name in page.keys() - rows.keys() if "x" in rows else ():
-                page[name][places, 0] = NO_ANSWER  # a model's answer to the slot's earlier row
+            _copy_rows(matrices, positions, page, in_page, self.page_rows)
+            for name in page.keys() - matrices.keys() if "x" in matrices else ():
+                page[name][in_page, 0] = NULL  # a removed model's, for the slot's earlier row
             self._dirty.add(number)
 
-    def read(self, slots: Ints) -> Rows:
-        parts, order = [], []
-        for number, which, places in self._by_page(slots):
-            parts.append(take(self._page(number), places))
-            order.append(which)
-        return take(concatenate(parts), np.argsort(np.concatenate(order), kind="stable"))
+    def read(self, slots: Ints) -> Arrays:
+        arrays: Arrays = {}
+        for number, positions, in_page in self._by_page(slots):
+            _copy_rows(self._page(number), in_page, arrays, positions, len(slots))
+        return arrays
 
     def flush(self) -> None:
         for number in sorted(self._dirty):
@@ -49,15 +48,15 @@ class PagedRowStore:
         self._dirty.clear()
 
     def _by_page(self, slots: Ints) -> Iterator[tuple[int, Ints, Ints]]:
-        """Each page, the positions in `slots` that fall on it, and their places in it."""
-        pages, places = np.divmod(slots, self.page_rows)
+        """Each page's number, the positions in `slots` that fall on it, and their rows in it."""
+        pages, in_page = np.divmod(slots, self.page_rows)
         order = np.argsort(pages, kind="stable")
         starts = np.flatnonzero(np.diff(pages[order], prepend=-1)).tolist()
         for start, stop in zip(starts, [*starts[1:], len(slots)], strict=False):
-            which = order[start:stop]
-            yield int(pages[which[0]]), which, places[which]
+            positions = order[start:stop]
+            yield int(pages[positions[0]]), positions, in_page[positions]
 
-    def _page(self, number: int) -> Rows:
+    def _page(self, number: int) -> Arrays:
         if number in self._cache:
             self._cache.move_to_end(number)
             return self._cache[number]
@@ -66,5 +65,17 @@ class PagedRowStore:
             if oldest in self._dirty:
                 self._store[f"shelf/{oldest}"] = page
                 self._dirty.remove(oldest)
-        page = self._cache[number] = self._store.get(f"shelf/{number}", {})
+        page = self._cache[number] = from_format_1(self._store.get(f"shelf/{number}", {}))
         return page
+
+
+def _copy_rows(source: Arrays, rows: Ints, target: Arrays, to: Ints, target_rows: int) -> None:
+    """Copy rows between matrices of one name. Either may predate a feature, a class or a model."""
+    for name, matrix in source.items():
+        if name not in target:
+            target[name] = np.full((target_rows, 1), float(NULL))
+        values = matrix.take(rows, axis=0)
+        if values.shape[1] != target[name].shape[1]:
+            width, fill = max(values.shape[1], target[name].shape[1]), np.nan if name == "x" else 0
+            values, target[name] = (with_columns(m, width, fill) for m in (values, target[name]))
+        target[name][to] = values

@@ -1,84 +1,153 @@
-"""A model and its decision stage, over a fixed set of features."""
+"""Pipelines: a model's estimators and decision stage, over a fixed set of features."""
 
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints
-from imbframe.engine.models.refit import Fitter, Model, ModelStats, RefitModel, StreamModel
+from imbframe.compiled import Bools, Floats
 from imbframe.engine.models.spec import ModelSpec
+from imbframe.methods.base.chunker import Chunk
+from imbframe.methods.base.validation import with_columns
 from imbframe.methods.decision import Decision
 from imbframe.methods.preprocessing.outliers import clip_outliers
 
 
-class Learner:
-    """Rows may have more columns than it was made for: it reads the first of them."""
+@dataclass
+class ModelStats:
+    """A model's timings and counters since the process started."""
 
-    def __init__(
-        self, recipe: ModelSpec, categorical: Bools, work: ModelStats, fitter: Fitter | None = None
-    ) -> None:
-        self.categorical = categorical
-        self.model: Model = (
-            StreamModel(recipe, categorical, work)
-            if recipe.is_stream
-            else RefitModel(recipe, categorical, work, fitter)
-        )
-        self.decision = Decision(recipe.policy)
-        self.keys: list[str] = []  # the classes as of the last chunk
-        self.chunks = 0
-        self._last_chunk: tuple[Floats, Ints] | None = None
+    seconds: float = 0.0  # spent predicting and learning, apart from background fits
+    fit_seconds: float = np.nan  # of the latest fit or chunk
+    counts: Counter[str] = field(default_factory=Counter)  # fits by outcome, drifts and rows
+
+
+class Pipeline(ABC):
+    """Estimators that score rows, then a `Decision`. Features added after it was made are ignored.
+
+    Attributes:
+        categorical: Which of its features are categories.
+        class_keys: The classes as of the last chunk.
+        updates: How often the estimators that predict have changed; 0 while there are none.
+    """
+
+    def __init__(self, spec: ModelSpec, categorical: Bools, stats: ModelStats) -> None:
+        self._spec, self.categorical, self._stats = spec, categorical, stats
+        self.decision = Decision(spec.policy)
+        self.class_keys: list[str] = []
+        self.chunks = self.updates = 0
+        self._drift_detected: bool | None = None  # if the classifier has a detector of its own
+        self._uncalibrated: Chunk | None = None  # a chunk that no estimator could score yet
 
     @property
-    def ready(self) -> bool:
+    def is_trained(self) -> bool:
         return bool(self.decision.labels)
 
-    def scores(self, X: Floats) -> Floats:
-        return self.model.scores(self._own(X), self.keys)
+    @property
+    def member_weights(self) -> dict[str, float]:
+        """Those of an ensemble's members."""
+        return {}
 
-    def learn(self, X: Floats, y: Ints, keys: Sequence[str], scores: Floats | None = None) -> None:
-        """Learn the chunk, and calibrate on its `scores` from before, found here if not given."""
-        X = self._own(X)
+    def scores(self, X: Floats) -> Floats:
+        """Uncalibrated probabilities, with a column for each class."""
+        scores = self._scores(with_columns(X, len(self.categorical)))
+        return with_columns(scores, len(self.class_keys))
+
+    def learn(self, chunk: Chunk, class_keys: Sequence[str], scores: Floats | None = None) -> None:
+        """Train on the chunk, and calibrate on its `scores` from before, computed if not given."""
+        chunk = replace(chunk, X=with_columns(chunk.X, len(self.categorical)))
         try:
-            if self.ready and scores is None:
-                scores = self.scores(X)
+            if self.is_trained and scores is None:
+                scores = self.scores(chunk.X)
         finally:  # a fit that cannot score must not keep the next one from being made
-            self.keys, self.chunks = list(keys), self.chunks + 1
-            self.model.learn(clip_outliers(X, self.categorical), y, self.keys)
-        if self.ready and scores is not None:
-            self.decision.learn(scores, y, keys)  # last, as the model's kernels may still run
+            self.class_keys, self.chunks = list(class_keys), self.chunks + 1
+            self._train(replace(chunk, X=clip_outliers(chunk.X, self.categorical)))
+        if self.is_trained and scores is not None:  # last, so it overlaps an `AsyncUpdate`
+            drifted = self._drift_detected
+            self.decision.learn(scores, chunk.y, class_keys, chunk.weights, drifted=drifted)
         else:
-            self._last_chunk = X, y
+            self._uncalibrated = chunk
         self.poll()
 
     def poll(self) -> None:
-        self.model.poll()
-        if self.model.updates and self._last_chunk:
-            (X, y), self._last_chunk = self._last_chunk, None
-            self.decision.learn(self.scores(X), y, self.keys, in_sample=True)
+        """Put a finished background fit into service, or raise what it raised."""
+        self._poll_fits()
+        if self.updates and (chunk := self._uncalibrated):
+            self._uncalibrated, scores = None, self.scores(chunk.X)
+            self.decision.learn(scores, chunk.y, self.class_keys, chunk.weights, in_sample=True)
 
     def get_state(self, *, serving_only: bool = False) -> dict[str, Any]:
         return {
             "categorical": self.categorical,
-            "keys": list(self.keys),
+            "keys": list(self.class_keys),
             "chunks": self.chunks,
-            "model": self.model.get_state(serving_only=serving_only),
+            "model": {"updates": self.updates} | self._state(serving_only=serving_only),
             "decision": self.decision.get_state(),
         }
 
-    @classmethod
-    def restored(
-        cls,
-        state: dict[str, Any],
-        recipe: ModelSpec,
-        work: ModelStats,
-        fitter: Fitter | None = None,
-    ) -> "Learner":
-        learner = cls(recipe, state["categorical"], work, fitter)
-        learner.keys, learner.chunks = list(state["keys"]), state["chunks"]
-        learner.model.set_state(state["model"], learner.keys)
-        learner.decision.set_state(state["decision"])
-        return learner
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.class_keys, self.chunks = list(state["keys"]), state["chunks"]
+        self._restore(state["model"])
+        self.updates = state["model"]["updates"]
+        self.decision.set_state(state["decision"])
 
-    def _own(self, X: Floats) -> Floats:
-        return np.ascontiguousarray(X[:, : len(self.categorical)])
+    def _seed(self, chunk_number: int) -> int:
+        return (self._spec.settings.seed * 1_000_003 + chunk_number) % 2**31
+
+    def _count_update(self, seconds: float) -> None:
+        self.updates += 1
+        self._stats.fit_seconds = seconds
+        self._stats.counts["done"] += 1
+
+    @abstractmethod
+    def _poll_fits(self) -> None: ...
+
+    @abstractmethod
+    def _scores(self, X: Floats) -> Floats: ...
+
+    @abstractmethod
+    def _train(self, chunk: Chunk) -> None: ...
+
+    @abstractmethod
+    def _state(self, *, serving_only: bool) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _restore(self, state: dict[str, Any]) -> None: ...
+
+
+class IncrementalPipeline(Pipeline):
+    """The pipeline of a stream learner, which is updated with each chunk."""
+
+    def __init__(self, spec: ModelSpec, categorical: Bools, stats: ModelStats) -> None:
+        super().__init__(spec, categorical, stats)
+        self.estimators = spec.build(categorical, spec.settings.seed)
+
+    @property
+    def member_weights(self) -> dict[str, float]:
+        return dict(getattr(self.estimators.classifier, "member_weights_", {}))
+
+    def _poll_fits(self) -> None:
+        """It has none in the background."""
+
+    def _scores(self, X: Floats) -> Floats:
+        return self.estimators.finite_scores(X)
+
+    def _train(self, chunk: Chunk) -> None:
+        start, seed, estimators = perf_counter(), self._seed(self.updates), self.estimators
+        if estimators.sampler is not None:  # a new one each chunk, so that it needs no state
+            estimators.sampler = self._spec.build(self.categorical, seed).sampler
+        rng = np.random.default_rng(seed)
+        estimators.learn(chunk.X, chunk.y, self.class_keys, rng, chunk.weights)
+        self._drift_detected = getattr(estimators.classifier, "_drift_detected", None)
+        self._count_update(perf_counter() - start)
+
+    def _state(self, *, serving_only: bool) -> dict[str, Any]:
+        return self.estimators.get_state() if self.updates else {}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if state["updates"]:  # format 1 has no labels here
+            self.estimators.set_state({"labels": self.class_keys} | state)

@@ -1,190 +1,112 @@
-"""The two kinds of model: one that learns each chunk, and one that is refitted on a window."""
+"""The pipeline of a batch learner, which is fitted from scratch on a sliding window."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints, Labels
+from imbframe.compiled import Bools, Floats
+from imbframe.engine.models.pipeline import ModelStats, Pipeline
 from imbframe.engine.models.spec import ModelSpec
-from imbframe.methods.base.adapter import Pipeline
+from imbframe.methods.base.adapter import EstimatorAdapter
+from imbframe.methods.base.chunker import Chunk
 
-CLASS_ROWS, OLDEST = (
-    200,
-    200_000,
-)  # a window keeps that many of each class, up to that many rows old
+CLASS_ROWS = 200  # of each class, which a window keeps beyond its size
+MAX_AGE = 200_000  # of those, in rows
 
-# Starts a fit somewhere. Its result is the fitted pipeline and the seconds that it took.
-Fitter = Callable[[Pipeline, Floats, Labels], "Future[tuple[Pipeline, float]]"]
-
-
-def timed_fit(pipeline: Pipeline, X: Floats, y: Labels) -> tuple[Pipeline, float]:
-    start = perf_counter()
-    return pipeline.fit(X, y), perf_counter() - start
+Window = dict[str, Any]  # each row's "x", "y", "weight" and "age"; and a count of "chunks"
+Fit = tuple[EstimatorAdapter, float]  # with the seconds that it took
+Fitter = Callable[[Callable[[], Fit]], "Future[Fit]"]  # starts a fit in the background
 
 
-@dataclass
-class ModelStats:
-    """What a model has cost since the process started."""
+class RefitPipeline(Pipeline):
+    """Refits its estimators after each chunk. Its state is the window, never a fitted object.
 
-    seconds: float = 0.0  # spent predicting and learning, apart from background fits
-    fit_seconds: float = np.nan  # of the latest fit or chunk
-    events: Counter[str] = field(default_factory=Counter)  # fits by outcome, and more
-
-
-class Model(Protocol):
-    updates: int  # how often what answers has changed; 0 while nothing does
-
-    def learn(self, X: Floats, y: Ints, keys: Sequence[str]) -> None: ...
-
-    def poll(self) -> None:
-        """Put a finished background fit into service, or raise what it raised."""
-
-    def scores(self, X: Floats, keys: Sequence[str]) -> Floats: ...
-
-    def get_state(self, *, serving_only: bool = False) -> dict[str, Any]: ...
-
-    def set_state(self, state: dict[str, Any], keys: Sequence[str]) -> None: ...
-
-
-class StreamModel:
-    def __init__(self, recipe: ModelSpec, categorical: Bools, work: ModelStats) -> None:
-        self._recipe, self._categorical, self._work = recipe, categorical, work
-        self.pipeline = recipe.pipeline(categorical, recipe.settings.seed)
-        self.updates = 0
-
-    def learn(self, X: Floats, y: Ints, keys: Sequence[str]) -> None:
-        start = perf_counter()
-        if self.pipeline.sampler is not None:  # a new one each chunk, so that it needs no state
-            seed = _seed(self._recipe, self.updates)
-            self.pipeline.sampler = self._recipe.pipeline(self._categorical, seed).sampler
-        self.pipeline.partial_fit(X, np.array(keys)[y])
-        self.updates += 1
-        self._work.fit_seconds = perf_counter() - start
-        self._work.events["done"] += 1
-
-    def poll(self) -> None:
-        return
-
-    def scores(self, X: Floats, keys: Sequence[str]) -> Floats:
-        return self.pipeline.scores(X, keys)
-
-    def get_state(self, *, serving_only: bool = False) -> dict[str, Any]:
-        if not self.updates:
-            return {"updates": 0}
-        dense = self.pipeline.dense
-        return {
-            "updates": self.updates,
-            "dense": dense.get_state() if dense else None,
-            "classifier": self.pipeline.classifier.get_state(),
-        }
-
-    def set_state(self, state: dict[str, Any], keys: Sequence[str]) -> None:
-        self.updates = state["updates"]
-        if self.updates:
-            self.pipeline.classifier.set_state(state["classifier"])
-            if self.pipeline.dense:
-                self.pipeline.dense.set_state(state["dense"])
-
-
-class RefitModel:
-    """Its state is windows and a seed, never a fitted object, so it outlives any library.
-
-    With a `fitter`, fits run in the background while the last one answers. A chunk that comes
-    during a fit joins the window, but starts no fit of its own.
+    With a `fitter`, the last fit predicts while the next runs in the background. A chunk that
+    comes meanwhile joins the window, but starts no fit of its own.
     """
 
     def __init__(
-        self, recipe: ModelSpec, categorical: Bools, work: ModelStats, fitter: Fitter | None
-    ):
-        self._recipe, self._categorical, self._work = recipe, categorical, work
-        self.fitter = fitter
-        self._window: dict[str, Any] = {
-            "x": np.empty((0, len(categorical))),
-            "y": np.empty(0, np.int64),
-            "age": np.empty(0, np.int64),
-            "chunks": 0,
-        }
-        self._served: dict[str, Any] | None = None
-        self._pipeline: Pipeline | None = None
-        self._running: tuple[Future[tuple[Pipeline, float]], dict[str, Any]] | None = None
-        self._keys: Sequence[str] = ()
-        self._behind = False  # whether the window is newer than any fit
-        self.updates = 0
+        self, spec: ModelSpec, categorical: Bools, stats: ModelStats, fitter: Fitter | None
+    ) -> None:
+        super().__init__(spec, categorical, stats)
+        self._fitter, no_rows = fitter, np.empty(0, np.int64)
+        X = np.empty((0, len(categorical)))
+        self._window: Window = {"x": X, "y": no_rows, "age": no_rows, "chunks": 0}
+        self._served: Window = {}  # that of the estimators
+        self._estimators: EstimatorAdapter | None = None
+        self._running: tuple[Future[Fit], Window] | None = None
+        self._needs_fit = False  # whether the window is newer than any fit
 
-    def learn(self, X: Floats, y: Ints, keys: Sequence[str]) -> None:
-        self._window = slide(self._window, X, y, self._recipe.settings.window)
-        self._keys = keys
-        self._work.events["skipped"] += self._behind
-        self._behind = True
-        self.poll()
-
-    def poll(self) -> None:
+    def _poll_fits(self) -> None:
         if self._running and self._running[0].done():
-            self._collect()
-        if self._behind and not self._running:
-            self._behind = False
-            self._fit(self._window)
+            self._await_fit()
+        if self._needs_fit and not self._running:
+            self._needs_fit = False
+            self._start_fit(self._window)
 
-    def scores(self, X: Floats, keys: Sequence[str]) -> Floats:
-        if self._pipeline:
-            return self._pipeline.scores(X, keys)
-        assert self._served is not None
-        return np.eye(len(keys))[np.full(len(X), self._served["y"][0])]
+    def _scores(self, X: Floats) -> Floats:
+        if self._estimators:
+            return self._estimators.finite_scores(X)
+        return np.eye(len(self.class_keys))[np.full(len(X), self._served["y"][0])]
 
-    def get_state(self, *, serving_only: bool = False) -> dict[str, Any]:
-        newer = not serving_only and self._window is not self._served
-        return {
-            "updates": self.updates,
-            "served": self._served,
-            "window": self._window if newer else None,
-        }
+    def _train(self, chunk: Chunk) -> None:
+        self._window = slide(self._window, chunk, self._spec.settings.window)
+        self._stats.counts["skipped"] += self._needs_fit
+        self._needs_fit = True
+        self._poll_fits()
 
-    def set_state(self, state: dict[str, Any], keys: Sequence[str]) -> None:
-        self._keys = keys
+    def _state(self, *, serving_only: bool) -> dict[str, Any]:
+        is_newer = not serving_only and self._window is not self._served
+        return {"served": self._served or None, "window": self._window if is_newer else None}
+
+    def _restore(self, state: dict[str, Any]) -> None:
         if state["served"]:
-            self._fit(state["served"])
-            self._collect()
-        self.updates, self._window = state["updates"], state["window"] or state["served"]
-        self._behind = bool(self.fitter and state["window"] and len(self._window["y"]))
+            self._start_fit(state["served"])
+            self._await_fit()
+        self._window = state["window"] or state["served"] or self._window
+        self._needs_fit = bool(self._fitter and state["window"] and len(self._window["y"]))
 
-    def _fit(self, window: dict[str, Any]) -> None:
+    def _start_fit(self, window: Window) -> None:
         if (window["y"] == window["y"][0]).all():  # few classifiers can be fitted to one class
             self._serve(window, None, 0.0)
             return
-        pipeline = self._recipe.pipeline(self._categorical, _seed(self._recipe, window["chunks"]))
-        job = pipeline, window["x"].copy(), np.array(self._keys)[window["y"]]
-        if self.fitter:
-            self._running = self.fitter(*job), window
+        seed = self._seed(window["chunks"])
+        rows = Chunk(window["x"].copy(), window["y"], _weights(window))
+        fit = partial(_fit, self._spec.build(self.categorical, seed), rows, self.class_keys, seed)
+        if self._fitter:
+            self._running = self._fitter(fit), window
         else:
-            self._serve(window, *timed_fit(*job))
+            self._serve(window, *fit())
 
-    def _collect(self) -> None:
-        """Wait for the running fit, if there is one, and serve it."""
+    def _await_fit(self) -> None:
         if self._running:
             (future, window), self._running = self._running, None
             self._serve(window, *future.result())
 
-    def _serve(self, window: dict[str, Any], pipeline: Pipeline | None, seconds: float) -> None:
-        self._served, self._pipeline, self._work.fit_seconds = window, pipeline, seconds
-        self.updates += 1
-        self._work.events["done"] += 1
+    def _serve(self, window: Window, estimators: EstimatorAdapter | None, seconds: float) -> None:
+        self._served, self._estimators = window, estimators
+        self._count_update(seconds)
 
 
-def slide(window: dict[str, Any], X: Floats, y: Ints, size: int) -> dict[str, Any]:
+def slide(window: Window, chunk: Chunk, size: int) -> Window:
     """A new window: the last `size` rows, and older ones of any class that is short of rows."""
-    age = np.concatenate([window["age"] + len(y), np.arange(len(y))[::-1]])
-    y = np.concatenate([window["y"], y])
+    age = np.concatenate([window["age"] + len(chunk), np.arange(len(chunk))[::-1]])
+    rows = Chunk.concatenate([Chunk(window["x"], window["y"], _weights(window)), chunk])
     kept = age < size
-    for code in np.unique(y):
-        kept[np.flatnonzero((y == code) & (age < OLDEST))[-CLASS_ROWS:]] = True
-    rows = np.concatenate([window["x"], X])[kept]
-    return {"x": rows, "y": y[kept], "age": age[kept], "chunks": window["chunks"] + 1}
+    for code in np.unique(rows.y):
+        kept[np.flatnonzero((rows.y == code) & (age < MAX_AGE))[-CLASS_ROWS:]] = True
+    rows, chunks = rows[kept], window["chunks"] + 1
+    return {"x": rows.X, "y": rows.y, "weight": rows.weights, "age": age[kept], "chunks": chunks}
 
 
-def _seed(recipe: ModelSpec, chunk: int) -> int:
-    return (recipe.settings.seed * 1_000_003 + chunk) % 2**31
+def _weights(window: Window) -> Floats:
+    return np.asarray(window.get("weight", np.ones(len(window["y"]))))  # format 1 has none
+
+
+def _fit(estimators: EstimatorAdapter, rows: Chunk, class_keys: Sequence[str], seed: int) -> Fit:
+    start = perf_counter()
+    return estimators.fit(rows, class_keys, np.random.default_rng(seed)), perf_counter() - start

@@ -1,4 +1,4 @@
-"""One model of the settings: what serves for it, what it has said, and what it has cost."""
+"""One model of the settings, with its versions, metrics and saved state."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -6,18 +6,21 @@ from contextlib import contextmanager
 from time import monotonic, perf_counter
 from typing import Any
 
+import numpy as np
+
 from imbframe.compiled import Bools, Floats, Ints
-from imbframe.engine.models.pipeline import Learner
-from imbframe.engine.models.refit import Fitter, ModelStats
+from imbframe.engine.models.pipeline import IncrementalPipeline, ModelStats, Pipeline
+from imbframe.engine.models.refit import Fitter, RefitPipeline
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.monitoring.rolling import RollingMetrics
-from imbframe.engine.rows import said, unsaid
+from imbframe.engine.rows import Predictions, Rows
 from imbframe.engine.store import Store, Unsavable
 from imbframe.errors import UserError
+from imbframe.methods.base.chunker import Chunk
 
 log = logging.getLogger(__name__)
 
-APPRENTICESHIP = 10  # chunks for which a learner with more features trains before it takes over
+REPLACEMENT_CHUNKS = 10  # that a pipeline with more features learns before it takes over
 
 
 class ModelError(UserError):
@@ -25,58 +28,62 @@ class ModelError(UserError):
 
 
 class ServedModel:
-    """When features are added, a successor learns beside the serving learner, then replaces it."""
+    """A named, versioned model, which outlasts its pipelines.
 
-    def __init__(self, recipe: ModelSpec, fitter: Fitter | None = None) -> None:
-        self.name, self.recipe, self._fitter = recipe.spec, recipe, fitter
-        self.board = RollingMetrics(f"scores/{self.name}")
-        self.work = ModelStats()
-        self.serving: Learner | None = None
-        self._successor: Learner | None = None
-        self._earlier_updates = 0  # of the learners that have been replaced
-        self.credit = 0.0  # the alerts that a budget has in hand
-        self._complained = -float("inf")
+    A pipeline's features are fixed. So when the schema grows, a replacement is trained beside the
+    pipeline that predicts, and then takes over.
+
+    Attributes:
+        budget_tokens: What is left in the token bucket of an alert budget.
+    """
+
+    def __init__(self, spec: ModelSpec, fitter: Fitter | None = None) -> None:
+        self.name, self.spec, self._fitter = spec.name, spec, fitter
+        self.metrics, self.stats = RollingMetrics(f"scores/{self.name}"), ModelStats()
+        self.pipeline: Pipeline | None = None
+        self._replacement: Pipeline | None = None
+        self._earlier_updates = 0  # of the pipelines that have been replaced
+        self.budget_tokens = 0.0
+        self._last_logged = -float("inf")
 
     @property
     def version(self) -> int:
-        """Grows whenever the model in service changes; 0 until there is one."""
-        return self._earlier_updates + (self.serving.model.updates if self.serving else 0)
+        """A number that grows whenever the model changes; 0 until it is trained."""
+        return self._earlier_updates + (self.pipeline.updates if self.pipeline else 0)
 
-    @property
-    def member_weights(self) -> dict[str, float]:
-        pipeline = getattr(self.serving and self.serving.model, "pipeline", None)
-        return dict(getattr(pipeline.classifier, "member_weights_", {})) if pipeline else {}
+    def predict(self, X: Floats) -> Predictions:
+        if not (self.pipeline and self.pipeline.is_trained and len(X)):
+            return Predictions.null(self.name, len(X), self.version)
+        with self._timed():
+            scores, decision = self.pipeline.scores(X), self.pipeline.decision
+            proba, codes, self.budget_tokens = decision.decide(scores, self.budget_tokens)
+        return Predictions(self.name, np.full(len(X), self.version), codes, proba, scores)
 
-    def answer(self, X: Floats) -> tuple[Floats, Floats | None]:
-        """What it says of each row, as `Rows` hold it; and its scores before calibration."""
-        if not (self.serving and self.serving.ready and len(X)):
-            return unsaid(len(X)), None
-        with self._working():
-            scores = self.serving.scores(X)
-            proba, codes, self.credit = self.serving.decision.decide(scores, self.credit)
-        return said(codes, proba), scores
+    def score(self, rows: Rows, y: Ints) -> None:
+        """Add its earlier predictions for rows of the classes `y` to its metrics."""
+        self.metrics.add(y, rows.predictions_of(self.name), rows.keys, rows.weights)
 
     def learn(
-        self, X: Floats, y: Ints, keys: Sequence[str], kinds: Bools, scores: Floats | None = None
+        self, chunk: Chunk, class_keys: Sequence[str], categorical: Bools, scores: Floats | None
     ) -> None:
-        """Learn a chunk. `kinds` marks the categorical ones among all columns so far."""
-        with self._working():
-            self.serving = self.serving or self._hire(kinds)
-            drifts = self.serving.decision.drifts
-            self.serving.learn(X, y, keys, scores)
-            self.work.events["drifts"] += self.serving.decision.drifts - drifts
-            if len(kinds) > len(self.serving.categorical):
-                heir = self._successor = self._successor or self._hire(kinds)
-                heir.learn(X, y, keys)
-                if heir.ready and heir.chunks >= APPRENTICESHIP:
+        """Learn a chunk. Its `scores` by the present version, if given, save computing them."""
+        with self._timed():
+            self.pipeline = self.pipeline or self._new_pipeline(categorical)
+            drifts = self.pipeline.decision.drifts
+            self.pipeline.learn(chunk, class_keys, scores)
+            self.stats.counts["drifts"] += self.pipeline.decision.drifts - drifts
+            if len(categorical) > len(self.pipeline.categorical):
+                self._replacement = self._replacement or self._new_pipeline(categorical)
+                self._replacement.learn(chunk, class_keys)
+                if self._replacement.is_trained and self._replacement.chunks >= REPLACEMENT_CHUNKS:
                     self._earlier_updates = self.version
-                    self.serving, self._successor = heir, None
+                    self.pipeline, self._replacement = self._replacement, None
 
     def poll(self) -> None:
-        """Put background fits that have finished into service."""
-        if self._fitter and self.serving:
-            with self._working():
-                self.serving.poll()
+        """Put a background fit that has finished into service."""
+        if self._fitter and self.pipeline:
+            with self._timed():
+                self.pipeline.poll()
 
     @contextmanager
     def log_errors(self) -> Iterator[None]:
@@ -84,62 +91,77 @@ class ServedModel:
         try:
             yield
         except (ModelError, Unsavable) as error:
-            self.work.events["failed"] += 1
-            if monotonic() - self._complained > 60:
-                self._complained = monotonic()
+            self.stats.counts["failed"] += 1
+            if monotonic() - self._last_logged > 60:
+                self._last_logged = monotonic()
                 log.error("%s", error)
 
     def get_state(self, *, serving_only: bool = False) -> dict[str, Any]:
-        heir = None if serving_only else self._successor
+        """With `serving_only`, just what is needed to predict."""
+        pipeline, replacement = self.pipeline, None if serving_only else self._replacement
         return {
-            "fingerprint": self.recipe.fingerprint,
+            "fingerprint": self.spec.fingerprint,
             "version": self.version,
-            "credit": self.credit,
-            "serving": self.serving.get_state(serving_only=serving_only) if self.serving else None,
-            "successor": heir.get_state() if heir else None,
+            "credit": self.budget_tokens,
+            "serving": pipeline.get_state(serving_only=serving_only) if pipeline else None,
+            "successor": replacement.get_state() if replacement else None,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.check(state)
-        with self._working():
-            self.serving, self._successor = (
-                Learner.restored(saved, self.recipe, self.work, self._fitter) if saved else None
-                for saved in (state["serving"], state["successor"])
-            )
+        self._check_fingerprint(state["fingerprint"])
+        with self._timed():
+            self.pipeline = self._restore_pipeline(state["serving"])
+            self._replacement = self._restore_pipeline(state["successor"])
         self._earlier_updates += state["version"] - self.version
-        self.credit = state["credit"]
+        self.budget_tokens = state["credit"]
 
-    def check(self, state: dict[str, Any]) -> None:
-        """Refuse state that was learned with other parameters."""
-        if state["fingerprint"] != self.recipe.fingerprint:
+    def saved_state(self, store: Store) -> dict[str, Any] | None:
+        """Its state in the store. Raises if that was learned with other parameters."""
+        state: dict[str, Any] | None = store.get(f"model/{self.name}")
+        if state:
+            self._check_fingerprint(state["fingerprint"])
+        return state
+
+    def save(self, store: Store) -> None:
+        with self._timed():
+            state = self.get_state()
+        store[f"model/{self.name}"] = state
+        self.metrics.save(store)
+
+    def _check_fingerprint(self, saved: dict[str, Any]) -> None:
+        if saved != self.spec.fingerprint:
             raise UserError(
-                f"{self.name} was learned with {_brief(state['fingerprint'])}, but the settings "
-                f"say {_brief(self.recipe.fingerprint)}. Restore those parameters, or give the new "
+                f"{self.name} was learned with {_describe(saved)}, but the settings say "
+                f"{_describe(self.spec.fingerprint)}. Restore those parameters, or give the new "
                 'ones a name of their own: [parameters.NEW] with base = "...".'
             )
 
-    def save(self, store: Store) -> None:
-        with self._working():
-            state = self.get_state()
-        store[f"model/{self.name}"] = state
-        self.board.save(store)
+    def _new_pipeline(self, categorical: Bools) -> Pipeline:
+        if self.spec.is_stream:
+            return IncrementalPipeline(self.spec, categorical, self.stats)
+        return RefitPipeline(self.spec, categorical, self.stats, self._fitter)
 
-    def _hire(self, kinds: Bools) -> Learner:
-        return Learner(self.recipe, kinds, self.work, self._fitter)
+    def _restore_pipeline(self, state: dict[str, Any] | None) -> Pipeline | None:
+        if not state:
+            return None
+        pipeline = self._new_pipeline(state["categorical"])
+        pipeline.set_state(state)
+        return pipeline
 
     @contextmanager
-    def _working(self) -> Iterator[None]:
+    def _timed(self) -> Iterator[None]:
+        """Count the time as the model's, and wrap its errors."""
         start = perf_counter()
         try:
             with wrap_errors(self.name):
                 yield
         finally:
-            self.work.seconds += perf_counter() - start
+            self.stats.seconds += perf_counter() - start
 
 
 @contextmanager
 def wrap_errors(model: str) -> Iterator[None]:
-    """Put the model's name on whatever it raises."""
+    """Turn whatever a model raises into a `ModelError` that names it."""
     try:
         yield
     except Exception as error:
@@ -147,5 +169,5 @@ def wrap_errors(model: str) -> Iterator[None]:
         raise ModelError(f"{model} failed: {type(error).__name__}: {error}") from error
 
 
-def _brief(fingerprint: dict[str, Any]) -> str:
+def _describe(fingerprint: dict[str, Any]) -> str:
     return ", ".join(f"{base} {parameters}" for base, parameters in fingerprint.values())

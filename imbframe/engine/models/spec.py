@@ -9,7 +9,7 @@ import numpy as np
 from imbframe.compiled import Bools
 from imbframe.engine.settings import SECRET, EngineSettings
 from imbframe.errors import UserError
-from imbframe.methods.base.adapter import Pipeline
+from imbframe.methods.base.adapter import EstimatorAdapter
 from imbframe.methods.base.sklearn_private import validate_params
 from imbframe.methods.base.tags import is_stream_learner, takes_raw_features
 from imbframe.methods.decision import Policy
@@ -21,7 +21,7 @@ _METHODS = {
     "selector": ("fit", "transform"),
     "classifier": ("fit", "predict_proba"),
 }
-_OURS_TO_SET = {"policy": "[decision]", "chunk_size": "chunk", "categorical": "[features] types"}
+_SET_BY_ENGINE = {"policy": "[decision]", "chunk_size": "chunk", "categorical": "[features] types"}
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,10 @@ class _Stage:
 
 
 class ModelSpec:
-    """A spec that has been checked against the registry and the settings."""
+    """A model's spec, such as `smote-tomek+idesf`, checked against the registry and settings."""
 
     def __init__(self, spec: str, settings: EngineSettings, registry: Registry) -> None:
-        self.spec, self.settings, self.registry = spec, settings, registry
+        self.name, self.settings, self.registry = spec, settings, registry
         *front, last = (name.strip().casefold() for name in spec.split("+"))
         stages = [self._stage(name, "sampler", "selector") for name in front]
         self._stages = [*stages, self._stage(last, "classifier")]
@@ -43,11 +43,11 @@ class ModelSpec:
         if kinds != [kind for kind in _STAGES if kind in kinds]:
             raise UserError(f"{spec} is {'+'.join(kinds)}, not [sampler+][selector+]classifier.")
 
-        samples = [self._build(stage, {}) for stage in self._stages]
-        for stage, estimator in zip(self._stages, samples, strict=True):
+        probes = [self._build_stage(stage, {}) for stage in self._stages]
+        for stage, estimator in zip(self._stages, probes, strict=True):
             _check(stage, estimator)
-        self._mixed = [takes_raw_features(estimator) for estimator in samples]
-        self.is_stream = is_stream_learner(samples[-1])
+        self._takes_raw = [takes_raw_features(estimator) for estimator in probes]
+        self.is_stream = is_stream_learner(probes[-1])
         if self.is_stream and "selector" in kinds:
             raise UserError(
                 f"{spec}: {last} learns incrementally, so its features cannot be chosen anew "
@@ -73,30 +73,32 @@ class ModelSpec:
             for stage in stages
         }
 
-    def pipeline(self, categorical: Bools, seed: int, *, standalone: bool = False) -> Pipeline:
-        """Unfitted stages. Unless `standalone`, the classifier leaves deciding to the engine."""
-        dense_from = [*self._mixed, False].index(False)
+    def build(self, categorical: Bools, seed: int, *, standalone: bool = False) -> EstimatorAdapter:
+        """Unfitted estimators. Unless `standalone`, the classifier gives raw scores."""
+        encode_from = [*self._takes_raw, False].index(False)
         # A selector passes on columns whose kinds are no longer known.
         selectors = [i for i, stage in enumerate(self._stages) if stage.entry.kind == "selector"]
-        dense_from = min([dense_from, *selectors])
+        encode_from = min([encode_from, *selectors])
         offered: dict[str, Any] = {"random_state": seed, "chunk_size": self.settings.chunk}
         offered["policy"] = self.policy if standalone else "raw"
         if self.settings.decision.cost:
             offered["cost"] = self.settings.decision.cost
         columns = {"categorical": np.flatnonzero(categorical).tolist()}
         made = {
-            stage.entry.kind: self._build(stage, offered | (columns if i < dense_from else {}))
+            stage.entry.kind: self._build_stage(
+                stage, offered | (columns if i < encode_from else {})
+            )
             for i, stage in enumerate(self._stages)
         }
-        dense_before = list(made)[dense_from] if dense_from < len(made) else None
-        return Pipeline(categorical, dense_before, **made)
+        encode_before = list(made)[encode_from] if encode_from < len(made) else None
+        return EstimatorAdapter(categorical, encode_before, **made)
 
     def _stage(self, name: str, *kinds: str) -> _Stage:
         parameters = dict(self.settings.parameters.get(name, {}))
         entry = self.registry.find(str(parameters.pop("base", name)), *kinds)
-        for key in sorted(parameters.keys() & _OURS_TO_SET.keys()):
+        for key in sorted(parameters.keys() & _SET_BY_ENGINE.keys()):
             raise UserError(
-                f"[parameters.{name}] {key} is set for all models by {_OURS_TO_SET[key]}."
+                f"[parameters.{name}] {key} is set for all models by {_SET_BY_ENGINE[key]}."
             )
         return _Stage(name, entry, parameters)
 
@@ -106,14 +108,14 @@ class ModelSpec:
             for name in np.ravel(stage.parameters.get(key, [])).tolist():
                 yield self._stage(name, "classifier")
 
-    def _build(self, stage: _Stage, offered: dict[str, Any], *, is_part: bool = False) -> Any:
+    def _build_stage(self, stage: _Stage, offered: dict[str, Any], *, is_part: bool = False) -> Any:
         chosen = dict(stage.parameters)
         seed = {"random_state": offered.get("random_state")}
         for key in chosen.keys() & set(stage.entry.component.parts):
             if is_part:
                 raise UserError(f"{stage.name} is part of another model, and cannot have {key}.")
             parts = {
-                name: self._build(self._stage(name, "classifier"), seed, is_part=True)
+                name: self._build_stage(self._stage(name, "classifier"), seed, is_part=True)
                 for name in np.ravel(chosen[key]).tolist()
             }
             chosen[key] = parts if isinstance(chosen[key], list) else parts[chosen[key]]

@@ -1,7 +1,7 @@
-"""Give out records and labels in the order of their timestamps, across all partitions.
+"""The merge of records and labels in the order of their timestamps, across all partitions.
 
 Read as they happen to be fetched, a backlog of one topic would run ahead of the other, and
-overflow the bound on waiting rows or on early labels.
+overflow the bound on pending rows or on early labels.
 """
 
 from collections import defaultdict
@@ -18,10 +18,11 @@ from imbframe.compiled import Bools, Floats
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.source import Source
 
-_TURN = 1000  # messages of one partition that are given out at a time
+_MAX_RUN = 1000  # messages of one partition that are emitted at a time
 _PAUSE_AT, _RESUME_AT = 20_000, 10_000  # messages held of one partition
-_SILENCE = 3.0  # seconds for which a partition with a backlog may hold up the others
-_SLACK, _WITNESSES = 60.0, 101  # seconds of disorder that are normal; stamps that outvote one
+_IDLE_SECONDS = 3.0  # seconds for which a partition with a backlog may hold up the others
+_DISORDER_SECONDS = 60.0  # by which a timestamp may be ahead of the present, or of the next ones
+_MEDIAN_OF = 101  # those next ones
 
 Timed = tuple[list[Message], Floats]  # with each message's time, in seconds
 
@@ -31,41 +32,45 @@ class PartitionBuffer:
     messages: list[Message] = field(default_factory=list)
     times: Floats = field(default_factory=lambda: np.empty(0))
     fetched: int = -1  # the offset after the last message fetched
-    reached: float = -np.inf  # the time of the last message given out
-    heard: float = field(default_factory=monotonic)
+    emitted: float = -np.inf  # the time of the last message emitted
+    last_active: float = field(default_factory=monotonic)
     paused: bool = False
 
 
 class EventTimeMerger:
-    """Attributes:
-    clock: The record time up to which the input has been given out.
+    """Buffers each partition, and emits messages once no partition can have earlier ones.
+
+    Attributes:
+        clock: The record time up to which the input has been emitted.
     """
 
     def __init__(self, source: Source, labels_topic: str | None, clock: float) -> None:
         self._source, self._labels_topic, self.clock = source, labels_topic, clock
-        self._lanes: defaultdict[Partition, PartitionBuffer] = defaultdict(PartitionBuffer)
-        self._stated_ends: list[tuple[float, dict[Partition, int]]] = []
+        self._buffers: defaultdict[Partition, PartitionBuffer] = defaultdict(PartitionBuffer)
+        self._end_offsets: list[tuple[float, dict[Partition, int]]] = []
         self._complete = -np.inf
         self._busy = False
 
     def poll(self, timeout: float, limit: int) -> tuple[Timed, Timed]:
         """About `limit` records at most, and the labels of the same stretch of time."""
         self._receive(self._source.fetch(0 if self._busy else timeout, limit))
-        lanes = {partition: self._lanes[partition] for partition in self._source.positions}
-        horizon = min((self._horizon(*item) for item in lanes.items()), default=np.inf)
-        due = [lane.times[:_TURN] for p, lane in lanes.items() if p[0] != self._labels_topic]
+        buffers = {partition: self._buffers[partition] for partition in self._source.positions}
+        horizon = min((self._horizon(*item) for item in buffers.items()), default=np.inf)
+        due = [
+            buffer.times[:_MAX_RUN] for p, buffer in buffers.items() if p[0] != self._labels_topic
+        ]
         if sum(map(len, due)) > limit:
             horizon = min(horizon, np.partition(np.concatenate(due), limit)[limit])
         out: tuple[list[Timed], list[Timed]] = [], []
-        for partition, lane in lanes.items():
-            if count := int(np.searchsorted(lane.times[:_TURN], horizon, "right")):
-                part = lane.messages[:count], lane.times[:count]
+        for partition, buffer in buffers.items():
+            if count := int(np.searchsorted(buffer.times[:_MAX_RUN], horizon, "right")):
+                part = buffer.messages[:count], buffer.times[:count]
                 out[partition[0] == self._labels_topic].append(part)
-                lane.messages, lane.times = lane.messages[count:], lane.times[count:]
-                lane.reached = part[1][-1]
+                buffer.messages, buffer.times = buffer.messages[count:], buffer.times[count:]
+                buffer.emitted = part[1][-1]
                 self._source.take(part[0][-1:])
-            self._throttle(partition, lane)
-        self._source.skip_markers(p for p, lane in lanes.items() if not lane.messages)
+            self._throttle(partition, buffer)
+        self._source.skip_markers(p for p, buffer in buffers.items() if not buffer.messages)
         self._busy = any(out)
         records, labels = (_joined(parts) for parts in out)
         self.clock = max(self.clock, records[1].max(initial=-np.inf))
@@ -74,11 +79,11 @@ class EventTimeMerger:
     def note_ends(self, clock: float, ends: dict[Partition, int]) -> None:
         """The brokers gave these ends when asked after the input had reached `clock`."""
         labels = {p: end for p, end in ends.items() if p[0] == self._labels_topic}
-        if labels:  # a labels topic that does not exist yet vouches for nothing
-            self._stated_ends = [*self._stated_ends[:1], (clock, labels)]
+        if labels:  # a labels topic that does not exist yet proves nothing
+            self._end_offsets = [*self._end_offsets[:1], (clock, labels)]
 
     def watermark(self) -> float:
-        """The record time up to which every label has been given out.
+        """The record time up to which every label has been emitted.
 
         A partition's having been at its end some time ago proves nothing: its broker may have
         been down since. So the end counts only as the brokers have lately stated it.
@@ -86,56 +91,58 @@ class EventTimeMerger:
         if self._labels_topic is None:
             return self.clock
         positions = self._source.positions
-        for clock, ends in self._stated_ends:
+        for clock, ends in self._end_offsets:
             if all(p in positions and positions[p].offset >= end for p, end in ends.items()):
                 self._complete = max(self._complete, clock)
-        self._stated_ends = [stated for stated in self._stated_ends if stated[0] > self._complete]
-        reached = [self._lanes[p].reached for p in positions if p[0] == self._labels_topic]
-        return min(self.clock, max(self._complete, min(reached, default=-np.inf)))
+        self._end_offsets = [stated for stated in self._end_offsets if stated[0] > self._complete]
+        emitted = [self._buffers[p].emitted for p in positions if p[0] == self._labels_topic]
+        return min(self.clock, max(self._complete, min(emitted, default=-np.inf)))
 
     def _receive(self, messages: list[Message]) -> None:
-        for partition in self._source.moved & self._lanes.keys():
-            old = self._lanes[partition]
-            self._lanes[partition] = PartitionBuffer(reached=old.reached, paused=old.paused)
+        for partition in self._source.moved & self._buffers.keys():
+            old = self._buffers[partition]
+            self._buffers[partition] = PartitionBuffer(emitted=old.emitted, paused=old.paused)
         groups: defaultdict[Any, list[Message]] = defaultdict(list)
         for message in messages:
             groups[message.topic(), message.partition()].append(message)
         for partition, group in groups.items():
-            lane = self._lanes[partition]
+            buffer = self._buffers[partition]
             stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, group)), float) / 1000
-            stamps = np.where(_credible(stamps), stamps, -np.inf)
-            start = lane.times[-1] if lane.messages else lane.reached
+            stamps = np.where(_is_plausible(stamps), stamps, -np.inf)
+            start = buffer.times[-1] if buffer.messages else buffer.emitted
             times = np.maximum.accumulate(np.maximum(stamps, start))
             times[times == -np.inf] = self.clock if self.clock > 0 else time()
-            lane.messages += group
-            lane.times = np.concatenate([lane.times, times])
-            lane.fetched, lane.heard = (group[-1].offset() or 0) + 1, monotonic()
+            buffer.messages += group
+            buffer.times = np.concatenate([buffer.times, times])
+            buffer.fetched, buffer.last_active = (group[-1].offset() or 0) + 1, monotonic()
 
-    def _horizon(self, partition: Partition, lane: PartitionBuffer) -> float:
-        """The time beyond which this partition may hold messages that it cannot give out yet."""
-        if len(lane.messages) >= _TURN:
-            lane.heard = monotonic()
-            return lane.times[_TURN - 1]
-        at_end = self._source.ends.get(partition, -2) >= lane.fetched
-        if at_end or monotonic() - lane.heard > _SILENCE:
+    def _horizon(self, partition: Partition, buffer: PartitionBuffer) -> float:
+        """The time beyond which this partition may hold messages that it cannot emit yet."""
+        if len(buffer.messages) >= _MAX_RUN:
+            buffer.last_active = monotonic()
+            return buffer.times[_MAX_RUN - 1]
+        at_end = self._source.ends.get(partition, -2) >= buffer.fetched
+        if at_end or monotonic() - buffer.last_active > _IDLE_SECONDS:
             return np.inf
-        return lane.times[-1] if lane.messages else lane.reached
+        return buffer.times[-1] if buffer.messages else buffer.emitted
 
-    def _throttle(self, partition: Partition, lane: PartitionBuffer) -> None:
-        crowded = len(lane.messages) > (_RESUME_AT if lane.paused else _PAUSE_AT)
-        if crowded != lane.paused:
-            lane.paused, consumer = crowded, self._source.consumer
-            (consumer.pause if crowded else consumer.resume)([TopicPartition(*partition)])
+    def _throttle(self, partition: Partition, buffer: PartitionBuffer) -> None:
+        is_full = len(buffer.messages) > (_RESUME_AT if buffer.paused else _PAUSE_AT)
+        if is_full != buffer.paused:
+            buffer.paused, consumer = is_full, self._source.consumer
+            (consumer.pause if is_full else consumer.resume)([TopicPartition(*partition)])
 
 
-def _credible(stamps: Floats) -> Bools:
-    """A partition's time never goes back, so a stamp that is ahead of the present, or of those
-    that follow it, would drag all the others forward, and age every waiting row."""
-    credible = (stamps > 0) & (stamps < time() + _SLACK)
-    if (np.diff(stamps) < -_SLACK).any():
-        following = sliding_window_view(np.pad(stamps, (0, _WITNESSES), "edge")[1:], _WITNESSES)
-        credible &= stamps < np.median(following, axis=1) + _SLACK
-    return credible
+def _is_plausible(stamps: Floats) -> Bools:
+    """Which timestamps are not far ahead of the present, or of those that follow them.
+
+    A partition's time never goes back, so one wrong timestamp would age every pending row.
+    """
+    plausible = (stamps > 0) & (stamps < time() + _DISORDER_SECONDS)
+    if (np.diff(stamps) < -_DISORDER_SECONDS).any():
+        following = sliding_window_view(np.pad(stamps, (0, _MEDIAN_OF), "edge")[1:], _MEDIAN_OF)
+        plausible &= stamps < np.median(following, axis=1) + _DISORDER_SECONDS
+    return plausible
 
 
 def _joined(parts: list[Timed]) -> Timed:

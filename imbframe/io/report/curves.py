@@ -11,7 +11,7 @@ from imbframe.compiled import Floats
 from imbframe.engine.evaluation.prequential import Result
 from imbframe.engine.labels.classes import sorted_codes
 from imbframe.engine.monitoring.rolling import Quality, confusion_matrix, measure
-from imbframe.engine.rows import padded
+from imbframe.methods.base.validation import with_columns
 
 RECALLS = np.linspace(0, 1, 201)
 BINS, FEWEST_IN_BIN = 10, 10
@@ -53,7 +53,7 @@ def window_rows(quality: Quality) -> int:
 def trace(result: Result, labels: list[Any], window: int, codes: list[int]) -> Curves:
     """`codes` are the classes for precision and calibration."""
     position, truth, answers, proba = result.pool.sample()
-    proba, scored = padded(proba, len(labels)), result.quality.rows.sum()
+    proba, scored = with_columns(proba, len(labels)), result.quality.rows.sum()
 
     # A class is thinned evenly, which changes neither its recall nor any pair's AUC.
     ends = np.unique(np.linspace(min(window, scored), scored, _POINTS).round())

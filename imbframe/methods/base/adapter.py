@@ -1,78 +1,143 @@
-"""A sampler, a selector and a classifier in a row, each given the kind of input that it takes."""
+"""The one adapter from class codes and weights to any scikit-learn style estimators."""
 
 import warnings
 from collections.abc import Sequence
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from imbframe.compiled import Bools, Floats, Ints, Labels
+from imbframe.compiled import Bools, Floats, Ints
+from imbframe.methods.base.chunker import Chunk
+from imbframe.methods.base.resampling import resample_by_weight
+from imbframe.methods.base.stream import State, StreamClassifier
 from imbframe.methods.base.validation import spread
 from imbframe.methods.preprocessing.encoder import FeatureEncoder
 
 
-class Pipeline:
-    """Rows become finite, scaled, one-hot floats just before the stage `dense_before`."""
+class EstimatorAdapter:
+    """A classifier, after an optional sampler and selector, behind the interface of `Embedded`.
+
+    The estimators get labels in place of codes. Weights go to the classifier if it takes them and
+    no sampler comes first. Otherwise the rows are resampled by weight.
+
+    Args:
+        encode_before: The first stage that needs finite, scaled, one-hot floats, if any does.
+
+    Attributes:
+        labels: The class of each code, and so of each column of `scores`.
+    """
 
     def __init__(
         self,
         categorical: Bools,
-        dense_before: str | None,
+        encode_before: str | None,
         classifier: Any,
         sampler: Any = None,
         selector: Any = None,
     ) -> None:
         self.sampler, self.selector, self.classifier = sampler, selector, classifier
-        self.dense = FeatureEncoder(categorical) if dense_before else None
-        self._samples_dense = dense_before == "sampler"
+        self._encoder = FeatureEncoder(categorical) if encode_before else None
+        self._encode_before = encode_before
+        self.labels: list[Any] = []
+        # Such a classifier is given each chunk directly, so it repeats none of its caller's work.
+        self._is_direct = getattr(classifier, "policy", None) == "raw" and all(
+            getattr(type(classifier), method, None) is getattr(StreamClassifier, method)
+            for method in ("partial_fit", "predict_proba")
+        )
 
-    def fit(self, X: Floats, y: Labels) -> Self:
+    def fit(self, chunk: Chunk, labels: Sequence[Any], rng: np.random.Generator) -> Self:
+        """Fit all stages from scratch."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings(
                 "ignore", "(?s)Features .* are constant|invalid value|divide by"
             )
-            X, y = self._prepare(X, y)
+            chunk = self._prepare(chunk, labels, rng)
             if self.selector is not None:
-                self.selector.fit(X, y)
-                X = self.selector.transform(X)
-            self.classifier.fit(X, y)
+                plain = resample_by_weight(chunk, rng)
+                self.selector.fit(plain.X, np.array(labels)[plain.y])
+                chunk = Chunk(self.selector.transform(chunk.X), chunk.y, chunk.weights)
+            self._train("fit", chunk, rng)
         return self
 
-    def partial_fit(self, X: Floats, y: Labels) -> None:
-        X, y = self._prepare(X, y)
-        if self.sampler is not None and hasattr(self.classifier, "chunk_size"):
-            self.classifier.chunk_size = len(y)  # still one chunk, though no longer of its size
-        self.classifier.partial_fit(X, y)
+    def learn(
+        self, X: Floats, y: Ints, labels: Sequence[Any], rng: np.random.Generator, weights: Floats
+    ) -> None:
+        """Learn one chunk incrementally."""
+        chunk = self._prepare(Chunk(X, y, weights), labels, rng)
+        if not self._is_direct:
+            self._train("partial_fit", chunk, rng)
+            return
+        if not hasattr(self.classifier, "classes_"):
+            self.classifier._begin(chunk.X)
+        self.classifier._fit_chunk(chunk, labels)
 
-    def features(self, X: Floats) -> Floats:
-        """`X` as the classifier takes it."""
-        X = self.dense.transform(X) if self.dense else X
-        return X if self.selector is None else self.selector.transform(X)
-
-    def scores(self, X: Floats, keys: Sequence[str]) -> Floats:
-        """A column for each class of `keys`, of zeros if the classifier has not met it."""
-        proba = np.array(self.classifier.predict_proba(self.features(X)), np.float64, order="C")
+    def scores(self, X: Floats) -> Floats:
+        """A column for each of `labels`, of zeros if the classifier has not learned that class."""
+        model, X = self.classifier, self._transform(X)
+        if self._is_direct:
+            proba, classes = model._scores(X), model._labels
+        else:
+            proba, classes = np.array(model.predict_proba(X), np.float64, order="C"), model.classes_
         if proba.ndim != 2 or len(proba) != len(X):
             raise ValueError(f"predict_proba returned the shape {proba.shape} for {len(X)} rows")
-        if not np.isfinite(proba).all():
-            raise ValueError("predict_proba returned NaN or infinity")
-        return spread(proba, [keys.index(key) for key in self.classifier.classes_], len(keys))
+        return spread(proba, [self.labels.index(label) for label in classes], len(self.labels))
 
-    def answers(self, X: Floats, keys: Sequence[str]) -> Ints:
+    def finite_scores(self, X: Floats) -> Floats:
+        if not np.isfinite(scores := self.scores(X)).all():
+            raise ValueError("predict_proba returned NaN or infinity")
+        return scores
+
+    def predict(self, X: Floats) -> Ints:
         """The codes of the classes that the classifier itself picks."""
         if not hasattr(self.classifier, "predict"):
-            return self.scores(X, keys).argmax(axis=1)
-        return np.array([keys.index(key) for key in self.classifier.predict(self.features(X))])
+            return self.scores(X).argmax(axis=1)
+        return np.array([*map(self.labels.index, self.classifier.predict(self._transform(X)))])
 
-    def _prepare(self, X: Floats, y: Labels) -> tuple[Floats, Labels]:
-        if self.dense:
-            self.dense.learn(X)
-        if self.dense and self._samples_dense:
-            X = self.dense.transform(X)
-        if self.sampler is not None and (y != y[0]).any():
-            X, y = self.sampler.fit_resample(X, y)
-        if self.dense and not self._samples_dense:
-            X = self.dense.transform(X)
-        return X, y
+    def get_state(self) -> State:
+        encoder = self._encoder.get_state() if self._encoder else None
+        return {
+            "classifier": self.classifier.get_state(),
+            "dense": encoder,
+            "labels": [*self.labels],
+        }
+
+    def set_state(self, state: State) -> None:
+        self.classifier.set_state(state["classifier" if "labels" in state else "model"])
+        if self._encoder:
+            self._encoder.set_state(state["dense"])
+        if "labels" in state:
+            self.labels = list(state["labels"])
+        else:  # a blend's member in format 1, with the code of each of the classifier's classes
+            by_code = dict(zip(state["columns"].tolist(), self.classifier.classes_, strict=True))
+            self.labels = [*map(by_code.get, range(state["classes"]))]
+
+    def _transform(self, X: Floats) -> Floats:
+        X = self._encoder.transform(X) if self._encoder else X
+        return X if self.selector is None else self.selector.transform(X)
+
+    def _prepare(self, chunk: Chunk, labels: Sequence[Any], rng: np.random.Generator) -> Chunk:
+        """The chunk after the sampler and the encoder, in whichever order they come."""
+        self.labels, encoder = list(labels), self._encoder
+        if encoder:
+            encoder.learn(chunk.X)
+        if encoder and self._encode_before == "sampler":
+            chunk, encoder = Chunk(encoder.transform(chunk.X), chunk.y, chunk.weights), None
+        if self.sampler is not None and (chunk.y != chunk.y[0]).any():
+            chunk, names = resample_by_weight(chunk, rng), np.array(labels)
+            X, y = self.sampler.fit_resample(chunk.X, names[chunk.y])
+            codes = (order := np.argsort(names))[np.searchsorted(names, y, sorter=order)]
+            chunk = Chunk(np.ascontiguousarray(X, np.float64), codes, np.ones(len(codes)))
+        return Chunk(encoder.transform(chunk.X), chunk.y, chunk.weights) if encoder else chunk
+
+    def _train(self, method: str, chunk: Chunk, rng: np.random.Generator) -> None:
+        train, options = getattr(self.classifier, method), {}
+        if (chunk.weights != 1).any() and "sample_weight" in signature(train).parameters:
+            options["sample_weight"] = chunk.weights
+        else:
+            chunk = resample_by_weight(chunk, rng)
+        if method == "partial_fit" and hasattr(self.classifier, "chunk_size"):
+            self.classifier.chunk_size = len(chunk)  # one chunk, though no longer of the usual size
+        train(chunk.X.copy(), np.array(self.labels)[chunk.y], **options)  # other models share X

@@ -1,4 +1,4 @@
-"""What all stream learners share: chunks, classes that appear late, the decision stage, state."""
+"""The base class of all stream learners, and a wrapper that makes one a member of an ensemble."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -10,9 +10,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from imbframe.compiled import Bools, Floats, Ints, Labels
+from imbframe.methods.base.chunker import Chunk, Chunker
+from imbframe.methods.base.resampling import resample_by_weight
 from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions, validate_params
 from imbframe.methods.base.validation import Seed, draw_seed, read_labels, read_mixed, spread
 from imbframe.methods.decision import Budget, Cost, Decision, Policy, Threshold
+from imbframe.metrics import read_weights
 
 State = dict[str, Any]  # named arrays and plain values, which may be nested
 
@@ -22,9 +25,12 @@ _PROVISIONAL_GROWTH = 1.125  # or a first chunk that comes row by row would be l
 class StreamClassifier(ClassifierMixin, BaseEstimator):
     """A classifier that learns at exactly every `chunk_size`-th row, however the rows arrive.
 
-    Until the first chunk is full, it answers from a provisional model, which is refitted whenever
-    the rows have grown by an eighth.
-    Subclasses see classes as codes in the order of their first appearance.
+    Until the first chunk is full, a provisional model predicts. It is refitted whenever the rows
+    have grown by an eighth.
+
+    A subclass writes `_start`, `_scores`, `_state`, `_restore`, and either `_learn` or
+    `_learn_weighted`. It sees classes as codes into `_labels`, which lists them by the chunk in
+    which they first appeared.
     """
 
     _parameter_constraints: ClassVar[Constraints] = {
@@ -39,12 +45,8 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
     random_state: Seed
     classes_: Labels
     _labels: list[Any]
-    _decision: Decision
-    _pending: list[tuple[Floats, Ints]]  # rows of the unfinished chunk, and indices in `classes_`
-    _held: int  # how many those are
-    _provisional: int  # how many the provisional model has learned
-    _seed: int
-    n_chunks_: int
+    # Set at each chunk by a model that detects drift itself. The decision stage then does not.
+    _drift_detected: bool | None = None
 
     def _start(self) -> None:
         """Set up a model that has learned nothing."""
@@ -54,12 +56,17 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
         """Learn one chunk, whose codes are below `classes`."""
         raise NotImplementedError
 
+    def _learn_weighted(self, chunk: Chunk, classes: int, rng: np.random.Generator) -> None:
+        """Learn one chunk with its weights. By default, `_learn` gets rows resampled by them."""
+        chunk = resample_by_weight(chunk, rng)
+        self._learn(chunk.X, chunk.y, classes, rng)
+
     def _scores(self, X: Floats) -> Floats:
         """(rows, classes) scores that sum to 1. A row's must not depend on the other rows."""
         raise NotImplementedError
 
-    def _rehearse(self, X: Floats) -> Floats:
-        """`_scores` of the chunk that `_learn` gets next, for a model that can reuse that work."""
+    def _scores_before_learning(self, X: Floats) -> Floats:
+        """`_scores` of the chunk that is learned next, for a model that can reuse that work."""
         return self._scores(X)
 
     def _state(self) -> State:
@@ -72,54 +79,69 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
     def _default_policy(self) -> Policy:
         return "gmean"
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Forget everything, then learn the rows in order, the last part of a chunk too."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Forget everything, then learn the rows in order, the last part of a chunk too.
+
+        The parameters are those of `partial_fit`.
+        """
         if hasattr(self, "classes_"):
             del self.classes_
-        self.partial_fit(X, y)
-        if self.n_chunks_ and self._held:
-            self._learn_chunk(*self._release())
-            self.n_chunks_ += 1
+        self.partial_fit(X, y, sample_weight=sample_weight)
+        if self.n_chunks_ and (rest := self._buffer.pop(len(self._buffer))):
+            self._fit_chunk(rest, list(self._label_ids))
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Take any number of further rows. `classes` may name classes that are yet to appear."""
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Take any number of further rows, and learn each chunk that they fill.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The features, which may hold categories and missing values.
+        y : array-like of shape (n_samples,)
+            The labels.
+        classes : array-like, default=None
+            Classes to list in `classes_`, though they have yet to appear.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A row of weight w counts as w rows, but as one towards `chunk_size` and in ageing
+            others. A row of weight 0 is left out.
+        """
         first = not hasattr(self, "classes_")
-        if first:
-            validate_params(self)
-        X = read_mixed(self, X, reset=first)
-        ranks = None if first or classes is not None else self._known_ranks(y, len(X))
-        if ranks is None:
-            ranks = self._meet_classes(*read_labels(y, X), classes)
-        start = 0
-        while len(X) - start >= (room := self.chunk_size - self._held):
-            self._pending.append((X[start : start + room], ranks[start : start + room]))
-            self._learn_chunk(*self._release())
-            self.n_chunks_, start = self.n_chunks_ + 1, start + room
-        if start < len(X):
-            self._pending.append((X[start:].copy(), ranks[start:]))
-            self._held += len(X) - start
-            if not self.n_chunks_ and self._held > _PROVISIONAL_GROWTH * self._provisional:
-                self._learn_chunk(*self._gather())
-                self._provisional = self._held
+        X = self._begin(X) if first else read_mixed(self, X, reset=False)
+        ids = None if first or classes is not None else self._known_ids(y, len(X))
+        weights = read_weights(sample_weight, len(X))
+        if ids is None:
+            present, codes = read_labels(y, X)
+            self._add_classes(present, classes)
+            ids = np.array([self._label_ids[label] for label in present.tolist()])[codes]
+        rows = Chunk(X, ids, weights)
+        rows = rows if sample_weight is None else rows[weights > 0]
+        # The rows that stay in the buffer must not change with the caller's array.
+        filling = max(len(rows) - (len(self._buffer) + len(rows)) % self.chunk_size, 0)
+        self._buffer.add(rows[:filling])
+        self._buffer.add(rows[np.arange(filling, len(rows))])
+        while chunk := self._buffer.pop(self.chunk_size):
+            self._fit_chunk(chunk, list(self._label_ids))
+        is_due = len(self._buffer) > _PROVISIONAL_GROWTH * self._provisional_rows
+        if not self.n_chunks_ and is_due and (chunk := self._buffer.peek()):
+            self._fit_chunk(chunk, list(self._label_ids), provisional=True)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
         """(rows, classes) probabilities, in the order of `classes_`."""
         proba = self._raw_scores(X)
-        if not self._is_raw():
+        if self._decision.policy != "raw":
             proba = self._decision.probabilities(proba)
         return spread(proba, self._columns, len(self.classes_))
 
     def predict(self, X: Any) -> Labels:
         """The class that the policy picks, which for a rare class is not the most probable one."""
         scores = self._raw_scores(X)
-        codes = scores.argmax(axis=1) if self._is_raw() else self._decision.decide(scores, None)[1]
-        return self.classes_[self._columns[codes]]
+        return self.classes_[self._columns[self._decision.decide(scores, None)[1]]]
 
     def get_state(self) -> State:
         """Everything learned, as named arrays and plain values that share no memory with it."""
-        rows, ranks = self._gather() if self._held else (np.empty((0, 0)), np.empty(0, int))
+        rows = self._buffer.peek() or Chunk(np.empty((0, 0)), np.empty(0, int), np.empty(0))
         names = getattr(self, "feature_names_in_", None)
         return {
             "classes": self.classes_.tolist(),
@@ -129,9 +151,10 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
             "seed": self._seed,
             "chunks": self.n_chunks_,
             "pending": {
-                "rows": rows.copy(),
-                "labels": self.classes_[ranks].tolist(),
-                "learned": self._provisional,
+                "rows": rows.X.copy(),
+                "labels": np.array(list(self._label_ids))[rows.y].tolist(),
+                "weights": rows.weights.copy(),
+                "learned": self._provisional_rows,
             },
             "decision": self._decision.get_state(),
             "model": self._state(),
@@ -140,94 +163,83 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
     def set_state(self, state: State) -> Self:
         """Continue from `get_state` of an estimator with the same parameters."""
         validate_params(self)
-        self.categorical_ = state["categorical"].copy()
-        self._set_classes(np.array(state["classes"]))
+        self._clear()
+        self.categorical_, pending = state["categorical"].copy(), state["pending"]
         self.n_features_in_ = len(self.categorical_)
         if state["feature_names"] is not None:
             self.feature_names_in_ = np.array(state["feature_names"], dtype=object)
         self._seed, self.n_chunks_ = state["seed"], state["chunks"]
-        rows, labels = state["pending"]["rows"].copy(), state["pending"]["labels"]
-        self._pending = [(rows, np.searchsorted(self.classes_, labels))] if len(rows) else []
-        self._held, self._provisional = len(rows), state["pending"]["learned"]
         self._reset()
-        self._labels = list(state["labels"])
-        self._locate_classes()
+        self._labels, self._provisional_rows = list(state["labels"]), pending["learned"]
+        self._add_classes(np.array(state["classes"]))
+        ids = np.array([self._label_ids[label] for label in pending["labels"]], np.int64)
+        weights = np.array(pending.get("weights", np.ones(len(ids))))  # format 1 has none
+        self._buffer.add(Chunk(pending["rows"].copy(), ids, weights))
         self._decision.set_state(state["decision"])
         self._restore(state["model"])
         return self
+
+    def _begin(self, X: Any) -> Floats:
+        """Validate the parameters and the first rows, and start from nothing."""
+        validate_params(self)
+        X = read_mixed(self, X, reset=True)
+        self._clear()
+        self._seed, self.n_chunks_ = draw_seed(self.random_state), 0
+        return X
+
+    def _clear(self) -> None:
+        self._buffer = Chunker(Chunk.concatenate)  # the unfinished chunk, with ids for its labels
+        self._label_ids: dict[Any, int] = {}  # in the order in which they were given
+        self._labels, self._provisional_rows = [], 0
 
     def _reset(self) -> None:
         self._labels = []
         self._decision = Decision(self.policy or self._default_policy())
         self._start()
 
-    def _known_ranks(self, y: Any, size: int) -> Ints | None:
-        """Each label's index in `classes_`, if all are there: far quicker than validating them."""
+    def _known_ids(self, y: Any, size: int) -> Ints | None:
+        """Each label's id, if all are known: far quicker than validating them."""
         try:
             labels = y if isinstance(y, list) else y.tolist()
-            ranks = np.fromiter(map(self._ranks.__getitem__, labels), np.int64)
+            ids = np.fromiter(map(self._label_ids.__getitem__, labels), np.int64)
         except (AttributeError, KeyError, TypeError):
             return None
-        return ranks if len(ranks) == size else None
+        return ids if len(ids) == size else None
 
-    def _meet_classes(self, present: Labels, codes: Ints, foretold: Any) -> Ints:
-        """Add to `classes_`, and return each row's index in it."""
-        earlier = getattr(self, "classes_", None)
-        known = [
-            np.asarray(labels) for labels in (present, earlier, foretold) if labels is not None
-        ]
+    def _add_classes(self, *groups: Any) -> None:
+        groups += (self.classes_,) if self._label_ids else ()
+        known = [np.asarray(group) for group in groups if group is not None]
         if len({isinstance(labels[0], str) for labels in known}) > 1:
             raise ValueError(f"y mixes text and numbers: {[k.tolist() for k in known]}")
-        self._set_classes(np.unique(np.concatenate(known)))
-        if earlier is None:
-            self._seed, self.n_chunks_ = draw_seed(self.random_state), 0
-            self._pending, self._held, self._provisional = [], 0, 0
-        elif len(earlier) < len(self.classes_):
-            moved = np.searchsorted(self.classes_, earlier)
-            self._pending = [(rows, moved[ranks]) for rows, ranks in self._pending]
-            self._provisional = 0
-            self._locate_classes()
-        return np.searchsorted(self.classes_, present)[codes]
+        self.classes_ = np.unique(np.concatenate(known))
+        for label in self.classes_.tolist():
+            self._label_ids.setdefault(label, len(self._label_ids))
+        self._columns = np.searchsorted(self.classes_, self._labels)  # of the codes, in `classes_`
 
-    def _set_classes(self, classes: Labels) -> None:
-        self.classes_ = classes
-        self._ranks = {label: rank for rank, label in enumerate(classes.tolist())}
-
-    def _gather(self) -> tuple[Floats, Ints]:
-        if len(self._pending) > 1:
-            rows, ranks = zip(*self._pending, strict=True)
-            self._pending = [(np.concatenate(rows), np.concatenate(ranks))]
-        return self._pending[0]
-
-    def _release(self) -> tuple[Floats, Ints]:
-        chunk = self._gather()
-        self._pending, self._held, self._provisional = [], 0, 0
-        return chunk
-
-    def _learn_chunk(self, X: Floats, ranks: Ints) -> None:
+    def _fit_chunk(self, chunk: Chunk, labels: Sequence[Any], *, provisional: bool = False) -> None:
+        """Learn a chunk of any size, whose `y` indexes `labels`, without validating it."""
         if not self.n_chunks_:
             self._reset()
-        if len(self._labels) < len(self.classes_):
-            present = self.classes_[np.flatnonzero(np.bincount(ranks))].tolist()
-            self._labels += [label for label in present if label not in self._labels]
-            self._locate_classes()
-        y = self._class_codes[ranks]
+        if len(self._labels) < len(labels):
+            present = {labels[i] for i in np.flatnonzero(np.bincount(chunk.y)).tolist()}
+            self._labels += sorted(present.difference(self._labels))
+            self._add_classes(self._labels)
+        codes = [self._labels.index(label) if label in self._labels else -1 for label in labels]
+        chunk = Chunk(chunk.X, np.array(codes)[chunk.y], chunk.weights)
 
-        calibrated = not self._is_raw()
-        if calibrated and self.n_chunks_:
-            self._decision.learn(self._rehearse(X), y, self._labels)
-        self._learn(X, y, len(self._labels), np.random.default_rng([self._seed, self.n_chunks_]))
-        if calibrated and not self.n_chunks_:
-            self._decision.learn(self._scores(X), y, self._labels, in_sample=True)
-
-    def _locate_classes(self) -> None:
-        """Map the models' codes to indices in `classes_`, and back."""
-        self._columns = np.searchsorted(self.classes_, self._labels)
-        self._class_codes = np.full(len(self.classes_), -1)
-        self._class_codes[self._columns] = np.arange(len(self._columns))
-
-    def _is_raw(self) -> bool:
-        return isinstance(self._decision.policy, str) and self._decision.policy == "raw"
+        decides = self._decision.policy != "raw"
+        scores = self._scores_before_learning(chunk.X) if decides and self.n_chunks_ else None
+        rng = np.random.default_rng([self._seed, self.n_chunks_])
+        self._learn_weighted(chunk, len(self._labels), rng)
+        if decides:
+            self._decision.learn(
+                self._scores(chunk.X) if scores is None else scores,
+                *(chunk.y, self._labels, chunk.weights),
+                in_sample=scores is None,
+                drifted=self._drift_detected,
+            )
+        self.n_chunks_ += not provisional
+        self._provisional_rows = len(chunk) if provisional else 0
 
     def _raw_scores(self, X: Any) -> Floats:
         if not hasattr(self, "classes_"):
@@ -241,7 +253,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
 
 
 class Embedded:
-    """A copy of a stream classifier inside another, which does its validating and its chunking."""
+    """A copy of a stream classifier as a member of another, which validates, chunks and decides."""
 
     def __init__(self, model: StreamClassifier, categorical: Bools, seed: int) -> None:
         self._model: StreamClassifier = clone(model)
@@ -250,10 +262,13 @@ class Embedded:
         self._model._seed = seed
         self._model._reset()
 
-    def learn(self, X: Floats, y: Ints, labels: list[Any], rng: np.random.Generator) -> None:
+    def learn(
+        self, X: Floats, y: Ints, labels: list[Any], rng: np.random.Generator, weights: Any = None
+    ) -> None:
         """Learn a chunk of any size, whose codes index `labels`."""
         self._model._labels = list(labels)
-        self._model._learn(X, y, len(labels), rng)
+        chunk = Chunk(X, y, np.ones(len(y)) if weights is None else weights)
+        self._model._learn_weighted(chunk, len(labels), rng)
 
     def scores(self, X: Floats) -> Floats:
         return self._model._scores(X)

@@ -1,4 +1,4 @@
-"""What an estimator declares about itself, which decides how it is fed and saved."""
+"""What an estimator declares about itself, which decides what input it gets and how it is saved."""
 
 from typing import Any
 

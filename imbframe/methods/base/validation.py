@@ -1,4 +1,4 @@
-"""Turn what a user passes to an estimator into float matrices, class codes and seeds."""
+"""Validation of an estimator's input, into float matrices, class codes and seeds."""
 
 import zlib
 from collections.abc import Iterable, Sequence
@@ -51,8 +51,8 @@ def category_number(value: object) -> float:
     return float(zlib.crc32(text.encode(errors="replace")))
 
 
-class _Numbered(dict[Any, float]):
-    """The numbers of the categories met lately."""
+class _CategoryCache(dict[Any, float]):
+    """A bounded cache of `category_number`."""
 
     def __missing__(self, value: Any) -> float:
         number = category_number(value)
@@ -63,7 +63,7 @@ class _Numbered(dict[Any, float]):
         return number
 
 
-CATEGORY_NUMBERS = _Numbered()
+CATEGORY_NUMBERS = _CategoryCache()
 
 
 def read_labels(y: Any, X: Floats) -> tuple[Labels, Ints]:
@@ -88,6 +88,13 @@ def spread(proba: Floats, columns: Sequence[int] | Ints, width: int) -> Floats:
     for column, values in zip(columns, proba.T, strict=True):
         result[:, column] = values
     return result
+
+
+def with_columns(array: Floats, width: int, fill: float = 0.0) -> Floats:
+    """`array` cut or padded to exactly `width` columns."""
+    if array.shape[1] < width:
+        return np.hstack([array, np.full((len(array), width - array.shape[1]), fill)])
+    return np.ascontiguousarray(array[:, :width], dtype=np.float64)
 
 
 def read_numeric(estimator: BaseEstimator, X: Any, *, reset: bool) -> Floats:

@@ -10,26 +10,26 @@ import numpy as np
 
 from imbframe.compiled import Floats, Ints
 from imbframe.methods.awelm.stream import StreamingAWELM
+from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval
 from imbframe.methods.base.stream import State, StreamClassifier
 from imbframe.methods.base.tags import STREAM_METHODS
-from imbframe.methods.base.validation import Seed
+from imbframe.methods.base.validation import Seed, with_columns
 from imbframe.methods.blend.ensemble import Ensemble
 from imbframe.methods.decision import Policy
 from imbframe.methods.decision.drift import Drift, DriftDetector, misranks
-from imbframe.methods.decision.stage import widened
 from imbframe.methods.ecisd import ECISD
 from imbframe.methods.linear import WindowLogistic
 from imbframe.methods.numerics.decay import retention
 from imbframe.methods.numerics.stacking import validation_rows
 from imbframe.methods.trees import WindowBoosting
 
-_RACE_HALF_LIFE, _RACE_CLASS_ROWS = 1000.0, 20.0  # of the lead in a race
-_RACE_OVER = 0.02  # a race ends when its start has faded to this
+_COMPARISON_HALF_LIFE, _COMPARISON_CLASS_ROWS = 1000.0, 20.0  # of two ensembles' errors
+_COMPARISON_OVER = 0.02  # the comparison ends when its first chunk has decayed to this
 
 
 def default_members() -> dict[str, Any]:
-    """Learners that fail in different ways, and forget at different speeds."""
+    """The four default members, which err in different ways and forget at different speeds."""
     return {
         "ecisd": ECISD(n_estimators=10),
         "awelm": StreamingAWELM(weighting="w1"),
@@ -39,24 +39,34 @@ def default_members() -> dict[str, Any]:
 
 
 class Blend(StreamClassifier):
-    """Stream learners, weighted each chunk by how well they scored rows before learning them.
+    """A stacked ensemble of stream learners, weighted by their recent out-of-sample scores.
 
-    When the concept changes, a second set of members races the first: a set that was put aside at
-    an earlier drift, if it fits the new rows, or else a fresh one.
+    After a drift, an alternate set of members learns beside the first, and the one with the lower
+    recent error predicts. It is a set saved at an earlier drift, if that fits the new rows, or
+    else a fresh one.
 
     Parameters
     ----------
-    members : stream learners, as a list or a mapping by name; by default `default_members()`. Each
-        has `partial_fit`, `predict_proba`, `classes_`, `get_state` and `set_state`, and is copied.
-    n_concepts : how many past concepts are kept, in case they return.
-    chunk_size : it learns at every this many rows.
-    policy : how a class is picked: "gmean" (the default), `Cost`, `Budget`, `Threshold` or "raw".
-    categorical : the indices or names of the columns that hold categories.
-    random_state : the seed of all sampling, the members' too.
+    members : list or mapping of stream learners, default=None
+        Each has `partial_fit`, `predict_proba`, `classes_`, `get_state` and `set_state`, and is
+        copied. None is `default_members()`.
+    n_concepts : int, default=3
+        How many past concepts are kept, in case they return.
+    chunk_size : int, default=1000
+        The number of rows that are learned at a time.
+    policy : {"gmean", "raw"}, Cost, Budget or Threshold, default=None
+        How `predict` picks a class. None is "gmean".
+    categorical : sequence of int or str, default=None
+        Indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState or None, default=None
+        The seed of all sampling.
 
     Attributes
     ----------
-    member_weights_ : each member's share of the weight, by name.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted classes so far.
+    member_weights_ : dict of str to float
+        Each member's share of the stacking weights, by name.
 
     Examples
     --------
@@ -93,113 +103,110 @@ class Blend(StreamClassifier):
 
     @property
     def member_weights_(self) -> dict[str, float]:
-        weights = self._teams[0].stack.weights + 1e-12  # all are 0 where no member has any skill
+        weights = self._ensembles[0].stack.weights + 1e-12  # all are 0 if no member has any skill
         return dict(zip(self._models, (weights / weights.sum()).tolist(), strict=True))
 
     def _start(self) -> None:
         self._models = _named(default_members() if self.members is None else self.members)
-        self._teams = [self._new_team()]  # the one that answers, and in a race its rival
-        self._retired: list[State] = []  # teams as they were when their concept ended
+        self._ensembles = [self._new_ensemble()]  # the active one and, after a drift, its alternate
+        self._past_concepts: list[State] = []  # ensembles as they were when their concept ended
         self._detector = DriftDetector()
-        self._lead, self._race = 0.0, 0.0  # the rival's excess error, and what is left of the race
+        self._margin = 0.0  # the alternate's decayed error, less the active ensemble's
+        self._remaining = 0.0  # decays from 1 while the two are compared
         self._classes = 0
-        self._said: Floats | None = None  # the leader's opinions of the chunk being learned
+        self._cached: Floats | None = None  # the active members' log probabilities of the chunk
 
-    def _new_team(self) -> Ensemble:
+    def _new_ensemble(self) -> Ensemble:
         return Ensemble(list(self._models.values()), self.categorical_, self.chunk_size, self._seed)
 
     def _scores(self, X: Floats) -> Floats:
-        return self._teams[0].scores(X)
+        return self._ensembles[0].scores(X)
 
-    def _rehearse(self, X: Floats) -> Floats:
-        self._said = self._teams[0].opinions(X)
-        return self._teams[0].stack.pool(self._said)
+    def _scores_before_learning(self, X: Floats) -> Floats:
+        self._cached = self._ensembles[0].log_probas(X)
+        return self._ensembles[0].stack.pool(self._cached)
 
-    def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
-        rows = validation_rows(y, rng)
-        rows = rows[y[rows] < self._classes]  # nobody could have known a new class
+    def _learn_weighted(self, chunk: Chunk, classes: int, rng: np.random.Generator) -> None:
+        rows = validation_rows(chunk.y, rng)
+        rows = rows[chunk.y[rows] < self._classes]  # no member can have predicted a new class
         self._classes = classes
-        drift = self._judge(X, y, rows, rng) if len(rows) else None
-        self._said = None
+        drift = self._validate(chunk, rows, rng) if len(rows) else None
+        self._cached, self._drift_detected = None, drift is not None
         if drift is None:
-            for team in self._teams:
-                team.learn(X, y, self._labels, rng)
+            for ensemble in self._ensembles:
+                ensemble.learn(chunk, self._labels, rng)
             return
-        incumbent, after = self._teams[0], rows[drift.onset :]
-        challenger = self._start_race(drift, X[after], y[after])
-        onset = after[0] if drift.onset else 0
-        incumbent.learn(X, y, self._labels, rng)
-        challenger.learn(X[onset:], y[onset:], self._labels, rng)
+        old, after = self._ensembles[0], rows[drift.onset :]
+        new = self._add_alternate(drift, chunk[after])
+        old.learn(chunk, self._labels, rng)
+        new.learn(chunk[after[0] if drift.onset else 0 :], self._labels, rng)
 
-    def _judge(self, X: Floats, y: Ints, rows: Ints, rng: np.random.Generator) -> Drift | None:
-        """Score `rows` of a chunk before it is learned: weigh the members, and look for a drift."""
-        said, scores = [], []
-        for team in self._teams:
-            rehearsed = self._said if team is self._teams[0] else None
-            said.append(
-                team.opinions(X.take(rows, axis=0)) if rehearsed is None else rehearsed[rows]
-            )
-            scores.append(team.stack.pool(said[-1]))
-        if drift := self._detector.learn(scores[0], y[rows]):
-            return drift  # the team is put aside as it was before
-        for team, own in zip(self._teams, said, strict=True):
-            team.stack.learn(own, y[rows], len(y), rng)
-        if len(self._teams) > 1:
-            self._judge_race(scores, y[rows], len(y))
+    def _validate(self, chunk: Chunk, rows: Ints, rng: np.random.Generator) -> Drift | None:
+        """Score `rows` before the chunk is learned, to detect a drift or reweight the members."""
+        sample, log_probas, scores = chunk[rows], [], []
+        for ensemble in self._ensembles:
+            cached = self._cached if ensemble is self._ensembles[0] else None
+            log_probas.append(ensemble.log_probas(sample.X) if cached is None else cached[rows])
+            scores.append(ensemble.stack.pool(log_probas[-1]))
+        if drift := self._detector.learn(scores[0], sample.y):
+            return drift  # the ensemble is saved as it was before
+        for ensemble, own in zip(self._ensembles, log_probas, strict=True):
+            ensemble.stack.learn(Chunk(own, sample.y, sample.weights), len(chunk), rng)
+        if len(self._ensembles) > 1:
+            self._compare(scores, sample, len(chunk))
         return None
 
-    def _start_race(self, drift: Drift, X: Floats, y: Ints) -> Ensemble:
-        """Pick a challenger by rows from after a drift, and decide who answers for now."""
-        teams = [self._new_team().set_state(state) for state in self._retired]
-        current, *errors = [
-            misranks(widened(team.scores(X), self._classes)[:, drift.code], y == drift.code).mean()
-            for team in [self._teams[0], *teams]
-        ]
-        if errors and min(errors) < (drift.usual + min(current, 0.5)) / 2:
+    def _add_alternate(self, drift: Drift, after: Chunk) -> Ensemble:
+        """Choose a second ensemble by the rows after a drift, and decide which one predicts."""
+        past = [self._new_ensemble().set_state(state) for state in self._past_concepts]
+        old, is_class = self._ensembles[0], after.y == drift.code
+        scores = (with_columns(each.scores(after.X), self._classes) for each in [old, *past])
+        current, *errors = [misranks(own[:, drift.code], is_class).mean() for own in scores]
+        if errors and min(errors) < (drift.baseline + min(current, 0.5)) / 2:
             best = int(np.argmin(errors))
-            challenger, leads = teams[best], True
-            del self._retired[best]
-        else:  # a fresh team is a poor one, and leads only if over half of the skill is gone
-            challenger, leads = self._new_team(), bool(current > (drift.usual + 0.5) / 2)
+            new, is_active = past[best], True
+            del self._past_concepts[best]
+        else:  # fresh members are weak, so they predict only if over half of the skill is gone
+            new, is_active = self._new_ensemble(), bool(current > (drift.baseline + 0.5) / 2)
         if self.n_concepts:
-            self._retired = [*self._retired, self._teams[0].get_state()][-self.n_concepts :]
-        self._teams = [challenger, self._teams[0]] if leads else [self._teams[0], challenger]
-        self._lead, self._race = 0.0, 1.0
-        return challenger
+            self._past_concepts = [*self._past_concepts, old.get_state()][-self.n_concepts :]
+        self._ensembles = [new, old] if is_active else [old, new]
+        self._margin, self._remaining = 0.0, 1.0
+        return new
 
-    def _judge_race(self, scores: list[Floats], y: Ints, elapsed: int) -> None:
-        """Put first the team with the lower recent error, and drop the other when the race ends."""
-        sizes = np.bincount(y)
-        evidence = len(y) - sizes.max()
-        own = [team_scores[np.arange(len(y)), y] for team_scores in scores]
-        excess = np.sum(((1 - own[1]) ** 2 - (1 - own[0]) ** 2) / sizes[y])
-        past = retention(float(elapsed), float(evidence), _RACE_HALF_LIFE, _RACE_CLASS_ROWS)
-        self._lead, self._race = past * self._lead + float(evidence * excess), past * self._race
-        if self._lead < 0:
-            self._teams, self._lead = self._teams[::-1], -self._lead
-        if self._race < _RACE_OVER:
-            del self._teams[1]
+    def _compare(self, scores: list[Floats], sample: Chunk, elapsed: int) -> None:
+        """Activate the ensemble with the lower recent Brier score, and in time drop the other."""
+        y, totals = sample.y, np.bincount(sample.y, sample.weights)
+        evidence = float(len(y) - np.bincount(y).max())
+        active, alternate = ((1 - own[np.arange(len(y)), y]) ** 2 for own in scores)
+        excess = np.sum(sample.weights * (alternate - active) / totals[y])
+        past = retention(float(elapsed), evidence, _COMPARISON_HALF_LIFE, _COMPARISON_CLASS_ROWS)
+        self._margin = past * self._margin + float(evidence * excess)
+        self._remaining *= past
+        if self._margin < 0:
+            self._ensembles, self._margin = self._ensembles[::-1], -self._margin
+        if self._remaining < _COMPARISON_OVER:
+            del self._ensembles[1]
 
     def _state(self) -> State:
         return {
             "members": list(self._models),
-            "teams": [team.get_state() for team in self._teams],
-            "retired": deepcopy(self._retired),
+            "teams": [ensemble.get_state() for ensemble in self._ensembles],
+            "retired": deepcopy(self._past_concepts),
             "detector": self._detector.get_state(),
-            "lead": self._lead,
-            "race": self._race,
+            "lead": self._margin,
+            "race": self._remaining,
             "classes": self._classes,
         }
 
     def _restore(self, state: State) -> None:
-        if list(state["members"]) != list(self._models):
-            raise ValueError(
-                f"the state is of members {state['members']}, not {list(self._models)}"
-            )
-        self._teams = [self._new_team().set_state(team) for team in state["teams"]]
-        self._retired = deepcopy(list(state["retired"]))
+        if (members := list(state["members"])) != list(self._models):
+            raise ValueError(f"the state is of members {members}, not {list(self._models)}")
+        self._ensembles = [self._new_ensemble().set_state(saved) for saved in state["teams"]]
+        self._past_concepts = deepcopy(list(state["retired"]))
         self._detector.set_state(state["detector"])
-        self._lead, self._race, self._classes = state["lead"], state["race"], state["classes"]
+        self._margin, self._remaining = state["lead"], state["race"]
+        self._classes = state["classes"]
 
 
 def _named(members: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
@@ -215,9 +222,7 @@ def _named(members: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
     if not named:
         raise ValueError("members is empty: name at least one stream learner, or leave it None")
     for name, model in named.items():
-        if missing := [
-            verb for verb in ("predict_proba", *STREAM_METHODS) if not hasattr(model, verb)
-        ]:
+        if missing := [m for m in ("predict_proba", *STREAM_METHODS) if not hasattr(model, m)]:
             raise ValueError(
                 f"the member {name} ({model!r}) is not a stream learner: it has no "
                 + " and no ".join(missing)

@@ -1,4 +1,4 @@
-"""Spend a budget of alerts on the most suspect rows."""
+"""The alert budget: a quantile of recent scores, and a token bucket that caps the alerts."""
 
 from typing import Any
 
@@ -9,30 +9,30 @@ from imbframe.methods.numerics.decay import retention
 
 _BINS, _REACH = 1024, 16.0  # histograms of the log odds, from −16 to 16
 _HALF_LIFE, _ALERTS = 3000.0, 30.0  # in rows of the stream, and at least in the budget's alerts
-_SPARE_REACH = 3.0  # unused credit goes to rows within this many times the budget's share
-_BURST_ROWS, _BURST_ALERTS = 2000, 10  # a budget saves up that many rows' worth, or alerts
+_SPARE_REACH = 3.0  # spare tokens go to rows within this many times the budget's share
+_BURST_ROWS, _BURST_ALERTS = 2000, 10  # the bucket's size: the larger of the two
 
 
-class Quantiles:
-    """Fading histograms of each class's scores, which tell where a budget's share of rows ends."""
+class ScoreQuantiles:
+    """Decaying histograms of each class's scores, which give the threshold for a share of rows."""
 
     def __init__(self) -> None:
         self._histograms = np.zeros((0, _BINS))
 
-    def learn(self, scores: Floats, share: float, weight: float) -> None:
+    def learn(self, scores: Floats, share: float, weights: Floats) -> None:
         if new := scores.shape[1] - len(self._histograms):
             self._histograms = np.pad(self._histograms, ((0, new), (0, 0)))
-        _tally(self._histograms, scores, float(share), weight)
+        _add_scores(self._histograms, scores, float(share), weights)
 
     def flag(
-        self, scores: Floats, normal: int, share: float, credit: float | None
+        self, scores: Floats, normal: int, share: float, tokens: float | None
     ) -> tuple[Bools, float]:
-        """Which rows are flagged, and the credit left. With None, the batch has its own budget."""
+        """Which rows are flagged, and the tokens left. With None, the batch has its own budget."""
         running = np.cumsum(self._histograms[normal])
         edge, reach = np.searchsorted(running, share * running[-1] * np.array([1, _SPARE_REACH]))
-        beyond = edge - _places(scores, normal)
-        if credit is not None:
-            return _ration(beyond, int(edge - reach), share, float(credit))
+        beyond = edge - _bins(scores, normal)
+        if tokens is not None:
+            return _spend_tokens(beyond, int(edge - reach), share, float(tokens))
         allowed = int(share * len(scores))
         flagged = np.zeros(len(scores), dtype=bool)
         flagged[np.argsort(scores[:, normal], kind="stable")[: max(allowed, 1)]] = True
@@ -46,35 +46,35 @@ class Quantiles:
 
 
 @kernel
-def _places(scores: Floats, c: int) -> Ints:
+def _bins(scores: Floats, c: int) -> Ints:
     """The bin of each row's score for class `c`."""
-    places = np.empty(len(scores), dtype=np.int64)
+    bins = np.empty(len(scores), dtype=np.int64)
     for i in range(len(scores)):
         odds = (scores[i, c] + 2e-7) / (abs(1 - scores[i, c]) + 2e-7)
-        place = (np.log(odds) + _REACH) * (_BINS / (2 * _REACH))
-        places[i] = min(place, _BINS - 1) if place > 0 else 0
-    return places
+        index = (np.log(odds) + _REACH) * (_BINS / (2 * _REACH))
+        bins[i] = min(index, _BINS - 1) if index > 0 else 0
+    return bins
 
 
 @kernel
-def _tally(histograms: Floats, scores: Floats, share: float, weight: float) -> None:
+def _add_scores(histograms: Floats, scores: Floats, share: float, weights: Floats) -> None:
     past = retention(len(scores), share * len(scores), _HALF_LIFE, _ALERTS)
     for c in range(len(histograms)):
-        for place in range(_BINS):
-            histograms[c, place] *= past
-        for place in _places(scores, c):
-            histograms[c, place] += weight
+        for index in range(_BINS):
+            histograms[c, index] *= past
+        for i, index in enumerate(_bins(scores, c)):
+            histograms[c, index] += weights[i]
 
 
 @kernel
-def _ration(beyond: Ints, least: int, share: float, credit: float) -> tuple[Bools, float]:
-    """Flag rows beyond the budget's quantile while credit lasts; rows at it, which may all tie,
-    and those down to `least` bins beyond it, only out of credit that the others have left."""
-    ceiling = max(_BURST_ROWS * share, _BURST_ALERTS)
+def _spend_tokens(beyond: Ints, least: int, share: float, tokens: float) -> tuple[Bools, float]:
+    """The token bucket. A row beyond the quantile is flagged if there is a token. While the bucket
+    is over half full, the threshold is relaxed to ties and to rows down to `least` bins beyond."""
+    capacity = max(_BURST_ROWS * share, _BURST_ALERTS)
     flagged = np.zeros(len(beyond), dtype=np.bool_)
     for i in range(len(beyond)):
-        credit = min(credit + share, ceiling)
-        if beyond[i] >= least and credit >= (1 if beyond[i] > 0 else ceiling / 2):
+        tokens = min(tokens + share, capacity)
+        if beyond[i] >= least and tokens >= (1 if beyond[i] > 0 else capacity / 2):
             flagged[i] = True
-            credit -= 1
-    return flagged, credit
+            tokens -= 1
+    return flagged, tokens

@@ -1,4 +1,4 @@
-"""The ways to pick a class, as users state them."""
+"""The policies by which a class is picked from its probabilities."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ CostMatrix = Mapping[Any, Mapping[Any, float]] | Sequence[Sequence[float]] | Flo
 class Cost:
     """Pick the class of least expected cost.
 
-    `matrix[truth][answer]` is a mapping by class, in which an error left out costs 1, or a square
-    array over the sorted classes.
+    `matrix[truth][prediction]` is a mapping by class, in which an error left out costs 1, or a
+    square array over the sorted classes.
     """
 
     matrix: CostMatrix
@@ -38,9 +38,9 @@ class Cost:
         if isinstance(self.matrix, Mapping):
             index = {class_key(label): i for i, label in enumerate(labels)}
             for truth, row in self.matrix.items():
-                for answer, cost in row.items():
-                    if class_key(truth) in index and class_key(answer) in index:
-                        costs[index[class_key(truth)], index[class_key(answer)]] = cost
+                for predicted, cost in row.items():
+                    if class_key(truth) in index and class_key(predicted) in index:
+                        costs[index[class_key(truth)], index[class_key(predicted)]] = cost
         elif len(labels) == len(self.matrix):
             rank = np.argsort(np.argsort(labels))
             costs = np.array(self.matrix, dtype=float)[np.ix_(rank, rank)]
@@ -56,7 +56,7 @@ class Cost:
 class Budget:
     """Flag the most suspect rows, and at most `share` of all rows.
 
-    To flag is to answer any class but `normal`, which by default is the commonest so far.
+    To flag is to predict any class but `normal`, which by default is the commonest so far.
     """
 
     share: float

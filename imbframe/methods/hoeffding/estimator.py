@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints
+from imbframe.compiled import Floats
+from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions
 from imbframe.methods.base.stream import State, StreamClassifier
 from imbframe.methods.base.validation import Seed
 from imbframe.methods.decision import Policy
 from imbframe.methods.hoeffding.forest import Forest
-from imbframe.methods.hoeffding.layout import Rules
+from imbframe.methods.hoeffding.layout import GrowthRules
 
 GROWTH_CONSTRAINTS: Constraints = {
     "grace_period": [Interval(Integral, 1, None, closed="left")],
@@ -27,9 +28,9 @@ GROWTH_CONSTRAINTS: Constraints = {
 }
 
 
-def growth_rules(model: Any) -> Rules:
+def growth_rules(model: Any) -> GrowthRules:
     """The rules that an estimator's parameters of `GROWTH_CONSTRAINTS` state."""
-    return Rules(
+    return GrowthRules(
         grace_period=int(model.grace_period),
         delta=float(model.delta),
         tie_threshold=float(model.tie_threshold),
@@ -42,12 +43,12 @@ def growth_rules(model: Any) -> Rules:
     )
 
 
-def weights_per_row(y: Ints, classes: int, balanced: bool) -> Floats:
-    """The weight of one row of each class, such that the rows' weights sum to 1."""
+def normalised_weights(chunk: Chunk, balanced: bool) -> Floats:
+    """The rows' weights, scaled to sum to 1; if `balanced`, with the same total in each class."""
     if not balanced:
-        return np.full(classes, 1 / len(y))
-    sizes = np.bincount(y, minlength=classes)
-    return np.asarray(1 / (np.maximum(sizes, 1) * np.count_nonzero(sizes)))
+        return chunk.weights / chunk.weights.sum()
+    totals = np.bincount(chunk.y, chunk.weights)
+    return chunk.weights / (totals * np.count_nonzero(totals))[chunk.y]
 
 
 class HoeffdingTree(StreamClassifier):
@@ -55,18 +56,40 @@ class HoeffdingTree(StreamClassifier):
 
     Parameters
     ----------
-    grace_period : rows that a leaf learns between two attempts to split.
-    delta : the chance, in the Hoeffding bound, of splitting on a feature that is not the best.
-    tie_threshold : once the bound is below this, the best feature wins by any margin.
-    criterion : "hellinger", which ignores how rare a class is, or "entropy".
-    balanced : whether each class weighs the same, in splits and in answers.
-    shrinkage : how far, 0 to 1, a leaf leans on its parent and tames naive Bayes.
-    half_life : rows after which a row counts half, so that leaves follow drift; None for never.
-    max_depth, max_leaves : where growth stops. Leaves go on learning.
-    chunk_size : rows learned at a time.
-    policy : how `predict` picks a class; see `imbframe.methods.decision`. None is "gmean".
-    categorical : indices or names of categorical columns, besides a DataFrame's text columns.
-    random_state : accepted for uniformity; the tree draws nothing at random.
+    balanced : bool, default=True
+        Whether each class weighs the same, in splits and in predictions.
+    grace_period : int, default=200
+        The rows that a leaf learns between two attempts to split.
+    delta : float, default=0.001
+        The chance, in the Hoeffding bound, of splitting on a feature that is not the best.
+    tie_threshold : float, default=0.1
+        Once the bound is below this, the best feature wins by any margin.
+    criterion : {"hellinger", "entropy"}, default="hellinger"
+        The split criterion. The Hellinger distance ignores how rare a class is.
+    shrinkage : float, default=0.5
+        How far, from 0 to 1, a leaf's statistics are shrunk towards its parent's, and naive
+        Bayes is regularised.
+    half_life : float or None, default=10000
+        The rows after which a row counts half, so that leaves follow drift. None is never.
+    max_depth : int, default=20
+        The depth at which growth stops. Leaves go on learning.
+    max_leaves : int, default=256
+        The number of leaves at which growth stops.
+    chunk_size : int, default=1000
+        The number of rows that are learned at a time.
+    policy : {"gmean", "raw"}, Cost, Budget or Threshold, default=None
+        How `predict` picks a class. None is "gmean".
+    categorical : sequence of int or str, default=None
+        Indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState or None, default=None
+        Unused: the tree draws nothing at random.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted classes so far.
+    n_leaves_, depth_ : int
+        The size of the tree.
 
     Examples
     --------
@@ -122,12 +145,11 @@ class HoeffdingTree(StreamClassifier):
         self._forest = Forest(1, self.categorical_, growth_rules(self))
         self._forest.add_tree(0)
 
-    def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
-        self._forest.meet(X, classes)
-        self._forest.assess(X, y, weights_per_row(y, classes, self.balanced))
-        self._forest.train(
-            X.copy(), y.copy(), len(y)
-        )  # it may go on after the caller has them back
+    def _learn_weighted(self, chunk: Chunk, classes: int, rng: np.random.Generator) -> None:
+        self._forest.prepare(chunk.X, classes)
+        self._forest.validate(chunk.X, chunk.y, normalised_weights(chunk, self.balanced))
+        # A copy, since the kernel may go on after the caller has its rows back.
+        self._forest.train(Chunk.concatenate([chunk]), len(chunk))
 
     def _scores(self, X: Floats) -> Floats:
         return self._forest.vote(X, np.ones(1))

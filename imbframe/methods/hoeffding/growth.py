@@ -1,10 +1,10 @@
-"""Learn a block of rows: update the leaves they reach, split those that are ready, refresh them."""
+"""Kernels that learn a block of rows: they update the leaves, and split those that are ready."""
 
 import numpy as np
 
 from imbframe.compiled import Floats, Ints, inlined, kernel, vector_kernel
 from imbframe.methods.hoeffding.layout import (
-    BAYES_LEAD,
+    BAYES_ADVANTAGE,
     CENTRE,
     CHILD,
     DEPTH,
@@ -20,7 +20,7 @@ from imbframe.methods.hoeffding.layout import (
     SEEN,
     SEEN_AT_ATTEMPT,
     VARIANCE,
-    Rules,
+    GrowthRules,
     Trees,
 )
 from imbframe.methods.hoeffding.scoring import quick_log, route
@@ -28,31 +28,33 @@ from imbframe.methods.hoeffding.splits import choose_split
 
 _LARGEST = 1e100  # of a value learned, so that sums of squares stay finite
 # These three are at full shrinkage, and in proportion to it.
-_HERITAGE = 0.4  # what a parent's rows count for in its children
+_INHERITED_SHARE = 0.4  # what a parent's rows count for in its children
 _SHRINKAGE_ROWS = 60  # rows that a class's own variance needs to count half
 _PRIOR_ROWS = 10  # rows at the whole tree's class shares that each leaf is taken to have had
 
 
 @kernel
-def train(trees: Trees, rules: Rules, X: Floats, y: Ints, elapsed: int) -> None:
-    """Let each planted tree learn the rows, which stand for `elapsed` rows of the stream."""
+def train(
+    trees: Trees, rules: GrowthRules, X: Floats, y: Ints, weights: Floats, elapsed: int
+) -> None:
+    """Let each tree in use learn the rows, which stand for `elapsed` rows of the stream."""
     retention = 0.5 ** (elapsed / rules.half_life)
     by_class = _stable_order(y, np.arange(len(y)), trees.totals.shape[1])[0]
     for t in range(len(trees.leaves)):
         if trees.leaves[t] > 0:
-            _fade(trees, t, retention)
+            _decay(trees, t, retention)
             for i in range(len(y)):
-                trees.totals[t, y[i]] += 1
-            _grow(trees, t, rules, X, y, by_class)
+                trees.totals[t, y[i]] += weights[i]
+            _grow(trees, t, rules, X, y, weights, by_class)
             _refresh_priors(trees, t, rules)
 
 
 @kernel
-def _fade(trees: Trees, t: int, retention: float) -> None:
+def _decay(trees: Trees, t: int, retention: float) -> None:
     for c in range(trees.totals.shape[1]):
         trees.totals[t, c] *= retention
     for leaf in range(trees.leaves[t]):
-        trees.tallies[t, leaf, BAYES_LEAD] *= retention
+        trees.tallies[t, leaf, BAYES_ADVANTAGE] *= retention
         for c in range(trees.totals.shape[1]):
             trees.counts[t, leaf, c] *= retention
 
@@ -73,7 +75,9 @@ def _stable_order(keys: Ints, rows: Ints, size: int) -> tuple[Ints, Ints]:
 
 
 @inlined
-def _grow(trees: Trees, t: int, rules: Rules, X: Floats, y: Ints, by_class: Ints) -> None:
+def _grow(
+    trees: Trees, t: int, rules: GrowthRules, X: Floats, y: Ints, weights: Floats, by_class: Ints
+) -> None:
     """Visit the leaves in the order they were made. A leaf that splits hands its rows on to its
     children, so one block can add several levels."""
     at = route(trees, t, X)[0]
@@ -87,7 +91,7 @@ def _grow(trees: Trees, t: int, rules: Rules, X: Floats, y: Ints, by_class: Ints
 
     scratch = np.empty((3, trees.gaussians.shape[4]))
     inside = np.empty(trees.totals.shape[1])
-    tallies, heritage = trees.tallies[t], _HERITAGE * rules.shrinkage
+    tallies, inherited_share = trees.tallies[t], _INHERITED_SHARE * rules.shrinkage
     node = -1
     while (node := node + 1) < 2 * trees.leaves[t] - 1:
         start, stop, leaf = spans[node, 0], spans[node, 1], trees.nodes[t, node, LEAF] + 0
@@ -96,7 +100,9 @@ def _grow(trees: Trees, t: int, rules: Rules, X: Floats, y: Ints, by_class: Ints
         first = start
         for last in range(start, stop):
             if last + 1 == stop or y[rows[last + 1]] != y[rows[last]]:
-                _absorb(trees, t, leaf, y[rows[last]], X, rows[first : last + 1], scratch)
+                _update_leaf(
+                    trees, t, leaf, y[rows[last]], X, weights, rows[first : last + 1], scratch
+                )
                 first = last + 1
         tallies[leaf, SEEN] += stop - start
 
@@ -108,7 +114,7 @@ def _grow(trees: Trees, t: int, rules: Rules, X: Floats, y: Ints, by_class: Ints
             tallies[leaf, SEEN_AT_ATTEMPT] = tallies[leaf, SEEN]
             feature, low, high = choose_split(trees, t, leaf, rules, inside)
             if feature >= 0:
-                child = _split(trees, t, node, feature, low, high, inside, heritage)
+                child = _split(trees, t, node, feature, low, high, inside, inherited_share)
                 middle = start + _partition(X, rows[start:stop], feature, low, high)
                 spans[child, 0], spans[child, 1] = start, middle
                 spans[child + 1, 0], spans[child + 1, 1] = middle, stop
@@ -117,11 +123,16 @@ def _grow(trees: Trees, t: int, rules: Rules, X: Floats, y: Ints, by_class: Ints
 
 
 @vector_kernel
-def _absorb(trees: Trees, t: int, leaf: int, c: int, X: Floats, rows: Ints, work: Floats) -> None:
+def _update_leaf(
+    trees: Trees, t: int, leaf: int, c: int, X: Floats, weights: Floats, rows: Ints, work: Floats
+) -> None:
     """Merge rows of one class into a leaf's statistics (Chan, Golub and LeVeque's update)."""
     stats, shares = trees.gaussians[t, leaf, c], trees.shares[t, leaf, c]
     numeric, before = stats.shape[1], trees.counts[t, leaf, c]
-    after = trees.counts[t, leaf, c] = before + len(rows)
+    added = 0.0
+    for row in rows:
+        added += weights[row]
+    after = trees.counts[t, leaf, c] = before + added
     for f in range(numeric):
         known, first = before * stats[PRESENT, f] > 0, 0
         while not known and first + 1 < len(rows) and not abs(X[rows[first], f]) < _LARGEST:
@@ -132,7 +143,7 @@ def _absorb(trees: Trees, t: int, leaf: int, c: int, X: Floats, rows: Ints, work
             stats[MEAN, f] = sample if abs(sample) < _LARGEST else 0.0
             stats[LOW, f], stats[HIGH, f] = np.inf, -np.inf
     count, total, squares = work[0], work[1], work[2]
-    _add_up(X, rows, stats[MEAN], count, total, squares, stats[LOW], stats[HIGH])
+    _add_up(X, weights, rows, stats[MEAN], count, total, squares, stats[LOW], stats[HIGH])
     for f in range(numeric):
         old = before * stats[PRESENT, f]
         size = old + count[f]
@@ -144,12 +155,13 @@ def _absorb(trees: Trees, t: int, leaf: int, c: int, X: Floats, rows: Ints, work
         for code in range(shares.shape[1]):
             shares[f, code] *= before / after
         for row in rows:
-            shares[f, int(X[row, numeric + f])] += 1 / after
+            shares[f, int(X[row, numeric + f])] += weights[row] / after
 
 
 @inlined
 def _add_up(
     X: Floats,
+    weights: Floats,
     rows: Ints,
     origin: Floats,
     count: Floats,
@@ -164,20 +176,21 @@ def _add_up(
     last = len(rows) - 1
     for i in range(0, len(rows), 4):
         four = rows[i], rows[min(i + 1, last)], rows[min(i + 2, last)], rows[min(i + 3, last)]
-        limits = (
-            _LARGEST,
-            _LARGEST * (i < last),
-            _LARGEST * (i + 1 < last),
-            _LARGEST * (i + 2 < last),
+        masses = (  # past the end, the last row is repeated with no weight
+            weights[four[0]],
+            weights[four[1]] * (i < last),
+            weights[four[2]] * (i + 1 < last),
+            weights[four[3]] * (i + 2 < last),
         )
         for f in range(len(origin)):
             n, centre, low, high = count[f], origin[f], lows[f], highs[f]
             gaps, square = total[f], squares[f]
             for k in range(4):
                 value = X[np.uint64(four[k]), f]
-                present = abs(value) < limits[k]
+                present = abs(value) < _LARGEST
                 gap = value - centre if present else 0.0
-                n, gaps, square = n + (1.0 if present else 0.0), gaps + gap, square + gap * gap
+                n, moment = n + (masses[k] if present else 0.0), masses[k] * gap
+                gaps, square = gaps + moment, square + moment * gap
                 low = value if present & (value < low) else low
                 high = value if present & (value > high) else high
             count[f], total[f], squares[f], lows[f], highs[f] = n, gaps, square, low, high
@@ -205,7 +218,7 @@ def _split(
     low: float,
     high: float,
     inside: Floats,
-    heritage: float,
+    inherited_share: float,
 ) -> int:
     """Give a leaf two children, which start from its statistics; return the first one's node."""
     child, leaf, sibling = (
@@ -222,13 +235,18 @@ def _split(
         new, tally = trees.nodes[t, child + side], trees.tallies[t, place]
         new[FEATURE], new[CHILD], new[LEAF] = 0, 0, place
         trees.bounds[t, child + side, 0] = trees.bounds[t, child + side, 1] = 0.0
-        tally[SEEN], tally[SEEN_AT_ATTEMPT], tally[BAYES_LEAD], tally[DEPTH] = 0.0, 0.0, 0.0, depth
+        tally[SEEN], tally[SEEN_AT_ATTEMPT], tally[BAYES_ADVANTAGE], tally[DEPTH] = (
+            0.0,
+            0.0,
+            0.0,
+            depth,
+        )
         for c in range(len(inside)):
             share = inside[c] if side else 1 - inside[c]
-            trees.counts[t, place, c] = heritage * trees.counts[t, leaf, c] * max(share, 0.0)
+            trees.counts[t, place, c] = inherited_share * trees.counts[t, leaf, c] * max(share, 0.0)
             _copy(trees.gaussians[t, leaf, c], trees.gaussians[t, place, c])
             _copy(trees.shares[t, leaf, c], trees.shares[t, place, c])
-            _confine(
+            _truncate_feature(
                 trees.gaussians[t, place, c], trees.shares[t, place, c], feature, low, high, side
             )
     return child
@@ -242,7 +260,9 @@ def _copy(source: Floats, target: Floats) -> None:
 
 
 @kernel
-def _confine(stats: Floats, shares: Floats, f: int, low: float, high: float, inside: int) -> None:
+def _truncate_feature(
+    stats: Floats, shares: Floats, f: int, low: float, high: float, inside: int
+) -> None:
     """Narrow what a child inherits of the split feature to the values that can reach it."""
     numeric = stats.shape[1]
     if f >= numeric:
@@ -303,7 +323,7 @@ def _refresh_bayes(gaussians: Floats, counts: Floats, shrinkage: float, work: Fl
 
 
 @kernel
-def _refresh_priors(trees: Trees, t: int, rules: Rules) -> None:
+def _refresh_priors(trees: Trees, t: int, rules: GrowthRules) -> None:
     """Each leaf's class shares, smoothed towards the tree's; if balanced, relative to them."""
     totals = trees.totals[t]
     smoothing = _PRIOR_ROWS * rules.shrinkage / totals.sum()

@@ -12,10 +12,10 @@ from imbframe.compiled import Floats, Ints
 
 # Planes of `Trees.gaussians`. The first three are what naive Bayes reads, derived from the rest.
 CENTRE, PRECISION, LOG_SPREAD, PRESENT, MEAN, VARIANCE, LOW, HIGH = range(8)
-# Columns of `Trees.nodes`. CHILD is 0 in a leaf, since the root is nobody's child.
+# Columns of `Trees.nodes`. CHILD is 0 in a leaf, since the root is no node's child.
 FEATURE, CHILD, LEAF = range(3)
 # Columns of `Trees.tallies`.
-SEEN, SEEN_AT_ATTEMPT, BAYES_LEAD, DEPTH = range(4)
+SEEN, SEEN_AT_ATTEMPT, BAYES_ADVANTAGE, DEPTH = range(4)
 # The log prior of a class that a tree has not seen.
 NEVER = -1e12
 
@@ -28,17 +28,17 @@ class Trees(NamedTuple):
     """
 
     leaves: Ints  # (trees,) leaves in use; a tree with n of them has 2n − 1 nodes
-    totals: Floats  # (trees, classes) rows learned, fading
+    totals: Floats  # (trees, classes) rows learned, decaying
     nodes: NDArray[np.uint32]  # (trees, nodes, 3)
     bounds: Floats  # (trees, nodes, 2)
     tallies: Floats  # (trees, leaves, 4)
-    counts: Floats  # (trees, leaves, classes) rows learned, fading
+    counts: Floats  # (trees, leaves, classes) rows learned, decaying
     log_priors: Floats  # (trees, leaves, classes)
     gaussians: Floats  # (trees, leaves, classes, 8, numeric features)
     shares: Floats  # (trees, leaves, classes, categorical features, codes) sum to 1 over codes
 
 
-class Rules(NamedTuple):
+class GrowthRules(NamedTuple):
     """The parameters of growth; `HoeffdingTree` describes them."""
 
     grace_period: int
@@ -55,7 +55,7 @@ class Rules(NamedTuple):
 def allocate(
     trees: int, leaves: int, classes: int, numeric: int, categorical: int, codes: int
 ) -> Trees:
-    """Room for trees, none of them planted. Pages that no leaf uses are never touched."""
+    """Room for trees, none of them in use. Pages that no leaf uses are never touched."""
     return Trees(
         leaves=np.zeros(trees, dtype=np.int64),
         totals=np.zeros((trees, classes)),

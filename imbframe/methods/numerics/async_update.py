@@ -1,4 +1,4 @@
-"""Let the last, long kernel of a learning step run on a second core, while its caller goes on.
+"""Updates of arrays by a long kernel on a second core, while the caller goes on.
 
 Only a kernel is handed over: a thread with Python to run would wait for the interpreter's lock
 for longer than it worked.
@@ -17,7 +17,7 @@ _WORKER: ContextVar[ThreadPoolExecutor | None] = ContextVar("worker", default=No
 
 @contextmanager
 def second_core() -> Iterator[None]:
-    """Meanwhile, this thread's models hand kernels over. Their results are the same."""
+    """A context in which this thread's `AsyncUpdate`s use a worker. Results are the same."""
     with ThreadPoolExecutor(1, "kernels") as worker:
         token = _WORKER.set(worker)
         try:
@@ -27,7 +27,7 @@ def second_core() -> Iterator[None]:
 
 
 class AsyncUpdate(Generic[T]):
-    """Arrays that a kernel may still be writing to."""
+    """A holder of arrays that a kernel may still be writing to."""
 
     def __init__(self, value: T) -> None:
         self._value = value

@@ -1,15 +1,15 @@
-"""Weigh and sample a chunk by class, so that a rare class is remembered for longer."""
+"""Exponential decay and sampling by class, which remember a rare class for longer."""
 
 import numpy as np
 
 from imbframe.compiled import Floats, Ints, inlined, kernel
 
-_SLOWEST = 0.0005  # a class that is alone fades as if this share of the rows were of another
+_SLOWEST = 0.0005  # a class that is alone decays as if this share of the rows were of another
 
 
 @inlined
 def retention(rows: float, own: float, half_life: float, class_rows: float) -> float:
-    """What remains of a class's past after `rows` rows of the stream, `own` of them of that class.
+    """The factor by which a class's past decays over `rows` rows, `own` of them of that class.
 
     A half-life takes both `half_life` rows of the stream and `class_rows` of the class.
     """
@@ -17,14 +17,14 @@ def retention(rows: float, own: float, half_life: float, class_rows: float) -> f
 
 
 @kernel
-def fade(y: Ints, classes: int, half_life: float, class_rows: float) -> tuple[Floats, Floats]:
-    """What remains, at the end of a chunk, of each class's past and of each of the chunk's rows.
+def decay(y: Ints, classes: int, half_life: float, class_rows: float) -> tuple[Floats, Floats]:
+    """The decay factors at the end of a chunk: of each class's past, and of each of its rows.
 
-    A majority class fades no faster than the others together. If its rows were the younger ones,
+    A majority class decays no faster than the others together. If its rows were the younger ones,
     any feature with a trend, such as a time stamp, would seem to tell the classes apart.
     """
     past, step, weights = np.ones(classes), np.ones(classes), np.empty(len(y))
-    for c, size in enumerate(class_sizes(y, classes)):
+    for c, size in enumerate(class_totals(y, np.ones(len(y)), classes)):
         pace = min(size, max(len(y) - size, _SLOWEST * len(y)))
         step[c] = retention(len(y), pace, half_life, class_rows) ** (1 / max(size, 1))
     for i in range(len(y) - 1, -1, -1):
@@ -34,24 +34,24 @@ def fade(y: Ints, classes: int, half_life: float, class_rows: float) -> tuple[Fl
 
 
 @kernel
-def class_sizes(y: Ints, classes: int) -> Ints:
-    """`np.bincount(y, minlength=classes)`, for kernels."""
-    sizes = np.zeros(classes, dtype=np.int64)
-    for code in y:
-        sizes[code] += 1
-    return sizes
+def class_totals(y: Ints, weights: Floats, classes: int) -> Floats:
+    """`np.bincount(y, weights, classes)`, for kernels."""
+    totals = np.zeros(classes)
+    for i, code in enumerate(y):
+        totals[code] += weights[i]
+    return totals
 
 
 def sample_classes(y: Ints, most: int, rng: np.random.Generator) -> Ints:
-    """Rows in their order, at most `most` of each class, spread evenly from a random start."""
+    """A systematic sample of at most `most` rows of each class, as indices in their order."""
     return _sample_classes(y, most, rng.random())
 
 
 @kernel
 def _sample_classes(y: Ints, most: int, start: float) -> Ints:
-    sizes = class_sizes(y, y.max() + 1 if len(y) else 0)
+    sizes = class_totals(y, np.ones(len(y)), y.max() + 1 if len(y) else 0)
     rows, found = np.empty(len(y), dtype=np.int64), 0
-    due = np.empty(len(sizes), dtype=np.int64)
+    due = np.empty(len(sizes))
     for c in range(len(sizes)):
         due[c] = int(start * sizes[c])
     for i in range(len(y)):

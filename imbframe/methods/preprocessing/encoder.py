@@ -1,4 +1,4 @@
-"""Finite, scaled, one-hot floats from rows with categories, missing values and wild magnitudes."""
+"""Finite, scaled, one-hot floats from rows with categories, missing values and extreme values."""
 
 from typing import Any
 
@@ -11,19 +11,19 @@ from imbframe.methods.preprocessing.categories import Categories
 _MOST_SLOTS, _FEWEST_SLOTS, _ONE_HOT_COLUMNS = 32, 8, 1024
 _SAMPLE_ROWS, _RENEWAL = 512, 8  # once the sample is full, every 8th row enters it
 _LINEAR, _LIMIT = 3.0, 10.0  # in spreads: values grow by their logarithm from one to the other
-_STRAYED, _RESIZED = 2.0, 4.0  # a shift in spreads, and a factor of the spread, that rescale
+_SHIFTED, _RESIZED = 2.0, 4.0  # a shift in spreads, and a factor of the spread, that rescale
 
 
 class FeatureEncoder:
-    """Encode rows for a learner that takes only numbers: numeric columns first, then one-hot ones.
+    """An encoder for learners that take only numbers: numeric columns first, then one-hot ones.
 
     A number becomes its distance from the median, in robust standard deviations, and a missing one
-    becomes 0. The scaling holds still, as an incremental learner needs, until a feature has moved
+    becomes 0. The scaling stays fixed, as an incremental learner needs, until a feature has moved
     far from it.
 
-    >>> dense = FeatureEncoder(np.array([False, True]))
-    >>> dense.learn(np.array([[10.0, 7.0], [20.0, 7.0], [30.0, 8.0]]))
-    >>> dense.transform(np.array([[35.0, 7.0], [1e308, 8.0], [np.nan, np.nan]]))[:, :5]
+    >>> encoder = FeatureEncoder(np.array([False, True]))
+    >>> encoder.learn(np.array([[10.0, 7.0], [20.0, 7.0], [30.0, 8.0]]))
+    >>> encoder.transform(np.array([[35.0, 7.0], [1e308, 8.0], [np.nan, np.nan]]))[:, :5]
     array([[ 1.5,  0. ,  0. ,  1. ,  0. ],
            [10. ,  0. ,  0. ,  0. ,  1. ],
            [ 0. ,  1. ,  0. ,  0. ,  0. ]])
@@ -50,7 +50,7 @@ class FeatureEncoder:
         else:
             rows = np.arange(-self._rows % _RENEWAL, len(X), _RENEWAL)
         self._rows += len(X)
-        _enter(
+        _add_to_sample(
             self._sample, self._sampled, np.ascontiguousarray(X, np.float64), rows, self._numeric
         )
         self._sampled += len(rows)
@@ -62,7 +62,7 @@ class FeatureEncoder:
         _scale(np.ascontiguousarray(X, dtype=np.float64), self._numeric, self._scaling, Z)
         if len(self._nominal):
             codes = self._categories.codes(X.take(self._nominal, axis=1))
-            _mark(Z, len(self._numeric), self._categories.slots, codes)
+            _one_hot(Z, len(self._numeric), self._categories.slots, codes)
         return Z
 
     def get_state(self) -> dict[str, Any]:
@@ -83,21 +83,21 @@ class FeatureEncoder:
 
 
 @kernel
-def _enter(sample: Floats, sampled: int, X: Floats, rows: Ints, columns: Ints) -> None:
+def _add_to_sample(sample: Floats, sampled: int, X: Floats, rows: Ints, columns: Ints) -> None:
     for j, column in enumerate(columns):
         for i, row in enumerate(rows):
             sample[j, (sampled + i) % _SAMPLE_ROWS] = X[row, column]
 
 
 @kernel
-def _mark(Z: Floats, start: int, slots: int, codes: Ints) -> None:
+def _one_hot(Z: Floats, start: int, slots: int, codes: Ints) -> None:
     for i in range(len(codes)):
         for j in range(codes.shape[1]):
             Z[i, start + j * slots + codes[i, j]] = 1
 
 
 @kernel
-def _rescale(scaling: Floats, ordered: Floats, settling: bool) -> None:
+def _rescale(scaling: Floats, ordered: Floats, is_warming_up: bool) -> None:
     """Measure each feature's sorted sample, and adopt the result where the old one is far off.
 
     The spread is the distance from the median that holds 68% of the values which differ from it:
@@ -118,9 +118,9 @@ def _rescale(scaling: Floats, ordered: Floats, settling: bool) -> None:
             spread = max(below, above)
             low, high = (low + 1, high) if below > above else (low, high - 1)
         old = scaling[1, j]
-        strayed = abs(centre - scaling[0, j]) / _STRAYED > max(old, spread)
+        shifted = abs(centre - scaling[0, j]) / _SHIFTED > max(old, spread)
         resized = differing >= 16 and not old / _RESIZED <= spread <= old * _RESIZED
-        if settling or old == 0 or (spread > 0 and strayed) or resized:
+        if is_warming_up or old == 0 or (spread > 0 and shifted) or resized:
             scaling[0, j], scaling[1, j] = centre, spread
 
 

@@ -1,4 +1,4 @@
-"""Keep a wild value from spoiling what a model learns of a feature."""
+"""Clipping of extreme outliers, so that one value cannot spoil what a model learns."""
 
 import numpy as np
 
@@ -9,9 +9,8 @@ _MARGIN = 10.0
 
 @kernel
 def clip_outliers(X: Floats, categorical: Bools) -> Floats:
-    """`X` with each feature's one or two wildest values, if they lie more than ten times the
-    range of the others beyond it, drawn in to there. They stay the extremes, but cannot swamp
-    a variance that is kept for many chunks."""
+    """`X` with each feature's two largest and two smallest values clipped to within ten times the
+    range of the others. They stay the extremes, but cannot dominate a long-lived variance."""
     tops, bottoms = _extremes(X, 1.0), _extremes(X, -1.0)
     result = X
     for j in range(X.shape[1]):

@@ -1,4 +1,4 @@
-"""Small trees on a fading window, bagged or boosted, of which a few are regrown each chunk."""
+"""Small trees on a decaying reservoir, bagged or boosted, of which a few are regrown each chunk."""
 
 from imbframe.methods.trees.estimators import WindowBoosting, WindowForest
 

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints
+from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval
 from imbframe.methods.base.stream import State, StreamClassifier
 from imbframe.methods.base.validation import Seed
@@ -19,13 +20,13 @@ from imbframe.methods.trees.kernels import (
     BINS,
     NODE,
     Codes,
-    Rules,
+    GrowthRules,
     Sample,
     Trees,
     bin_edges,
     bin_rows,
     leaf_sums,
-    renew,
+    refit_trees,
 )
 
 _MOST_NODES = 127
@@ -51,7 +52,7 @@ class _WindowTrees(StreamClassifier):
     _class_rows: ClassVar[float]  # a half-life lasts for at least this many rows of a class
     _ratio: ClassVar[float]  # the most that the largest class outweighs the next
 
-    def _rules(self, features: int) -> Rules:
+    def _rules(self, features: int) -> GrowthRules:
         raise NotImplementedError
 
     def _start(self) -> None:
@@ -67,21 +68,21 @@ class _WindowTrees(StreamClassifier):
         self._trees = AsyncUpdate(trees)
         self._priors, self._rows, self._grown = np.zeros(0), 0, 0
 
-    def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
+    def _learn_weighted(self, chunk: Chunk, classes: int, rng: np.random.Generator) -> None:
         if self.categorical_.any():
-            self._categories.learn(X[:, self.categorical_])
-        self._window.add(X, y, classes, rng)
-        regrow = self._due(len(y), classes > len(self._priors))
+            self._categories.learn(chunk.X[:, self.categorical_])
+        self._window.add(chunk, classes, rng)
+        regrow = self._trees_to_regrow(len(chunk), classes > len(self._priors))
         sample = self._sample(rng)
         self._priors = sample.priors
         trees = self._trees.get()
         gains = trees.gains * _GAIN_RETENTION ** regrow.sum()
         values = np.zeros((*trees.nodes.shape, classes))
         self._trees = AsyncUpdate(trees._replace(values=values, gains=gains))
-        rules, seed = self._rules(X.shape[1]), int(rng.integers(2**62))
-        self._trees.update(renew, sample, rules, regrow, _feature_pool(gains), seed)
+        rules, seed = self._rules(chunk.X.shape[1]), int(rng.integers(2**62))
+        self._trees.update(refit_trees, sample, rules, regrow, _feature_pool(gains), seed)
 
-    def _due(self, rows: int, new_class: bool) -> Bools:
+    def _trees_to_regrow(self, rows: int, new_class: bool) -> Bools:
         """The trees to regrow: more of them while the stream is young, and all for a new class."""
         self._rows += rows
         share = 1.0 if new_class else min(rows / min(self.lifetime, self._rows), 1.0)
@@ -129,7 +130,7 @@ class _WindowTrees(StreamClassifier):
         for field, values in state["nodes"].items():
             nodes[field] = values
         self._trees = AsyncUpdate(Trees(nodes, *(array.copy() for array in state["trees"])))
-        # The kernels follow these without looking.
+        # The kernels do not check these indices.
         splits = (nodes["mask"] > 0) | (nodes["threshold"] < np.inf)
         last_child = nodes["child"].astype(np.int64) + splits
         if last_child.max() >= nodes.shape[1] or nodes["feature"].max() >= len(self.categorical_):
@@ -144,15 +145,33 @@ class _WindowTrees(StreamClassifier):
 
 
 class WindowForest(_WindowTrees):
-    """A random forest on a short, fading sample of every class.
+    """A random forest on a decaying reservoir of every class, with a short half-life.
 
     Parameters
     ----------
-    n_estimators, max_depth : the number of trees and their depth. A tree has at most 64 leaves.
-    lifetime : the rows of the stream after which a tree's splits are grown anew.
-    window : the most rows kept of a class.
-    half_life : the rows of the stream after which a row counts half. A rare class fades slower.
-    chunk_size, policy, categorical, random_state : as for `Blend`.
+    n_estimators : int, default=24
+        The number of trees.
+    max_depth : int, default=9
+        Their depth. A tree also has at most 64 leaves.
+    lifetime : float, default=3000
+        The rows of the stream after which a tree's splits are grown anew.
+    window : int, default=500
+        The most rows of a class in the reservoir.
+    half_life : float, default=700
+        The rows of the stream after which a row counts half. A rare class decays more slowly.
+    chunk_size : int, default=1000
+        The number of rows that are learned at a time.
+    policy : {"gmean", "raw"}, Cost, Budget or Threshold, default=None
+        How `predict` picks a class. None is "gmean".
+    categorical : sequence of int or str, default=None
+        Indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState or None, default=None
+        The seed of all sampling.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted classes so far.
 
     Examples
     --------
@@ -187,22 +206,44 @@ class WindowForest(_WindowTrees):
         self.categorical = categorical
         self.random_state = random_state
 
-    def _rules(self, features: int) -> Rules:
+    def _rules(self, features: int) -> GrowthRules:
         tries = int(np.ceil(np.sqrt(features)))
-        return Rules(0.0, int(self.max_depth), tries, shrinkage=0.5)
+        return GrowthRules(0.0, int(self.max_depth), tries, shrinkage=0.5)
 
     def _scores(self, X: Floats) -> Floats:
         return softmax(np.log(leaf_sums(self._trees.get(), X, self._codes(X)) / self._priors))
 
 
 class WindowBoosting(_WindowTrees):
-    """Gradient-boosted trees on a long, fading sample of every class.
+    """Gradient-boosted trees on a decaying reservoir of every class.
 
     Parameters
     ----------
-    learning_rate : the share of each Newton step that is taken.
+    n_estimators : int, default=32
+        The number of trees.
+    max_depth : int, default=5
+        Their depth. A tree also has at most 64 leaves.
+    lifetime : float, default=6000
+        The rows of the stream after which a tree's splits are grown anew.
+    learning_rate : float, default=0.25
+        The share of each Newton step that is taken.
+    window : int, default=1000
+        The most rows of a class in the reservoir.
+    half_life : float, default=3000
+        The rows of the stream after which a row counts half. A rare class decays more slowly.
+    chunk_size : int, default=1000
+        The number of rows that are learned at a time.
+    policy : {"gmean", "raw"}, Cost, Budget or Threshold, default=None
+        How `predict` picks a class. None is "gmean".
+    categorical : sequence of int or str, default=None
+        Indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState or None, default=None
+        The seed of all sampling.
 
-    The others are those of `WindowForest`.
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted classes so far.
 
     Examples
     --------
@@ -243,15 +284,15 @@ class WindowBoosting(_WindowTrees):
         self.categorical = categorical
         self.random_state = random_state
 
-    def _rules(self, features: int) -> Rules:
+    def _rules(self, features: int) -> GrowthRules:
         tries = int(np.ceil(max(1.5 * np.sqrt(features), min(features / 5, 100))))
-        return Rules(float(self.learning_rate), int(self.max_depth), tries, shrinkage=3.0)
+        return GrowthRules(float(self.learning_rate), int(self.max_depth), tries, shrinkage=3.0)
 
     def _scores(self, X: Floats) -> Floats:
         return softmax(leaf_sums(self._trees.get(), X, self._codes(X)))
 
 
 def _feature_pool(gains: Floats) -> Ints:
-    """Features to draw from: a third of the entries are even, the rest go by each one's gains."""
+    """A multiset of features to draw from: a third uniform, the rest in proportion to gains."""
     shares = 1 / len(gains) + 2 * gains / (gains.sum() + 1e-12)
     return np.repeat(np.arange(len(gains)), np.rint(shares * 4 * len(gains)).astype(np.int64))

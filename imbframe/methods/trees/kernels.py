@@ -1,4 +1,4 @@
-"""Grow, refit and apply histogram trees.
+"""Kernels that grow, refit and apply histogram trees.
 
 A tree is a row of `NODE`s. A row goes to a node's second child if its value exceeds the threshold
 or if the mask has the bit of its code, which is how categories and missing values are split.
@@ -18,12 +18,12 @@ NODE = np.dtype(
 )
 Nodes = NDArray[Any]
 Codes = NDArray[np.uint8]
-Places = NDArray[np.uint32]
+NodeIndices = NDArray[np.uint32]
 
 _BLOCK = 256  # rows that pass through all trees together, and so stay in the cache
 _SUBSAMPLE = 0.7  # of the rows, for growing a tree
 _MIN_WEIGHT = 0.5  # of a child; for boosting, its curvature
-_CATEGORY_DOUBT = 3.0  # a category is ranked as if it had this much more, neutral, weight
+_CATEGORY_SMOOTHING = 3.0  # a category is ranked as if it had this much more, neutral, weight
 _LARGEST_STEP = 4.0  # of a boosted leaf, in log odds, before the learning rate
 
 
@@ -45,7 +45,7 @@ class Sample(NamedTuple):
     priors: Floats  # each class's share of the weight
 
 
-class Rules(NamedTuple):
+class GrowthRules(NamedTuple):
     learning_rate: float  # 0 for a forest
     max_depth: int
     tries: int  # features drawn at each node
@@ -86,29 +86,29 @@ def bin_rows(X: Floats, codes: Codes, categorical: Bools, edges: Floats) -> Code
 
 
 @kernel
-def _descend(nodes: Nodes, depth: int, X: Floats, codes: Codes, places: Places) -> None:
+def _descend(nodes: Nodes, depth: int, X: Floats, codes: Codes, leaves: NodeIndices) -> None:
     for i in range(len(X)):
-        places[i] = 0
+        leaves[i] = 0
     for _ in range(depth):
         for i in range(len(X)):
-            node = nodes[places[i]]
+            node = nodes[leaves[i]]
             second = (X[i, node.feature] > node.threshold) | (node.mask >> codes[i, node.feature])
-            places[i] = node.child + (second & 1)
+            leaves[i] = node.child + (second & 1)
 
 
 @kernel
 def leaf_sums(trees: Trees, X: Floats, codes: Codes) -> Floats:
     """(rows, classes): the values of the leaves that each row reaches, summed over the trees."""
-    sums, places = np.zeros((len(X), trees.values.shape[2])), np.empty(_BLOCK, dtype=np.uint32)
+    sums, leaves = np.zeros((len(X), trees.values.shape[2])), np.empty(_BLOCK, dtype=np.uint32)
     for start in range(0, len(X), _BLOCK):
         end = min(start + _BLOCK, len(X))
         block, block_codes, block_sums = X[start:end], codes[start:end], sums[start:end]
         for t in range(len(trees.nodes)):
-            _descend(trees.nodes[t], trees.shapes[t, 1], block, block_codes, places)
+            _descend(trees.nodes[t], trees.shapes[t, 1], block, block_codes, leaves)
             values = trees.values[t]
             for c in range(sums.shape[1]):
                 for i in range(len(block)):
-                    block_sums[i, c] += values[places[i], c]
+                    block_sums[i, c] += values[leaves[i], c]
     return sums
 
 
@@ -139,7 +139,9 @@ def best_split(
         keys = np.empty(used)
         for k in range(used):
             b, place = order[k], k
-            key = (histogram[b, 0] - mean * histogram[b, 1]) / (histogram[b, 1] + _CATEGORY_DOUBT)
+            key = (histogram[b, 0] - mean * histogram[b, 1]) / (
+                histogram[b, 1] + _CATEGORY_SMOOTHING
+            )
             while place and keys[place - 1] > key:
                 keys[place], order[place] = keys[place - 1], order[place - 1]
                 place -= 1
@@ -163,7 +165,7 @@ def _grow(
     gains: Floats,
     sample: Sample,
     targets: Floats,
-    rules: Rules,
+    rules: GrowthRules,
     feature_pool: Ints,
     random: Ints,
 ) -> tuple[int, int]:
@@ -182,14 +184,14 @@ def _grow(
     size, at = 1, -1
     while at + 1 < size:
         at += 1
-        node, mine, depth = nodes[at], rows[spans[at, 0] : spans[at, 1]], spans[at, 2]
+        node, node_rows, depth = nodes[at], rows[spans[at, 0] : spans[at, 1]], spans[at, 2]
         node.threshold, node.mask, node.feature, node.child = np.inf, 0, 0, at
         if depth == rules.max_depth or size + 2 > len(nodes):
             continue
         target, unexplained = -1, 0.0
         for c in range(len(targets) == 2, len(targets)):
             residual, weight, squares = 0.0, 1e-12, 0.0
-            for i in mine:
+            for i in node_rows:
                 residual += targets[c, i, 0]
                 weight += sample.weights[i]
                 squares += targets[c, i, 0] ** 2 / sample.weights[i]
@@ -199,8 +201,11 @@ def _grow(
                 target = c if _uniform(random) * unexplained <= variance else target
         if target < 0:
             continue
-        for k in range(len(mine)):
-            pairs[k, 0], pairs[k, 1] = targets[target, mine[k], 0], targets[target, mine[k], 1]
+        for k in range(len(node_rows)):
+            pairs[k, 0], pairs[k, 1] = (
+                targets[target, node_rows[k], 0],
+                targets[target, node_rows[k], 1],
+            )
 
         best, feature, second = 1e-3, -1, 0
         for attempt in range(min(rules.tries, width)):
@@ -214,8 +219,8 @@ def _grow(
             tried[j], column = at, bins[j]
             for b in range(BINS):
                 histogram[b, 0] = histogram[b, 1] = 0.0
-            for k in range(len(mine)):
-                own = column[mine[k]]
+            for k in range(len(node_rows)):
+                own = column[node_rows[k]]
                 histogram[own, 0] += pairs[k, 0]
                 histogram[own, 1] += pairs[k, 1]
             gain, chosen = best_split(histogram, sample.categorical[j], rules.shrinkage, order)
@@ -225,15 +230,15 @@ def _grow(
             continue
 
         column, firsts, seconds, seen = bins[feature], 0, 0, 0
-        for k in range(len(mine)):
-            i = mine[k]
+        for k in range(len(node_rows)):
+            i = node_rows[k]
             side = (second >> column[i]) & 1
-            mine[firsts] = spare[seconds] = i
+            node_rows[firsts] = spare[seconds] = i
             firsts, seconds, seen = firsts + 1 - side, seconds + side, seen | 1 << column[i]
         for k in range(seconds):
-            mine[firsts + k] = spare[k]
-        strangers = ~seen if seconds > firsts else 0  # follow the crowd
-        node.feature, node.child, node.mask = feature, size, second | strangers
+            node_rows[firsts + k] = spare[k]
+        unseen = ~seen if seconds > firsts else 0  # bins without rows go to the larger child
+        node.feature, node.child, node.mask = feature, size, second | unseen
         if not sample.categorical[feature]:
             below = above = 0  # the bins on either side of the cut, which goes midway
             for b in range(BINS - 1, 0, -1):
@@ -250,8 +255,8 @@ def _grow(
 
 
 @kernel
-def _residuals(sample: Sample, odds: Floats, curved: bool, targets: Floats) -> None:
-    """Each row's weighted residual, and its weight or, if `curved`, the curvature of its loss."""
+def _residuals(sample: Sample, odds: Floats, use_hessian: bool, targets: Floats) -> None:
+    """Each row's weighted residual, and its weight or, if `use_hessian`, its loss's curvature."""
     for i in range(len(odds)):
         total = 0.0
         for c in range(odds.shape[1]):
@@ -260,17 +265,17 @@ def _residuals(sample: Sample, odds: Floats, curved: bool, targets: Floats) -> N
         for c in range(odds.shape[1]):
             p = odds[i, c] = odds[i, c] * scale
             targets[c, i, 0] = weight * ((sample.y[i] == c) - p)
-            targets[c, i, 1] = weight * (p * (1 - p) + 1e-6) if curved else weight
+            targets[c, i, 1] = weight * (p * (1 - p) + 1e-6) if use_hessian else weight
 
 
 @kernel
-def _fit_shares(
-    nodes: Nodes, sample: Sample, places: Places, shrinkage: float, out: Floats
+def _fit_class_shares(
+    nodes: Nodes, sample: Sample, leaves: NodeIndices, shrinkage: float, out: Floats
 ) -> None:
     """Each node's class shares, drawn towards its parent's. `out` comes in as zeros."""
     classes = out.shape[1]
-    for i in range(len(places)):
-        out[places[i], sample.y[i]] += sample.weights[i]
+    for i in range(len(leaves)):
+        out[leaves[i], sample.y[i]] += sample.weights[i]
     parents = np.zeros(len(nodes), dtype=np.int64)
     for at in range(len(nodes) - 1, -1, -1):
         child = np.int64(nodes[at].child)
@@ -288,34 +293,36 @@ def _fit_shares(
 
 
 @kernel
-def _fit_steps(targets: Floats, places: Places, rules: Rules, odds: Floats, out: Floats) -> None:
+def _fit_steps(
+    targets: Floats, leaves: NodeIndices, rules: GrowthRules, odds: Floats, out: Floats
+) -> None:
     """Each leaf's Newton step, which is then applied to `odds`. `out` comes in as zeros."""
     classes = out.shape[1]
     sums = np.empty((len(out), 2))
     for c in range(classes == 2, classes):  # of two classes, the first stays at 0
         for at in range(len(out)):
             sums[at, 0], sums[at, 1] = 0.0, rules.shrinkage
-        for i in range(len(places)):
-            sums[places[i], 0] += targets[c, i, 0]
-            sums[places[i], 1] += targets[c, i, 1]
+        for i in range(len(leaves)):
+            sums[leaves[i], 0] += targets[c, i, 0]
+            sums[leaves[i], 1] += targets[c, i, 1]
         for at in range(len(out)):
             step = min(max(sums[at, 0] / sums[at, 1], -_LARGEST_STEP), _LARGEST_STEP)
             out[at, c] = rules.learning_rate * step
             sums[at, 0] = np.exp(out[at, c])
-        for i in range(len(places)):
-            odds[i, c] *= sums[places[i], 0]
+        for i in range(len(leaves)):
+            odds[i, c] *= sums[leaves[i], 0]
 
 
 @kernel
-def renew(
-    trees: Trees, sample: Sample, rules: Rules, regrow: Bools, feature_pool: Ints, seed: int
+def refit_trees(
+    trees: Trees, sample: Sample, rules: GrowthRules, regrow: Bools, feature_pool: Ints, seed: int
 ) -> None:
     """Grow anew the trees marked in `regrow`, and fit every tree's leaves, which come in as zeros.
 
     Features are drawn from `feature_pool`. A boosted tree sees the residuals of those before it.
     """
     rows, classes, boosted = len(sample.y), len(sample.priors), rules.learning_rate > 0
-    random, places = np.full(1, seed), np.empty(rows, dtype=np.uint32)
+    random, leaves = np.full(1, seed), np.empty(rows, dtype=np.uint32)
     odds, targets = np.empty((rows, classes)), np.empty((classes, rows, 2))
     for i in range(rows):
         for c in range(classes):
@@ -329,8 +336,8 @@ def renew(
             )
             trees.shapes[t, 0], trees.shapes[t, 1] = size, depth
         nodes, values = trees.nodes[t, : trees.shapes[t, 0]], trees.values[t, : trees.shapes[t, 0]]
-        _descend(nodes, trees.shapes[t, 1], sample.X, sample.codes, places)
+        _descend(nodes, trees.shapes[t, 1], sample.X, sample.codes, leaves)
         if boosted:
-            _fit_steps(targets, places, rules, odds, values)
+            _fit_steps(targets, leaves, rules, odds, values)
         else:
-            _fit_shares(nodes, sample, places, rules.shrinkage, values)
+            _fit_class_shares(nodes, sample, leaves, rules.shrinkage, values)

@@ -1,0 +1,79 @@
+"""A learning daemon's checkpoints."""
+
+from time import monotonic, time
+from typing import Any
+
+from imbframe.daemon.ownership import GroupOwnership
+from imbframe.daemon.positions import SavedPositions
+from imbframe.daemon.session import Session, Timer, return_memory
+from imbframe.daemon.snapshots import SnapshotPublisher
+from imbframe.engine.engine import Engine
+from imbframe.engine.history import record_history
+from imbframe.io.state import StateFile
+
+_MAX_SHARE = 0.02  # of the time that saving may take: slower checkpoints come less often,
+_MAX_INTERVAL = 300.0  # though at least every so many seconds
+
+
+class Checkpointer:
+    """Saves the engine and the read positions together, whenever its `timer` finds a change."""
+
+    def __init__(
+        self,
+        session: Session,
+        engine: Engine,
+        store: StateFile,
+        saved: SavedPositions,
+        ownership: GroupOwnership,
+        snapshots: SnapshotPublisher | None,
+    ) -> None:
+        self._session, self._engine, self._store, self._saved = session, engine, store, saved
+        self._ownership, self._snapshots = ownership, snapshots
+        self.timer = Timer(self._checkpoint_if_changed, session.settings.checkpoint_interval)
+        self._last_progress = self._progress()
+
+    def checkpoint(self, *, last: bool = False) -> None:
+        health = self._session.health
+        # 1. Every answer so far is acknowledged, or its transaction committed. Were the state saved
+        #    first, a crash between the two would leave records unanswered for good.
+        self._ownership.commit_answers()
+        # 2. Models, pending rows, metrics and positions change in one transaction, so a restart
+        #    learns each row exactly once. Only this counts as the checkpoint's cost: a wait for
+        #    the brokers is no reason to put the next one off.
+        start = monotonic()
+        self._engine.save(timeout=5.0 if last else 0.02)
+        record_history(self._engine, self._store, time())
+        self.save_positions()
+        cost = monotonic() - start
+        interval = min(cost / _MAX_SHARE, _MAX_INTERVAL)
+        self.timer.period = max(self._session.settings.checkpoint_interval, interval)
+        health.moments["checkpoint"] = time()
+        health.counts["checkpoint_seconds"] += cost  # type: ignore[assignment]
+        # 3. The group's offsets follow, from the committer's thread; they may lag safely.
+        self._ownership.committer.pending = self._ownership.answered_positions()
+        # 4. Scorers get only a model that has been saved, so no restart can take a version back.
+        if self._snapshots and self._snapshots.is_due(last=last):
+            self._snapshots.publish()
+            if last:
+                self._session.sink.flush()
+
+    def save_positions(self) -> None:
+        """Commit the store, with the read positions."""
+        # Those of partitions that are no longer read are kept, in case they are read again.
+        self._saved.positions |= self._session.source.positions
+        self._saved.clock = self._session.metadata.clock()
+        self._saved.describe(self._session.settings)
+        self._saved.save(self._store)
+
+    def _checkpoint_if_changed(self) -> None:
+        earlier, self._last_progress = self._last_progress, self._progress()
+        is_due = self._snapshots and self._snapshots.is_due()
+        if earlier != self._last_progress or self._ownership.committer.needs_renewal or is_due:
+            self.checkpoint()
+            return_memory()
+
+    def _progress(self) -> Any:
+        """A value that changes whenever there is something to save."""
+        pending = self._engine.join.pending.size if self._engine.join else 0
+        versions = [model.version for model in self._engine.models]
+        return list(self._session.source.positions.values()), versions, pending

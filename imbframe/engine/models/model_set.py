@@ -1,0 +1,122 @@
+"""The champion and the challengers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+
+import numpy as np
+
+from imbframe.compiled import Bools, Ints
+from imbframe.engine.models.challenger import Challenger
+from imbframe.engine.models.refit import Fitter
+from imbframe.engine.models.served import ServedModel
+from imbframe.engine.models.spec import ModelSpec
+from imbframe.engine.rows import DEFERRED, NULL, Predictions, Rows, stack_rows
+from imbframe.engine.store import Store
+from imbframe.methods.base.chunker import Chunk
+
+_REQUEST_ROWS = 500  # pending rows that the challengers predict at a time
+
+
+class ModelSet:
+    """All of an engine's models, by name. The champion's predictions are the published ones.
+
+    Args:
+        specs: The champion's, then the challengers'.
+        fitters: Makes a `Fitter` for each batch learner. With it, challengers run in the
+            background too, and a batch learner that fails to fit is not fatal.
+    """
+
+    def __init__(self, specs: list[ModelSpec], fitters: Callable[[], Fitter] | None) -> None:
+        self._models = {
+            spec.name: ServedModel(spec, fitters() if fitters and not spec.is_stream else None)
+            for spec in specs
+        }
+        self.champion = self._models[specs[0].name]
+        self.challengers = {
+            model.name: Challenger(model, background=bool(fitters))
+            for model in self
+            if model is not self.champion
+        }
+        self._tolerates_failed_fits = bool(fitters) and not self.champion.spec.is_stream
+        self._unrequested: list[Rows] = []
+
+    def __iter__(self) -> Iterator[ServedModel]:
+        return iter(self._models.values())
+
+    def __getitem__(self, name: str) -> ServedModel:
+        return self._models[name]
+
+    def with_challengers(self, champions: Predictions, rows_learned: int) -> dict[str, Predictions]:
+        """Every model's predictions for some rows, given the champion's. The rest are deferred."""
+        size, code = len(champions.codes), DEFERRED if rows_learned else NULL
+        deferred = {name: Predictions.null(name, size, code=code) for name in self.challengers}
+        return {champions.model: champions} | deferred
+
+    def request_predictions(self, rows: Rows) -> None:
+        """Have the challengers predict pending rows; `collect_predictions` returns the results."""
+        if self.challengers:
+            self._unrequested.append(rows)
+            if sum(map(len, self._unrequested)) >= _REQUEST_ROWS:
+                self.flush_requests()
+
+    def flush_requests(self) -> None:
+        if parts := self._unrequested:
+            self._unrequested, keys = [], np.concatenate([rows.keys for rows in parts])
+            X = stack_rows([rows.X for rows in parts], fill=np.nan)
+            for challenger in self.challengers.values():
+                challenger.request_predictions(keys, X)
+
+    def collect_predictions(self) -> list[tuple[Ints, Predictions]]:
+        return [done for each in self.challengers.values() for done in each.collect_predictions()]
+
+    def learn(
+        self, chunk: Chunk, rows: Rows, class_keys: Sequence[str], categorical: Bools
+    ) -> None:
+        """Train every model on a chunk, which is made of `rows`."""
+        self.flush_requests()  # before the challengers learn what the champion did not know
+        for challenger in self.challengers.values():
+            challenger.score_and_learn(chunk, rows, class_keys, categorical)
+        champion = self.champion
+        # A batch learner's scores may depend on how the rows were batched, so they are not reused.
+        earlier = rows.predictions_of(champion.name)
+        is_reusable = champion.spec.is_stream and (earlier.versions == champion.version).all()
+        with champion.log_errors() if self._tolerates_failed_fits else nullcontext():
+            champion.learn(chunk, class_keys, categorical, earlier.scores if is_reusable else None)
+        champion.stats.counts["learned_rows"] += len(chunk)
+
+    def score_challengers(self, chunk: Chunk, rows: Rows) -> None:
+        for challenger in self.challengers.values():
+            challenger.score(chunk, rows)
+
+    def correct_labels(self, keys: Ints, y: Ints) -> None:
+        """Correct the classes of rows in every model's metrics."""
+        self.champion.metrics.correct_labels(keys, y)
+        for challenger in self.challengers.values():
+            challenger.correct_labels(keys, y)
+
+    def poll(self) -> None:
+        """Pick up the results of background work."""
+        with self.champion.log_errors():
+            self.champion.poll()
+        for challenger in self.challengers.values():
+            challenger.poll()
+
+    def load(self, store: Store) -> None:
+        self.champion.metrics.load(store)
+        if state := self.champion.saved_state(store):
+            self.champion.set_state(state)
+        for challenger in self.challengers.values():
+            challenger.load(store)
+
+    def save(self, store: Store, timeout: float) -> None:
+        """Write the models. A busy challenger is waited for only `timeout` seconds."""
+        self.flush_requests()
+        for challenger in self.challengers.values():
+            challenger.begin_save()
+        self.champion.save(store)
+        for challenger in self.challengers.values():
+            challenger.finish_save(store, timeout)
+
+    def close(self) -> None:
+        for challenger in self.challengers.values():
+            challenger.close()
