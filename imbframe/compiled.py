@@ -1,4 +1,4 @@
-"""What every numba kernel shares: its compiler options and the names of its array types."""
+"""Defines the decorators that compile numba kernels, and the aliases of their array types."""
 
 from collections.abc import Callable
 from functools import cache
@@ -24,46 +24,47 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def kernel(function: F) -> F:
     """Compile `function`: cached on disk, without the GIL, with IEEE arithmetic."""
-    return _compile(function, fastmath=False)  # left unset, it would follow its first caller
+    return _compile(function, fastmath=False)  # unset, it is inherited from the first caller
 
 
 def vector_kernel(function: F) -> F:
-    """Like `kernel`, but sums may be regrouped so that they vectorise. NaN keeps its meaning."""
+    """Compile like `kernel`, but let sums be reordered to vectorise. NaN is still respected."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
 
 
 def inlined(function: F) -> F:
-    """Compile a small step into each kernel that calls it, with that kernel's arithmetic."""
+    """Compile a helper that is inlined into each calling kernel, with that kernel's options."""
     return _compile(function, inline="always")
 
 
 def _compile(function: F, **options: Any) -> F:
-    function.__qualname__ += f"_{_borrowed(function.__globals__):08x}"  # names its cache file
+    function.__qualname__ += f"_{_dependency_checksum(function.__globals__):08x}"  # the cache key
     try:
         return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
     except RuntimeError as error:
         raise UserError(
-            "Compiled kernels can be kept neither beside the package nor in your cache directory. "
+            "Compiled kernels cannot be cached beside the package or in your cache directory. "
             "Set NUMBA_CACHE_DIR to a directory that you can write to."
         ) from error
 
 
-def _borrowed(module: dict[str, Any]) -> int:
-    """A checksum of the kernels, constants and named tuples that a module may have imported.
+def _dependency_checksum(module: dict[str, Any]) -> int:
+    """Return a checksum of the kernels, constants and named tuples in a module's globals.
 
-    They are compiled into its own kernels, but numba notices only a change of the module's file.
+    Imported ones are compiled into the module's own kernels, but numba invalidates its cache only
+    when the module's own file changes. Putting this checksum in a kernel's name covers the rest.
     """
-    parts: list[Any] = [_source_sum(__file__)]
+    parts: list[Any] = [_file_checksum(__file__)]
     for value in module.values():
         if isinstance(value, int | float):
             parts.append(value)
         elif isinstance(value, type) and issubclass(value, tuple):
-            parts.append(getattr(value, "_fields", ()))
+            parts += [value, getattr(value, "_fields", ())]  # numba cannot load a renamed one's
         elif is_jitted(value) and value.__module__ != module["__name__"]:
-            parts += [value.__qualname__, _source_sum(value.__code__.co_filename)]
+            parts += [value.__qualname__, _file_checksum(value.__code__.co_filename)]
     return crc32(repr(parts).encode())
 
 
 @cache
-def _source_sum(path: str) -> int:
+def _file_checksum(path: str) -> int:
     return crc32(Path(path).read_bytes())

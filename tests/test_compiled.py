@@ -25,6 +25,18 @@ def outer(x):
 
 print(outer(10), "loaded" if outer.stats.cache_hits else "compiled")
 """
+TUPLE = """
+from collections import namedtuple
+from imbframe.compiled import kernel
+
+{name} = namedtuple("{name}", "x")
+
+@kernel
+def first(pair):
+    return pair.x
+
+print(first({name}(3)))
+"""
 
 
 @pytest.fixture
@@ -47,6 +59,13 @@ def run(tmp_path):
 def test_a_kernel_is_compiled_again_only_when_something_that_it_imports_changes(run):
     results = [run(2, 1), run(2, 1), run(3, 1), run(3, 5)]
     assert results == ["21 compiled", "21 loaded", "31 compiled", "35 compiled"]
+
+
+def test_a_renamed_named_tuple_does_not_break_the_cache(tmp_path):
+    for name in ("Old", "New"):
+        (tmp_path / "shapes.py").write_text(TUPLE.format(name=name))
+        command = [sys.executable, "-B", "-c", "import shapes"]
+        assert subprocess.check_output(command, cwd=tmp_path, text=True) == "3\n"
 
 
 def test_a_package_that_cannot_be_written_to_is_compiled_once(run, tmp_path):

@@ -1,7 +1,7 @@
-"""The source of imbframe.json: python deploy/grafana/dashboard.py > deploy/grafana/imbframe.json
+"""Generates imbframe.json: python deploy/grafana/dashboard.py > deploy/grafana/imbframe.json
 
-Quality comes only from the daemons that learn, and is never averaged. A learner reads the same
-records as its scorers, so what they read is summed by role.
+Quality metrics come only from the daemons that learn, and are never averaged across daemons. A
+learner reads the same records as its scorers, so counts of records read are summed by role.
 """
 
 import json
@@ -24,11 +24,12 @@ def rate(name: str, *matchers: str) -> str:
     return f"rate({metric(name, *matchers)}[$__rate_interval])"
 
 
-def growth(name: str, *matchers: str, over: str = "$__range") -> str:
+def increase(name: str, *matchers: str, over: str = "$__range") -> str:
     return f"increase({metric(name, *matchers)}[{over}])"
 
 
-def publishing(query: str) -> str:
+def champion(query: str) -> str:
+    """Restrict a query to each daemon's champion, the model that publishes."""
     return f"({query} and on (job, instance, model) {metric('info')})"
 
 
@@ -41,15 +42,17 @@ def latency(quantile: float) -> str:
 
 
 def pooled_gmean() -> str:
-    """From confusion counts, which can be added over daemons and over time. G-means cannot."""
-    cells = f"sum by (model, class, predicted) ({growth('confusion_total', MODEL)})"
+    """Compute G-mean from confusion counts, which unlike G-means add up over daemons and time."""
+    cells = f"sum by (model, class, predicted) ({increase('confusion_total', MODEL)})"
     rows = f"(sum by (model, class) ({cells}) > 0)"
     diagonal = f'label_replace({rows}, "predicted", "$1", "class", "(.*)")'
     recalls = f"sum by (model, class) ({cells} and {diagonal}) / {rows}"
     return f"exp(avg by (model) (ln({recalls}))) and (count by (model) {rows} > 1)"
 
 
-def panel(kind: str, title: str, about: str, queries: Queries, size: Json, field: Json) -> Json:
+def panel(
+    kind: str, title: str, description: str, queries: Queries, size: Json, field: Json
+) -> Json:
     now = kind != "timeseries"
     targets = [
         {
@@ -64,7 +67,7 @@ def panel(kind: str, title: str, about: str, queries: Queries, size: Json, field
     return {
         "type": kind,
         "title": title,
-        "description": about,
+        "description": description,
         "datasource": SOURCE,
         "gridPos": size,
         "targets": targets,
@@ -72,7 +75,9 @@ def panel(kind: str, title: str, about: str, queries: Queries, size: Json, field
     }
 
 
-def stat(title: str, about: str, queries: Queries, unit: str = "short", width: int = 4) -> Json:
+def stat(
+    title: str, description: str, queries: Queries, unit: str = "short", width: int = 4
+) -> Json:
     undefined = {"type": "special", "options": {"match": "nan", "result": {"text": "undefined"}}}
     field = {"unit": unit, "mappings": [undefined]} | ({"decimals": 3} if unit == "none" else {})
     options = {
@@ -81,13 +86,20 @@ def stat(title: str, about: str, queries: Queries, unit: str = "short", width: i
         "graphMode": "none",
         "textMode": "value_and_name" if "{{" in "".join(queries) else "auto",
     }
-    return panel("stat", title, about, queries, {"w": width, "h": 4}, field) | {"options": options}
+    return panel("stat", title, description, queries, {"w": width, "h": 4}, field) | {
+        "options": options
+    }
 
 
 def graph(
-    title: str, about: str, queries: Queries, unit: str = "none", width: int = 8, log: bool = False
+    title: str,
+    description: str,
+    queries: Queries,
+    unit: str = "none",
+    width: int = 8,
+    log: bool = False,
 ) -> Json:
-    """Without a unit, the values are scores from 0 to 1."""
+    """Build a time series panel. Without a unit, the values are scores from 0 to 1."""
     custom: Json = {"lineWidth": 2, "showPoints": "never"}
     if log:
         custom["scaleDistribution"] = {"type": "log", "log": 10}
@@ -99,34 +111,34 @@ def graph(
         "tooltip": {"mode": "multi", "sort": "desc"},
     }
     size = {"w": width, "h": 8}
-    return panel("timeseries", title, about, queries, size, field) | {"options": options}
+    return panel("timeseries", title, description, queries, size, field) | {"options": options}
 
 
 def confusion() -> Json:
-    about = "The publishing model's scored rows in the time range: labels down, answers across."
-    query = f"sum by (class, predicted) {publishing(growth('confusion_total'))}"
-    table = panel("table", "Confusion", about, {"": query}, {"w": 8, "h": 8}, {"decimals": 0})
+    description = "The champion over the time range: true classes down, predictions across."
+    query = f"sum by (class, predicted) {champion(increase('confusion_total'))}"
+    table = panel("table", "Confusion", description, {"": query}, {"w": 8, "h": 8}, {"decimals": 0})
     table["targets"][0]["format"] = "table"
     fields = {"rowField": "class", "columnField": "predicted", "valueField": "Value"}
     return table | {"transformations": [{"id": "groupingToMatrix", "options": fields}]}
 
 
-def each(name: str, *labels: str) -> Queries:
-    """A gauge as it is, a line for each daemon and each value of the labels."""
+def per_instance(name: str, *labels: str) -> Queries:
+    """Query a gauge, with one series for each daemon and each value of the labels."""
     legend = " · ".join(f"{{{{{label}}}}}" for label in (*labels, "instance"))
     return {legend: metric(name, *[MODEL] * ("model" in labels))}
 
 
 def quality() -> list[Json]:
-    window = "over the last 10,000 scored rows, or more if a class is rare. A gap is undefined."
-    now = "Of the publishing model, now."
+    window = "over the last 10,000 scored rows, or more if a class is rare. Gaps mean undefined."
+    now = "The current value for the champion, the model that publishes."
     return [
-        stat("G-mean", now, {"{{model}}": publishing(metric("gmean"))}, "none"),
-        stat("AUCarea", now, {"{{model}}": publishing(metric("aucarea"))}, "none"),
+        stat("G-mean", now, {"{{model}}": champion(metric("gmean"))}, "none"),
+        stat("AUCarea", now, {"{{model}}": champion(metric("aucarea"))}, "none"),
         stat(
             "Worst recall",
             now,
-            {"{{class}}": f"bottomk(1, {publishing(metric('recall'))})"},
+            {"{{class}}": f"bottomk(1, {champion(metric('recall'))})"},
             "none",
         ),
         stat(
@@ -136,77 +148,79 @@ def quality() -> list[Json]:
             "none",
             width=12,
         ),
-        graph("G-mean", f"Each model, {window}", each("gmean", "model"), width=12),
-        graph("AUCarea", f"Each model, {window}", each("aucarea", "model"), width=12),
-        graph("Recall", f"Each class, {window}", each("recall", "model", "class")),
-        graph("Precision", f"Each class, {window}", each("precision", "model", "class")),
+        graph("G-mean", f"Each model, {window}", per_instance("gmean", "model"), width=12),
+        graph("AUCarea", f"Each model, {window}", per_instance("aucarea", "model"), width=12),
+        graph("Recall", f"Each class, {window}", per_instance("recall", "model", "class")),
+        graph("Precision", f"Each class, {window}", per_instance("precision", "model", "class")),
         graph(
             "Average precision",
             "The area under each class's precision-recall curve, whatever the threshold.",
-            each("average_precision", "model", "class"),
+            per_instance("average_precision", "model", "class"),
         ),
         confusion(),
         graph(
             "Rows in the window",
-            "The evidence behind the metrics. A class with few rows has a noisy recall.",
-            {"{{class}} · {{instance}}": publishing(metric("window_rows"))},
+            "Rows of each class in the metrics' window. With few rows, recall is noisy.",
+            {"{{class}} · {{instance}}": champion(metric("window_rows"))},
             "short",
             log=True,
         ),
         graph(
             "Blend's members",
             "The weight of each member. Empty unless a model is a blend.",
-            each("member_weight", "model", "member"),
+            per_instance("member_weight", "model", "member"),
         ),
     ]
 
 
 def change() -> list[Json]:
-    answers = f"sum by (class) ({rate('predictions_total')})"
-    distance = "Kolmogorov-Smirnov distance, the last 5,000 rows from the last 100,000. No labels."
+    predicted = f"sum by (class) ({rate('predictions_total')})"
+    distance = (
+        "Kolmogorov-Smirnov distance of the last 5,000 rows from the last 100,000. Needs no labels."
+    )
     return [
         graph(
-            "Class shares",
+            "Class priors",
             "Each class's share of the recent labels.",
-            each("class_share", "class"),
+            per_instance("class_share", "class"),
             "percentunit",
             log=True,
         ),
         graph(
             "Alert rate",
-            "Each class's share of the published answers. It needs no labels.",
-            {"{{class}}": f"{answers} / ignoring (class) group_left () sum({answers})"},
+            "Each class's share of the published predictions. It needs no labels.",
+            {"{{class}}": f"{predicted} / ignoring (class) group_left () sum({predicted})"},
             "percentunit",
             log=True,
         ),
         graph(
             "Drifts in the last hour",
-            "Times that a model lost its grip on a class, or that a class's share jumped.",
-            {"{{model}} · {{instance}}": f"round({growth('drifts_total', MODEL, over='1h')})"},
+            "Drifts detected: sharp falls in a class's AUC, or jumps in a class's prior.",
+            {"{{model}} · {{instance}}": f"round({increase('drifts_total', MODEL, over='1h')})"},
             "short",
         ),
-        graph("Feature shift", distance, each("feature_shift", "feature"), width=16),
-        graph("Score shift", distance, each("score_shift")),
+        graph("Feature shift", distance, per_instance("feature_shift", "feature"), width=16),
+        graph("Score shift", distance, per_instance("score_shift")),
     ]
 
 
 def service() -> list[Json]:
     answers, lag = f"sum({rate('answers_total')})", by_role(metric("lag_records"))
     nulls = f"{answers} - (sum({rate('predictions_total')}) or vector(0))"
-    wait = "From a record's timestamp until its answer is sent, so lag counts."
-    troubles = {
+    wait = "From a record's timestamp until its answer is sent. It includes consumer lag."
+    errors = {
         name.replace("_", " "): f"sum({rate(f'{name}_total')})"
         for name in ("dead_letters", "rewinds", "lost_positions", "snapshots_refused")
     }
     fits = rate("fits_total", MODEL, 'outcome!="done"')
     return [
         stat("Ready", "Daemons that are ready.", {"{{role}}": by_role(metric("ready"))}, width=6),
-        stat("Answers", "Acknowledged a second.", {"answers": answers}, "cps", width=6),
+        stat("Answers", "Answers acknowledged per second.", {"answers": answers}, "cps", width=6),
         stat("Lag", "Messages not yet read.", {"{{role}}": lag}, width=6),
         stat("Latency, 99th percentile", wait, {"p99": latency(0.99)}, "s", width=6),
         graph(
             "Rates",
-            "A learner reads the same records as its scorers. A null answer had no model.",
+            "A learner reads the same records as its scorers. Answers are null without a model.",
             {
                 "read by {{role}}": by_role(rate("records_total")),
                 "answered": answers,
@@ -232,38 +246,38 @@ def service() -> list[Json]:
         graph(
             "Stalled",
             "How long records have waited with no answer acknowledged.",
-            each("stalled_seconds"),
+            per_instance("stalled_seconds"),
             "s",
             width=12,
         ),
-        graph("Fit time", "Of the latest chunk or refit.", each("fit_seconds", "model"), "s"),
+        graph("Fit time", "Of the last chunk or refit.", per_instance("fit_seconds", "model"), "s"),
         graph(
             "Time in each model",
-            "The share of a core spent predicting and learning, without background fits.",
+            "The share of a core spent predicting and learning, excluding background fits.",
             {"{{model}} · {{instance}}": rate("model_seconds_total", MODEL)},
             "percentunit",
         ),
         graph(
-            "Dead letters and other trouble",
+            "Dead letters and other errors",
             "All of these should be 0.",
-            troubles | {"{{model}}: fits {{outcome}}": f"sum by (model, outcome) ({fits})"},
+            errors | {"{{model}}: fits {{outcome}}": f"sum by (model, outcome) ({fits})"},
             "cps",
         ),
         graph(
             "Label delay",
             "The median wait for a label. Empty without a labels topic.",
-            each("label_delay_seconds"),
+            per_instance("label_delay_seconds"),
             "s",
         ),
         graph(
-            "Waiting rows",
+            "Rows waiting for labels",
             "Rows that wait for their labels. Empty without a labels topic.",
-            each("waiting_rows"),
+            per_instance("waiting_rows"),
             "short",
         ),
         graph(
             "Late labels",
-            "What came of the messages on the labels topic.",
+            "Messages on the labels topic, by outcome.",
             {"{{outcome}}": f"sum by (outcome) ({rate('labels_total')})"},
             "cps",
         ),
@@ -279,12 +293,12 @@ def service() -> list[Json]:
         graph(
             "Model version",
             "Scorers should follow their learner closely.",
-            {"{{instance}}": publishing(metric("model_version"))},
+            {"{{instance}}": champion(metric("model_version"))},
             "short",
         ),
         graph(
             "Memory and state",
-            "Resident memory, without the workers that refit; and the state file.",
+            "Resident memory, excluding the refit workers, and the size of the state file.",
             {
                 "memory · {{instance}}": metric("process_resident_memory_bytes"),
                 "state · {{instance}}": metric("state_bytes"),
@@ -294,7 +308,7 @@ def service() -> list[Json]:
     ]
 
 
-def laid_out(rows: dict[str, list[Json]]) -> list[Json]:
+def layout(rows: dict[str, list[Json]]) -> list[Json]:
     """Number the panels, and place them from left to right."""
     placed: list[Json] = []
     x = y = 0
@@ -310,7 +324,7 @@ def laid_out(rows: dict[str, list[Json]]) -> list[Json]:
 
 
 def variable(name: str, series: str, label: str, *, multi: bool) -> Json:
-    """It has no `allValue`, so All means the values listed, and no other deployment's."""
+    """Build a dashboard variable. It has no `allValue`, so All stays within one deployment."""
     return {
         "type": "query",
         "name": name,
@@ -330,7 +344,7 @@ def dashboard() -> Json:
         "datasource": SOURCE,
         "enable": True,
         "iconColor": "orange",
-        "expr": publishing(growth("drifts_total", over="$__rate_interval")) + " > 0",
+        "expr": champion(increase("drifts_total", over="$__rate_interval")) + " > 0",
         "titleFormat": "{{model}} detected a drift",
     }
     variables = [
@@ -354,7 +368,7 @@ def dashboard() -> Json:
         "graphTooltip": 1,
         "templating": {"list": variables},
         "annotations": {"list": [drifts]},
-        "panels": laid_out(rows),
+        "panels": layout(rows),
     }
 
 

@@ -4,7 +4,7 @@ rule_files: [rules.yml]
 evaluation_interval: 1m
 
 tests:
-  - name: a fall in the publishing model's G-mean fires, even after a spell of NaN
+  - name: a fall in the champion's G-mean fires, even after a spell of NaN
     interval: 1m
     input_series:
       - { series: 'imbframe_info{instance="bad",model="a"}', values: 1x200 }
@@ -22,9 +22,9 @@ tests:
           - exp_labels: { severity: warning, instance: bad, model: a }
             exp_annotations: # 0.45 / ((160 × 0.9 + 40 × 0.45) / 200)
               summary: a on bad is at 55.56% of its last day's G-mean.
-              action: See which class lost recall, and which features shifted. If a challenger does better, list it first.
+              action: See which class lost recall, and which features shifted. If a challenger does better, list it first to make it the champion.
 
-  - name: a missed class fires once it has rows enough to tell
+  - name: a missed class fires once it has enough rows
     interval: 1m
     input_series:
       - { series: 'imbframe_info{instance="bad",model="a"}', values: 1x20 }
@@ -92,14 +92,14 @@ tests:
           - exp_labels: { severity: info, instance: bad, feature: amount }
             exp_annotations:
               summary: The feature amount has shifted on bad.
-              action: Ask its producer about a new unit, code or gap. Exclude a feature that only grows, such as a counter.
+              action: Ask its producer whether its unit, coding or missing values changed. Exclude a feature that only grows, such as a counter.
       - alertname: ImbframeScoresShifted
         eval_time: 20m
         exp_alerts:
           - exp_labels: { severity: info, instance: bad }
             exp_annotations:
               summary: The probabilities on bad have shifted.
-              action: Look at feature shift and at the answers' shares. Late labels will show only later whether quality fell.
+              action: Check feature shift and each class's share of the predictions. Whether quality fell will show only once the labels arrive.
 
   - name: labels that stop fire, unless the records stopped too or labels have yet to begin
     interval: 1m
@@ -118,7 +118,7 @@ tests:
           - exp_labels: { severity: warning, instance: bad }
             exp_annotations:
               summary: bad reads records, but has learned nothing for six hours.
-              action: Check the labels' producer and their ids. Until labels come, the quality metrics are out of date.
+              action: Check the labels' producer and their ids. Until labels arrive, the quality metrics are out of date.
 
   - name: being down or unready fires, but a restart does not
     interval: 1m
@@ -160,7 +160,7 @@ tests:
           - exp_labels: { severity: critical, instance: bad, cause: replicas }
             exp_annotations:
               summary: "Records have waited on bad for 1m 30s without an acknowledged answer. Cause: replicas."
-              action: GET /readyz and the log name the topic and the cause. The daemon goes on by itself once that is fixed.
+              action: GET /readyz and the log name the topic and the cause. The daemon resumes by itself once that is fixed.
 
   - name: lag is summed over partitions, and does not fire while it shrinks
     interval: 1m
@@ -206,8 +206,8 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: bad }
             exp_annotations:
-              summary: bad went on after Kafka had lost messages or offsets.
-              action: The log names the partition, and whether retention, truncation or recreation took them. Send those records again.
+              summary: bad continued after Kafka had lost messages or offsets.
+              action: The log names the partition, and whether retention, truncation or topic recreation removed them. Send those records again.
 
   - name: an old checkpoint fires only if there is something to commit
     interval: 1m
@@ -252,4 +252,4 @@ tests:
           - exp_labels: { severity: warning, name: b }
             exp_annotations:
               summary: The scorers of b have no learner.
-              action: Start the learner on its volume. The scorers go on with their last snapshot meanwhile.
+              action: Start the learner on its volume. Until then, the scorers keep using their last snapshot.

@@ -2,7 +2,7 @@
 groups:
   - name: imbframe-quality
     rules:
-      # Only the model that publishes, and never NaN, which would spoil an average for a day.
+      # The champion's G-mean, without NaN: one NaN would make the daily average NaN for a day.
       - record: imbframe:gmean:published
         expr: (imbframe_gmean >= 0) and on (job, instance, model) imbframe_info
 
@@ -12,7 +12,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.model }} on {{ $labels.instance }} is at {{ $value | humanizePercentage }} of its last day's G-mean."
-          action: See which class lost recall, and which features shifted. If a challenger does better, list it first.
+          action: See which class lost recall, and which features shifted. If a challenger does better, list it first to make it the champion.
 
       - alert: ImbframeClassMissed
         expr: >-
@@ -43,20 +43,21 @@ groups:
 
   - name: imbframe-change
     rules:
-      # Shift fades as new rows become the reference: on a fast stream, before any `for` is over.
+      # Shift decays as new rows enter the reference window. On a fast stream that takes less time
+      # than a `for` clause, so these alerts use the recent maximum.
       - alert: ImbframeFeatureShifted
         expr: max_over_time(imbframe_feature_shift[30m]) > 0.3
         labels: { severity: info }
         annotations:
           summary: "The feature {{ $labels.feature }} has shifted on {{ $labels.instance }}."
-          action: Ask its producer about a new unit, code or gap. Exclude a feature that only grows, such as a counter.
+          action: Ask its producer whether its unit, coding or missing values changed. Exclude a feature that only grows, such as a counter.
 
       - alert: ImbframeScoresShifted
         expr: max_over_time(imbframe_score_shift[30m]) > 0.3
         labels: { severity: info }
         annotations:
           summary: "The probabilities on {{ $labels.instance }} have shifted."
-          action: Look at feature shift and at the answers' shares. Late labels will show only later whether quality fell.
+          action: Check feature shift and each class's share of the predictions. Whether quality fell will show only once the labels arrive.
 
       - alert: ImbframeLabelsStopped
         expr: >-
@@ -66,7 +67,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} reads records, but has learned nothing for six hours."
-          action: Check the labels' producer and their ids. Until labels come, the quality metrics are out of date.
+          action: Check the labels' producer and their ids. Until labels arrive, the quality metrics are out of date.
 
   - name: imbframe-service
     rules:
@@ -93,7 +94,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Records have waited on {{ $labels.instance }} for {{ $value | humanizeDuration }} without an acknowledged answer. Cause: {{ $labels.cause }}."
-          action: GET /readyz and the log name the topic and the cause. The daemon goes on by itself once that is fixed.
+          action: GET /readyz and the log name the topic and the cause. The daemon resumes by itself once that is fixed.
 
       - alert: ImbframeFallingBehind
         expr: >-
@@ -113,15 +114,15 @@ groups:
           summary: "{{ $labels.instance }} rejects {{ $value | humanizePercentage }} of its messages."
           action: Read the header imbframe.reason on the dead-letter topic, correct the producer, and send them again.
 
-      # Positions are mostly lost at a start, before the first scrape, where increase() is blind.
+      # Positions are mostly lost at startup, before the first scrape, which increase() cannot see.
       - alert: ImbframeRecordsLost
         expr: >-
           (increase(imbframe_lost_positions_total[1h]) > 0)
           or ((imbframe_lost_positions_total > 0) unless imbframe_lost_positions_total offset 1h)
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} went on after Kafka had lost messages or offsets."
-          action: The log names the partition, and whether retention, truncation or recreation took them. Send those records again.
+          summary: "{{ $labels.instance }} continued after Kafka had lost messages or offsets."
+          action: The log names the partition, and whether retention, truncation or topic recreation removed them. Send those records again.
 
       - alert: ImbframeNotCommitting
         expr: >-
@@ -141,9 +142,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The scorers of {{ $labels.name }} have no learner."
-          action: Start the learner on its volume. The scorers go on with their last snapshot meanwhile.
+          action: Start the learner on its volume. Until then, the scorers keep using their last snapshot.
 
-      # Against the learner's snapshot, not the clock: without new labels, an old one is right.
+      # Compared with the learner's snapshot, not the clock: without new labels, an old one is current.
       - alert: ImbframeSnapshotStale
         expr: >-
           max by (name) (

@@ -1,4 +1,4 @@
-"""The command line's entry point. Each command imports its heavy parts only when it runs."""
+"""Defines the command line's entry point. Commands import heavy modules only when they run."""
 
 import atexit
 import gc
@@ -13,7 +13,7 @@ from imbframe.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (demo.demo, run.run, run.check, evaluate.evaluate, feed.feed):
-    app.command(short_help=command.__doc__)(command)  # which would else be cut at the line's end
+    app.command(short_help=command.__doc__)(command)  # otherwise Click truncates the summary
 app.add_typer(plugins.app, name="plugins")
 app.add_typer(state.app, name="state")
 
@@ -39,8 +39,9 @@ def _imbframe(
 
 
 def main() -> None:
-    # Imports and records make objects by the thousand but few cycles, so sweep seldom, and not at
-    # the exit. That is a fifth of a short command's time.
+    """Run the command line. A user's error is logged as one line, and exits with status 1."""
+    # Imports and records create many objects but few cycles, so collect garbage seldom, and not at
+    # exit. This saves a fifth of a short command's time.
     gc.set_threshold(50_000, 10, 10)
     atexit.register(gc.freeze)
     try:

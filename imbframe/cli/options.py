@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""Defines the command-line options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 
 def text(metavar: str, meaning: str, *names: str, **more: Any) -> Any:
+    """Declare a Typer option whose help text, `meaning`, states any default itself."""
     return Option(*names, metavar=metavar, help=meaning, show_default=False, **more)
 
 
@@ -18,7 +19,7 @@ Config = Annotated[Path | None, text("CONFIG.toml", "A settings file.")]
 Brokers = Annotated[str | None, text("HOST:PORT", "Kafka's bootstrap servers.")]
 Input = Annotated[list[str] | None, text("TOPIC", "A topic of records; repeatable.")]
 Output = Annotated[str | None, text("TOPIC", "The topic for the answers.")]
-Labels = Annotated[str | None, text("TOPIC", "A topic of labels that come late.")]
+Labels = Annotated[str | None, text("TOPIC", "A topic of labels that arrive late.")]
 Name = Annotated[
     str | None, text("NAME", "The consumer group. [default: imbframe.OUTPUT]", "--name")
 ]
@@ -29,12 +30,12 @@ Models = Annotated[
     list[str] | None,
     text(
         "SPEC",
-        "[sampler+][selector+]classifier. The first answers; more are challengers. "
+        "[sampler+][selector+]classifier. The first is the champion; others are challengers. "
         "[default: blend]",
     ),
 ]
 Chunk = Annotated[int | None, text("N", "Labelled rows learned at a time. [default: 1000]")]
-State = Annotated[Path | None, text("DIR", "The state's directory. [default: imbframe-state]")]
+State = Annotated[Path | None, text("DIR", "The state directory. [default: imbframe-state]")]
 
 Format = Annotated[str | None, text("NAME", "The file's format, if its content is unclear.")]
 Delimiter = Annotated[str | None, text("CHAR", "The character between cells; or tab, or space.")]

@@ -1,4 +1,4 @@
-"""`imbframe plugins`."""
+"""Defines the commands under `imbframe plugins`."""
 
 import inspect
 import logging

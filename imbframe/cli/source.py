@@ -1,4 +1,4 @@
-"""Match the settings' field names to the columns of a file."""
+"""Matches the field names in the settings to the columns of a file."""
 
 from imbframe.engine.fields.batch import Columns
 from imbframe.engine.settings import EngineSettings
@@ -7,7 +7,11 @@ from imbframe.io.tables import Table
 
 
 def find_column(table: Table, first: Columns, name: str) -> str | None:
-    """The nested field `name`, or that column in whatever letter case the file has it."""
+    """Return the file's name for the field `name`, or None if it has no such field.
+
+    `name` may be a nested field of the `first` batch. Otherwise it is matched to a column, ignoring
+    letter case if there is no exact match.
+    """
     if any(value is not None for value in first.values(name)):
         return name
     names = table.columns
@@ -16,7 +20,7 @@ def find_column(table: Table, first: Columns, name: str) -> str | None:
 
 
 def label_column(table: Table, first: Columns, settings: EngineSettings) -> str:
-    """The column that the settings name or, if they leave it open, that the format marks."""
+    """Return the label column: the one in the settings or, by default, the format's class."""
     name, is_default = settings.label, "label" not in settings.model_fields_set
     if found := find_column(table, first, name) or (table.label if is_default else None):
         return found

@@ -1,4 +1,4 @@
-"""What commands show while they work: progress, tables, and word of the first compilation."""
+"""Prints the commands' tables and progress bars, and the notice that kernels are compiling."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
-    """Text is shown as it is, never as markup; numbers are set to the right."""
+    """Build a table with numbers aligned right. Text is never interpreted as Rich markup."""
     rows = list(rows)
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for i, name in enumerate(columns):
@@ -30,6 +30,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
 
 
 def show(*parts: Any) -> None:
+    """Print strings and Rich objects. Outside a terminal, lines wrap at 200 columns."""
     console = Console(highlight=False)
     console.width = console.width if console.is_terminal else 200
     for part in parts:
@@ -38,7 +39,7 @@ def show(*parts: Any) -> None:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, float | None], None]]:
-    """Yields a function that takes a description and the fraction done, if that is known."""
+    """Show a progress bar. Yields `update(description, fraction done or None)`."""
     console = Console(stderr=True)
     columns = BarColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     with Progress(
@@ -51,15 +52,16 @@ def progress() -> Iterator[Callable[[str, float | None], None]]:
 
 
 def announce_compilation() -> None:
-    event.register("numba:compile", _Announcer())
+    """Log one line when numba first compiles a kernel, to explain the wait."""
+    event.register("numba:compile", _CompileListener())
 
 
-class _Announcer(event.Listener):
-    said = False
+class _CompileListener(event.Listener):
+    announced = False
 
     def on_start(self, _: Any) -> None:
-        if not _Announcer.said:
-            _Announcer.said = True
+        if not _CompileListener.announced:
+            _CompileListener.announced = True
             log.info("Compiling the kernels. This takes a minute or two, and is done only once.")
 
     def on_end(self, _: Any) -> None:

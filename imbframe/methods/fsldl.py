@@ -1,4 +1,4 @@
-"""Feature selection by label distribution learning (Li, Xie and Lu)."""
+"""Implements FSLDL, feature selection by label distribution learning (Li, Xie and Lu)."""
 
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self
@@ -17,26 +17,40 @@ _AUTO_SHARE = 0.2
 
 
 class FSLDL(Selector):
-    """Keep the features that a softmax model needs for any class, however rare the class is.
+    """A feature selector that keeps the features a softmax model needs for any class.
 
-    After Li, Xie and Lu, "Feature selection method by label distribution learning based on
-    imbalanced data".
+    Every class counts equally in the loss, however rare it is. From Li, Xie and Lu, "Feature
+    selection method by label distribution learning based on imbalanced data".
 
     Parameters
     ----------
-    n_features : how many features to keep, at most. It overrides `threshold`.
-    threshold : ε, the weight per standard deviation that a feature must exceed for some class;
-        "auto" is a fifth of that class's largest weight. The best feature is always kept.
-    max_iter : the most steps of gradient descent.
-    tol : the descent stops when no component of the gradient is larger.
-    random_state : accepted like every other method's, but the descent draws nothing at random.
+    n_features : int, default=None
+        The most features to keep. If given, it overrides `threshold`.
+    threshold : float or "auto", default="auto"
+        The paper's ε: a feature is kept if its absolute weight, per standard deviation, exceeds
+        this for some class. "auto" is a fifth of that class's largest weight. The best feature is
+        always kept.
+    max_iter : int, default=100
+        The most steps of gradient descent.
+    tol : float, default=1e-3
+        The descent stops when no component of the gradient is larger than this.
+    random_state : int, RandomState instance or None, default=None
+        Unused, because the descent is deterministic. It is accepted for a uniform interface.
 
     Attributes
     ----------
-    coef_ : θ (classes, features), for standardised features.
-    scores_ : each feature's largest weight, in magnitude, over the classes.
-    support_ : which features are kept.
-    n_iter_ : the steps taken.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    coef_ : ndarray of shape (n_classes, n_features_in_)
+        The softmax weights θ, for standardised features.
+    scores_ : ndarray of shape (n_features_in_,)
+        Each feature's largest absolute weight over the classes.
+    support_ : ndarray of bool of shape (n_features_in_,)
+        The mask of the selected features.
+    n_iter_ : int
+        The number of steps taken.
+    n_features_in_ : int
+        The number of features seen in fitting.
 
     Examples
     --------
@@ -73,7 +87,7 @@ class FSLDL(Selector):
         validate_params(self)
         X = read_numeric(self, X, reset=True)
         self.classes_, codes = read_labels(y, X)
-        Z = embed(X).astype(np.float32)  # the descent is bound by reading Z, twice a step
+        Z = embed(X).astype(np.float32)  # the descent is memory-bound: a step reads Z twice
         theta, self.n_iter_ = descend(Z, codes, self.max_iter, self.tol)
         self.coef_ = theta[:, :-1]
         self.scores_ = np.abs(self.coef_).max(axis=0)
@@ -85,7 +99,7 @@ class FSLDL(Selector):
         if self.n_features is not None:
             return np.less(ranks, self.n_features)
         weights = np.abs(self.coef_)
-        if not weights.any():  # one class says nothing against any feature
+        if not weights.any():  # with a single class, there is no reason to drop any feature
             return np.ones(len(ranks), dtype=bool)
         auto = self.threshold == "auto"
         epsilon = _AUTO_SHARE * weights.max(axis=1, keepdims=True) if auto else self.threshold
@@ -94,10 +108,10 @@ class FSLDL(Selector):
 
 @one_blas_thread()
 def descend(Z: Floats | Singles, y: Ints, max_iter: int, tol: float) -> tuple[Floats, int]:
-    """Minimise `product_loss` from θ = 0. Returns θ, with the intercepts last, and the steps.
+    """Minimise `product_loss` from θ = 0. Returns θ, intercepts last, and the number of steps.
 
-    A sigmoid of the step's number fades the rate out. Beneath that, the rate grows while steps
-    succeed and halves when one would raise the loss, so it needs no tuning.
+    The learning rate decays along a sigmoid of the step number. Its base value grows while steps
+    lower the loss, and halves when one would raise it, so it needs no tuning.
     """
     theta = np.zeros((y.max() + 1, Z.shape[1] + 1))
     loss, gradient = product_loss(theta, Z, y)
@@ -115,14 +129,14 @@ def descend(Z: Floats | Singles, y: Ints, max_iter: int, tol: float) -> tuple[Fl
 
 
 def product_loss(theta: Floats, Z: Floats | Singles, y: Ints) -> tuple[float, Floats]:
-    """ln Π (1 + K_j), where K_j is class j's mean divergence, and its gradient in θ."""
-    own, sizes = y * len(y) + np.arange(len(y)), np.bincount(y)  # `own` indexes the flat logits
+    """Return the loss ln Π (1 + K_j) and its gradient. K_j is class j's mean KL divergence."""
+    true_class, sizes = y * len(y) + np.arange(len(y)), np.bincount(y)  # flat logit indices
     rounded: Any = theta.astype(Z.dtype)
     logits = rounded[:, :-1] @ Z.T + rounded[:, -1:]  # (classes, rows)
     logits -= logits.max(axis=0)
-    odds = np.exp(logits)
-    totals = odds.sum(axis=0)
-    divergences = np.bincount(y, np.log(totals) - logits.take(own)) / sizes
-    odds.ravel()[own] -= totals
-    errors = odds / (totals * (sizes * (1 + divergences)).astype(Z.dtype)[y])
+    exps = np.exp(logits)
+    totals = exps.sum(axis=0)
+    divergences = np.bincount(y, np.log(totals) - logits.take(true_class)) / sizes
+    exps.ravel()[true_class] -= totals
+    errors = exps / (totals * (sizes * (1 + divergences)).astype(Z.dtype)[y])
     return float(np.log1p(divergences).sum()), np.column_stack([errors @ Z, errors.sum(axis=1)])

@@ -1,4 +1,4 @@
-"""What a plugin imports: the hook marker, and the types that its hooks return."""
+"""Exports what a plugin imports: the hook marker, and the types that hooks return."""
 
 from imbframe.plugin.component import Component
 from imbframe.plugin.hooks import (

@@ -1,86 +1,86 @@
-"""The built-in components, registered through the same hooks as any plugin's."""
+"""Registers the built-in components, through the same hooks as any plugin."""
 
 from typing import Any
 
 from imbframe.plugin.component import Component
 from imbframe.plugin.hooks import Components, hookimpl
 
-# Names that the project's own plugins provide, to point users to them.
+# The components of the project's own plugins, so that an error can say which plugin to install.
 _PLUGINS = {
     "imbframe-imblearn": "smote adasyn borderline-smote-1 borderline-smote-2 smoteenn random-over "
     "random-under nearmiss cluster-centroids cluster-centroids-nn balanced-random-forest",
     "imbframe-lightgbm": "lightgbm",
     "imbframe-rivals": "cbso vfdt aue2 learn-nie",
 }
-ELSEWHERE = {name: plugin for plugin, names in _PLUGINS.items() for name in names.split()}
+PLUGIN_BY_COMPONENT = {name: plugin for plugin, names in _PLUGINS.items() for name in names.split()}
 
 
-def _ours(path: str, summary: str, **options: Any) -> Component:
+def _own(path: str, summary: str, **options: Any) -> Component:
     return Component(f"imbframe.methods.{path}", summary, **options)
 
 
-def _theirs(path: str, summary: str, **defaults: Any) -> Component:
+def _sklearn(path: str, summary: str, **defaults: Any) -> Component:
     return Component(f"sklearn.{path}", summary, defaults)
 
 
-def _companion(name: str, summary: str, **defaults: Any) -> Component:
-    return Component(f"imbframe.methods.companions:{name}", summary, defaults)
+def _wrapped(name: str, summary: str, **defaults: Any) -> Component:
+    return Component(f"imbframe.methods.sklearn_wrappers:{name}", summary, defaults)
 
 
 @hookimpl
 def imbframe_samplers() -> Components:
     return {
-        "smote-tomek": _ours("smote:SMOTETomek", "SMOTE, then the removal of Tomek links"),
-        "adwebdo": _ours("adwebdo:ADWEBDO", "Oversampling by weighted fuzzy clusters"),
-        "adwebdo-paper": _ours(
+        "smote-tomek": _own("smote:SMOTETomek", "SMOTE, then the removal of Tomek links"),
+        "adwebdo": _own("adwebdo:ADWEBDO", "Oversampling by weighted fuzzy clusters"),
+        "adwebdo-paper": _own(
             "adwebdo:ADWEBDO",
             "ADWEBDO, drawing between each cluster's bounds as its paper does",
             defaults={"synthesis": "bounds", "max_noise": 1.0},
         ),
-        "two-stage": _ours("idesf:TwoStageSampler", "IDESF's bootstrap, SMOTE and cleaning"),
+        "two-stage": _own("idesf:TwoStageSampler", "IDESF's bootstrap, SMOTE and cleaning"),
     }
 
 
 @hookimpl
 def imbframe_selectors() -> Components:
     return {
-        "fsldl": _ours("fsldl:FSLDL", "Feature selection by label distribution learning"),
-        "spso": _ours("idesf:SPSO", "IDESF's particle swarm search for features"),
-        "pca": _theirs("decomposition:PCA", "Principal components", n_components=0.95),
-        "svm-rfe": _companion("svm_rfe", "Recursive elimination by a linear SVM's weights"),
-        "anova": _companion("ANOVA", "The better half by ANOVA F", percentile=51),
+        "fsldl": _own("fsldl:FSLDL", "Feature selection by label distribution learning"),
+        "spso": _own("idesf:SPSO", "IDESF's particle swarm search for features"),
+        "pca": _sklearn("decomposition:PCA", "Principal components", n_components=0.95),
+        "svm-rfe": _wrapped("svm_rfe", "Recursive elimination by a linear SVM's weights"),
+        "anova": _wrapped("ANOVA", "The better half by ANOVA F", percentile=51),
     }
 
 
 @hookimpl
 def imbframe_classifiers() -> Components:
     return {
-        "blend": _ours(
+        "blend": _own(
             "blend:Blend",
             "Stream learners weighted by their recent scores",
             samples=True,
             parts=("members",),
         ),
-        "ecisd": _ours("ecisd:ECISD", "Hoeffding trees on sampled chunks", samples=True),
-        "ecisd-paper": _ours(
+        "ecisd": _own("ecisd:ECISD", "Hoeffding trees on sampled chunks", samples=True),
+        "ecisd-paper": _own(
             "ecisd:paper_ecisd", "ECISD with its paper's literal settings", samples=True
         ),
-        "hoeffding-tree": _ours("hoeffding:HoeffdingTree", "One incremental decision tree"),
-        "streaming-awelm": _ours("awelm.stream:StreamingAWELM", "AWELM on fading sums"),
-        "window-boosting": _ours("trees:WindowBoosting", "Boosted trees on a fading sample"),
-        "window-forest": _ours("trees:WindowForest", "A random forest on a fading sample"),
-        "window-logistic": _ours("linear:WindowLogistic", "Softmax regression on a fading sample"),
-        "idesf": _ours(
+        "hoeffding-tree": _own("hoeffding:HoeffdingTree", "One incremental decision tree"),
+        "streaming-awelm": _own("awelm.stream:StreamingAWELM", "AWELM on decayed sums"),
+        "window-boosting": _own("trees:WindowBoosting", "Boosted trees on a decayed sample"),
+        "window-forest": _own("trees:WindowForest", "A random forest on a decayed sample"),
+        "window-logistic": _own("linear:WindowLogistic", "Softmax regression on a decayed sample"),
+        "idesf": _own(
             "idesf:IDESF", "Bagging with sampling and a feature search", parts=("estimator",)
         ),
-        "awelm": _ours("awelm:AWELM", "An adaptively weighted extreme learning machine"),
-        "tree": _theirs("tree:DecisionTreeClassifier", "A decision tree"),
-        "knn": _companion("KNN", "k nearest neighbours"),
-        "logreg": _theirs("linear_model:LogisticRegression", "Logistic regression", max_iter=500),
-        "random-forest": _theirs("ensemble:RandomForestClassifier", "A random forest"),
-        "svm": _companion("SVM", "A support vector machine"),
-        "gradient-boosting": _theirs("ensemble:HistGradientBoostingClassifier", "Boosted trees"),
-        "mlp": _theirs("neural_network:MLPClassifier", "A multi-layer perceptron"),
+        "awelm": _own("awelm:AWELM", "An adaptively weighted extreme learning machine"),
+        "tree": _sklearn("tree:DecisionTreeClassifier", "A decision tree"),
+        "knn": _wrapped("KNN", "k nearest neighbours"),
+        "logreg": _sklearn("linear_model:LogisticRegression", "Logistic regression", max_iter=500),
+        "random-forest": _sklearn("ensemble:RandomForestClassifier", "A random forest"),
+        "svm": _wrapped("SVM", "A support vector machine"),
+        "gradient-boosting": _sklearn("ensemble:HistGradientBoostingClassifier", "Boosted trees"),
+        "mlp": _sklearn("neural_network:MLPClassifier", "A multi-layer perceptron"),
     }
 
 

@@ -1,4 +1,4 @@
-"""A named sampler, selector, classifier, codec or token provider, and how to make one."""
+"""Describes how to build a sampler, selector, classifier, codec or token provider."""
 
 import inspect
 import pkgutil
@@ -13,13 +13,13 @@ Factory = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Component:
-    """What a hook may return for a name, where a bare class is not enough.
+    """A factory with its metadata, which a hook may return in place of a bare class.
 
     Attributes:
         factory: A class or function, or "module:name" to import it only when it is used.
-        summary: One line for `plugins list`. By default, the first of the factory's docstring.
+        summary: One line for `plugins list`. By default, the first line of the factory's docstring.
         defaults: Keyword arguments, which a user's parameters override.
-        samples: Whether this classifier resamples for itself, so that it takes no sampler.
+        samples: Whether this classifier does its own resampling, so that no sampler may precede it.
         parts: Parameters that take a classifier, or a list of them, which users give by name.
     """
 
@@ -30,31 +30,38 @@ class Component:
     parts: tuple[str, ...] = ()
 
     def load(self) -> Factory:
+        """Return the factory, importing it first if it was given as a string."""
         return pkgutil.resolve_name(self.factory) if isinstance(self.factory, str) else self.factory
 
     def describe(self) -> str:
+        """Return the one-line summary, or the import error if the factory cannot be loaded."""
         if self.summary:
             return self.summary
         try:
             factory = self.load()
-        except Exception as error:  # a list of all components must not end at a broken one
+        except Exception as error:  # one broken component must not abort the listing
             return f"Cannot be imported: {error}"
         return (inspect.getdoc(getattr(factory, "func", factory)) or "").partition("\n")[0]
 
     def parameters(self) -> dict[str, Any]:
-        """Each parameter with its default, which is `inspect.Parameter.empty` if it has none."""
+        """Map each parameter to its default, or to `inspect.Parameter.empty` if it has none."""
         named = {p.name: p.default for p in self._signature() if "VAR" not in p.kind.name}
         return named | dict(self.defaults)
 
     def build(self, name: str, chosen: Mapping[str, Any], offered: Mapping[str, Any]) -> Any:
-        """Make one from the user's `chosen` parameters, and those `offered` that it has."""
+        """Create an instance, which is called `name` in error messages.
+
+        `chosen` holds the user's parameters, which must all exist. `offered` holds the engine's,
+        which are passed only if the factory has them. The user's override the engine's, which
+        override `defaults`.
+        """
         known = self.parameters()
         if not any(p.kind is p.VAR_KEYWORD for p in self._signature()):
             for key in sorted(chosen.keys() - known.keys()):
                 raise UserError(f"{name} has no parameter {key!r}.{suggest(key, known)}")
-        taken = {key: value for key, value in offered.items() if key in known}
+        accepted = {key: value for key, value in offered.items() if key in known}
         try:
-            return self.load()(**{**self.defaults, **taken, **chosen})
+            return self.load()(**{**self.defaults, **accepted, **chosen})
         except (TypeError, ValueError) as error:
             raise UserError(f"{name} cannot be made with these parameters: {error}") from error
 

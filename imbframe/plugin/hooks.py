@@ -1,4 +1,4 @@
-"""The hooks that a plugin implements. Each returns its components by name."""
+"""Specifies the hooks that a plugin implements. Each returns its components by name."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
@@ -17,9 +17,9 @@ class Codec(Protocol):
     """Turns the value of a Kafka message into a record."""
 
     def decode(self, payload: bytes) -> dict[str, Any]:
-        """Return the fields, as JSON would hold them.
+        """Return the record's fields, using only the types that JSON has.
 
-        Raise `ValueError` for a payload that is at fault, which becomes a dead letter, and
+        Raise `ValueError` for an invalid payload, which becomes a dead letter, and
         `CodecUnavailable` when the same payload may work later.
         """
 
@@ -33,7 +33,7 @@ class Token(NamedTuple):
 
     Attributes:
         value: The token itself.
-        expires_at: In seconds since 1970. A new one is asked for before then.
+        expires_at: The expiry, in seconds since 1970. A new token is requested before then.
         extensions: SASL extensions, which some managed clusters need.
     """
 
@@ -43,32 +43,34 @@ class Token(NamedTuple):
 
 
 class TokenProvider(Protocol):
-    """Fetches the tokens with which Kafka's clients sign in."""
+    """Fetches the tokens with which the Kafka clients authenticate."""
 
     def token(self) -> Token:
         """Return a valid token. It is called from the clients' threads, one call at a time."""
 
 
 class Hooks(Protocol):
+    """The hook specifications. A plugin implements at least one."""
+
     @hookspec
     def imbframe_samplers(self) -> Components:
-        """Objects with `fit_resample(X, y)`."""
+        """Return factories of objects with `fit_resample(X, y)`."""
 
     @hookspec
     def imbframe_selectors(self) -> Components:
-        """Objects with `fit(X, y)` and `transform(X)`."""
+        """Return factories of objects with `fit(X, y)` and `transform(X)`."""
 
     @hookspec
     def imbframe_classifiers(self) -> Components:
-        """Objects with `fit(X, y)`, `predict_proba(X)` and `classes_`.
+        """Return factories of objects with `fit(X, y)`, `predict_proba(X)` and `classes_`.
 
         A stream learner also has `partial_fit(X, y)`, `get_state()` and `set_state(state)`.
         """
 
     @hookspec
     def imbframe_codecs(self) -> Components:
-        """Objects with `decode(payload)`."""
+        """Return factories of objects with `decode(payload)`."""
 
     @hookspec
     def imbframe_token_providers(self) -> Components:
-        """Objects with `token()`."""
+        """Return factories of objects with `token()`."""

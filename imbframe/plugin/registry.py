@@ -1,4 +1,4 @@
-"""Find the plugins, and their components by name. A broken plugin spoils only itself."""
+"""Discovers plugins, and looks up components by name. A broken plugin does not affect others."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -20,6 +20,8 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]*")
 
 @dataclass(frozen=True)
 class Entry:
+    """A registered component, with its name, its kind and the plugin that provides it."""
+
     name: str
     kind: str
     source: str  # the distribution that provides it
@@ -27,15 +29,16 @@ class Entry:
 
 
 class Registry:
-    """The built-in components and those of the `imbframe` entry points.
+    """An index of the built-in components and those of the `imbframe` entry points.
 
-    Sources are distributions' names, as pip normalises them.
+    A component's source is the name of its distribution, as pip normalises it. With
+    `installed=False`, only the built-in components are registered.
     """
 
     def __init__(self, *, installed: bool = True) -> None:
-        self._problems: list[tuple[str, str]] = []  # with their sources
+        self._problems: list[tuple[str, str]] = []  # (source, message)
         self._entries: dict[str, Entry] = {}
-        self._contested: dict[str, str] = {}
+        self._conflicts: dict[str, str] = {}  # the error for each name that two plugins claim
         self.register(builtins, BUILT_IN)
         for point in sorted(entry_points(group="imbframe") if installed else (), key=str):
             source = _normalised(point.dist.name if point.dist else point.name)
@@ -55,10 +58,11 @@ class Registry:
         return [line for _, line in self._problems]
 
     def problems_of(self, source: str) -> list[str]:
-        return [line for culprit, line in self._problems if culprit == _normalised(source)]
+        """Return the `problems` of one plugin."""
+        return [line for plugin, line in self._problems if plugin == _normalised(source)]
 
     def select(self, name: str) -> list[Entry]:
-        """The components of the plugin `name`, or else the one component of that name."""
+        """Return the components of the plugin `name`, or else the one component of that name."""
         return [entry for entry in self if entry.source == _normalised(name)] or [self.find(name)]
 
     def register(self, plugin: object, source: str) -> None:
@@ -70,19 +74,19 @@ class Registry:
             self._problems.append((source, f"Plugin {source} is not loaded: {cause}"))
             return
         for entry in entries:
-            holder = self._entries.setdefault(entry.name, entry)
-            if holder is not entry:
-                clash = f"Plugin {source} reuses the name {entry.name!r} of {holder.source}."
+            existing = self._entries.setdefault(entry.name, entry)
+            if existing is not entry:
+                clash = f"Plugin {source} reuses the name {entry.name!r} of {existing.source}."
                 self._problems.append((source, clash))
-                if holder.source != BUILT_IN:  # which of two plugins was meant cannot be known
-                    self._contested[entry.name] = clash
+                if existing.source != BUILT_IN:  # between two plugins, neither gets the name
+                    self._conflicts[entry.name] = clash
 
     def find(self, name: str, *kinds: str) -> Entry:
-        """The component `name`, which must be of one of `kinds`, if any are given."""
+        """Return the component `name`, which must be of one of `kinds`, if any are given."""
         wanted = " or ".join(kinds) or "component"
         kinds = kinds or KINDS
-        if name in self._contested:
-            raise UserError(f"{self._contested[name]} Uninstall one of the two.")
+        if name in self._conflicts:
+            raise UserError(f"{self._conflicts[name]} Uninstall one of the two.")
         if entry := self._entries.get(name):
             if entry.kind not in kinds:
                 raise UserError(f"{name} is a {entry.kind}, but stands where a {wanted} belongs.")
@@ -92,8 +96,8 @@ class Registry:
                 raise UserError(f"{name} of {entry.source} cannot be imported: {error}") from error
             return entry
         hint = suggest(name, (entry.name for entry in self if entry.kind in kinds))
-        if name in builtins.ELSEWHERE:
-            hint = f" It comes with the plugin {builtins.ELSEWHERE[name]}: install that."
+        if name in builtins.PLUGIN_BY_COMPONENT:
+            hint = f" It comes with the plugin {builtins.PLUGIN_BY_COMPONENT[name]}: install that."
         message = f"No {wanted} is named {name!r}.{hint or ' See `imbframe plugins list`.'}"
         raise UserError(" ".join([message, *self.problems]))
 
@@ -103,7 +107,7 @@ def _normalised(distribution: str) -> str:
 
 
 def _call_hooks(plugin: object, source: str) -> Iterator[Entry]:
-    # A manager for each plugin, because one manager would let a fault stop all the others.
+    # Each plugin gets its own manager: in a shared one, an error in one hook would abort them all.
     manager = pluggy.PluginManager("imbframe")
     manager.add_hookspecs(Hooks)
     manager.register(plugin, source)
@@ -119,10 +123,10 @@ def _call_hooks(plugin: object, source: str) -> Iterator[Entry]:
         results = getattr(manager.hook, hook)()  # pluggy leaves out a None
         if not results or not all(isinstance(result, Mapping) for result in results):
             raise UserError(f"{hook} must return a dict of names and classes.")
-        for name, made in (item for result in results for item in result.items()):
+        for name, factory in (item for result in results for item in result.items()):
             if not _NAME.fullmatch(name):
                 raise UserError(f"the name {name!r} must match {_NAME.pattern}.")
-            if not (isinstance(made, Component) or callable(made)):
+            if not (isinstance(factory, Component) or callable(factory)):
                 raise UserError(f"{name!r} must be a class, a function or a Component.")
-            component = made if isinstance(made, Component) else Component(made)
+            component = factory if isinstance(factory, Component) else Component(factory)
             yield Entry(name, _HOOKS[hook], source, component)

@@ -97,7 +97,7 @@ def test_a_fit_or_a_batch_longer_than_the_poll_interval_loses_nothing(
     monkeypatch.setattr(owner, slow, slow_once)
     answer(engine, stream(200))
     publish(site, parts_of(site, engine))
-    with Traffic(site) as traffic:
+    with Traffic(kafka, [site.input]) as traffic:
         until(lambda: not delays)
         time.sleep(3.5)
         scorer.await_metric("model_version", 2)

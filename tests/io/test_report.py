@@ -14,9 +14,10 @@ from typer.testing import CliRunner
 from imbframe.cli.app import app
 from imbframe.engine.evaluation import prequential
 from imbframe.engine.evaluation.prequential import Pool, Result
+from imbframe.engine.rows import Predictions
 from imbframe.errors import UserError
 from imbframe.io.report import write_report
-from imbframe.io.report.curves import RECALLS, trace
+from imbframe.io.report.curves import RECALLS, compute_curves
 from tests.support.records import stream, write_csv
 from tests.support.tools import attempt, misspelt
 
@@ -25,7 +26,8 @@ AWKWARD = ["<script>", "$x^$ \\frac", '"><img src=x>', "日本語"]
 
 def result(truth, proba, labels, model="m", drifts=()):
     pool = Pool()
-    pool.add(np.asarray(truth), np.argmax(proba, axis=1), np.asarray(proba, float))
+    versions, proba = np.ones(len(truth), int), np.asarray(proba, float)
+    pool.add(np.asarray(truth), Predictions(model, versions, proba.argmax(axis=1), proba))
     return Result(model, 1.0, 0, pool.quality(labels), pool, list(drifts))
 
 
@@ -93,20 +95,20 @@ def test_the_tables_hold_hand_worked_numbers_in_the_order_of_the_classes(tmp_pat
 
 def test_curves_agree_with_scikit_learn():
     truth, proba = calibrated(5000, 3)
-    curves = trace(result(truth, proba, [0, 1, 2]), [0, 1, 2], 1000, [0, 1, 2])
+    curves = compute_curves(result(truth, proba, [0, 1, 2]), [0, 1, 2], 1000, [0, 1, 2])
     hits = np.eye(3)[truth]
     observed, stated = calibration_curve(hits.ravel(), proba.ravel(), n_bins=10)
 
     assert curves.average_precision == pytest.approx(average_precision_score(hits, proba))
     assert np.trapezoid(curves.precisions, RECALLS) == pytest.approx(curves.average_precision, 0.01)
-    assert curves.stated == pytest.approx(stated)
+    assert curves.predicted == pytest.approx(stated)
     assert curves.observed == pytest.approx(observed)
 
 
 def test_a_window_covers_the_rows_before_its_point():
     truth, proba = calibrated(4000, 2)
     proba[2000:] = proba[2000:, ::-1]
-    curves = trace(result(truth, proba, [0, 1]), [0, 1], 500, [1])
+    curves = compute_curves(result(truth, proba, [0, 1]), [0, 1], 500, [1])
     for point, rows in ((0, slice(0, 500)), (-1, slice(3500, 4000))):
         right, own = proba[rows].argmax(axis=1) == truth[rows], truth[rows] == 1
         assert curves.ends[point] == rows.stop
@@ -120,12 +122,12 @@ def test_a_thinned_sample_gives_the_precision_and_calibration_of_all_rows(monkey
     truth, proba = calibrated(100_000, 2)
     monkeypatch.setattr(prequential, "SAMPLE_VALUES", 50_000)
     thinned = result(truth, proba, [0, 1])
-    curves = trace(thinned, [0, 1], 10_000, [1])
+    curves = compute_curves(thinned, [0, 1], 10_000, [1])
 
     assert thinned.pool.steps[0] >= 8 * thinned.pool.steps[1]
     whole = average_precision_score(truth, proba[:, 1])
     assert curves.average_precision == pytest.approx(whole, abs=0.02)
-    assert curves.observed == pytest.approx(curves.stated, abs=0.05)
+    assert curves.observed == pytest.approx(curves.predicted, abs=0.05)
 
 
 @pytest.mark.filterwarnings("error")

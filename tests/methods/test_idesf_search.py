@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from imbframe.methods.idesf import SPSO
 from imbframe.methods.idesf.learners import EstimatorLearner, TreeLearner
-from imbframe.methods.idesf.search import thin
+from imbframe.methods.idesf.search import subsample
 from imbframe.methods.idesf.selector import stratified_folds
 from imbframe.methods.idesf.swarm import Swarm
 
@@ -106,7 +106,7 @@ def test_fitness_is_the_held_out_aucarea_of_the_model_on_those_features(table, r
 )
 def test_thinning_takes_from_the_largest_classes(rng, limit, sizes):
     y = rng.permutation(np.repeat([0, 1, 2], [900, 95, 5]))
-    X, kept = thin(np.arange(1000)[:, None], y, limit, rng)
+    X, kept = subsample(np.arange(1000)[:, None], y, limit, rng)
     assert np.bincount(kept).tolist() == sizes
     np.testing.assert_array_equal(y[np.unique(X)], kept[np.argsort(X[:, 0])])
 

@@ -8,7 +8,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 from imbframe.methods.idesf.learners import TreeLearner
-from imbframe.methods.idesf.tree import blank_memo, grow, tabulate
+from imbframe.methods.idesf.tree import Presorted, empty_cache, grow
 
 
 def plain_tree(X, y, features, min_split):
@@ -67,24 +67,24 @@ def test_a_feature_gains_the_impurity_that_its_cuts_remove():
 
 
 @pytest.mark.parametrize("cells", [8, 400, 1_000_000])
-def test_a_memo_of_any_size_changes_no_tree(cells):
+def test_a_cache_of_any_size_changes_no_tree(cells):
     rng = np.random.default_rng(0)
     X, y = noisy_table(rng, 200, 8)
-    table = tabulate(X, y, 3, 2)
-    memo = blank_memo(table, cells)
+    table = Presorted.from_rows(X, y, 3, 2)
+    cache = empty_cache(table, cells)
     for mask in rng.random((150, 8)) < 0.5:
-        remembered, alone = grow(table, memo, mask), grow(table, blank_memo(table, 0), mask)
-        for ours, expected in zip(remembered, alone, strict=True):
+        cached, alone = grow(table, cache, mask), grow(table, empty_cache(table, 0), mask)
+        for ours, expected in zip(cached, alone, strict=True):
             np.testing.assert_array_equal(ours, expected)
 
 
-def test_a_repeated_tree_adds_nothing_to_the_memo():
+def test_a_repeated_tree_adds_nothing_to_the_cache():
     X, y = noisy_table(np.random.default_rng(0), 200, 4)
-    table = tabulate(X, y, 3, 2)
-    memo, mask = blank_memo(table, 10_000), np.ones(4, dtype=bool)
-    splits = np.count_nonzero(grow(table, memo, mask).left)
-    grow(table, memo, mask)
-    assert memo.used[0] == splits + 1  # and the scratch slot
+    table = Presorted.from_rows(X, y, 3, 2)
+    cache, mask = empty_cache(table, 10_000), np.ones(4, dtype=bool)
+    splits = np.count_nonzero(grow(table, cache, mask).left)
+    grow(table, cache, mask)
+    assert cache.used[0] == splits + 1  # and the scratch slot
 
 
 @pytest.mark.parametrize(

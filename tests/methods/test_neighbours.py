@@ -33,7 +33,7 @@ def plain_nearest(X, k):
     return np.argsort(distances_to_others(X), kind="stable")[:, : min(k, len(X) - 1)]
 
 
-def plain_strangers(X, y, k):
+def plain_other_class_counts(X, y, k):
     strange = y[:, None] != y
     order = np.lexsort((strange, distances_to_others(X)))[:, : min(k, len(X) - 1)]
     return np.take_along_axis(strange, order, axis=1).sum(axis=1)
@@ -72,9 +72,9 @@ def test_too_few_points_give_fewer_columns():
 
 @pytest.mark.parametrize("kind", ["plain", "ties", "far apart"])
 @pytest.mark.parametrize("at_least", [1, 2, 5])
-def test_ending_a_search_early_does_not_change_the_count_of_strangers(kind, at_least):
+def test_ending_a_search_early_does_not_change_the_other_class_counts(kind, at_least):
     X, y = cloud(kind), np.random.default_rng(1).choice(3, 1100, p=[0.9, 0.08, 0.02])
-    counts = plain_strangers(X, y, 5)
+    counts = plain_other_class_counts(X, y, 5)
     assert_array_equal(
         count_other_class_neighbours(X, y, 5, at_least), counts * (counts >= at_least)
     )
@@ -82,9 +82,9 @@ def test_ending_a_search_early_does_not_change_the_count_of_strangers(kind, at_l
 
 @repeatable
 @given(grids, st.integers(1, 6), st.data())
-def test_strangers_are_counted_for_any_labels(X, k, data):
+def test_other_class_neighbours_are_counted_for_any_labels(X, k, data):
     y = data.draw(arrays(np.int64, len(X), elements=st.integers(0, 2)))
-    assert_array_equal(count_other_class_neighbours(X, y, k), plain_strangers(X, y, k))
+    assert_array_equal(count_other_class_neighbours(X, y, k), plain_other_class_counts(X, y, k))
 
 
 @pytest.mark.parametrize("kind", ["plain", "ties", "wide"])

@@ -11,7 +11,7 @@ from imbframe.plugin import hookimpl
 from imbframe.plugin.conformance import Nonconformance, cases
 from imbframe.plugin.conformance.case import failures
 from imbframe.plugin.conformance.checks import CHECKS
-from imbframe.plugin.conformance.stored import stored
+from imbframe.plugin.conformance.subject import round_trip
 from imbframe.plugin.registry import Registry
 from tests.plugin import broken
 from tests.support.servers import free_port
@@ -27,8 +27,8 @@ FAULTS = {
     broken.KeepsNothing: ("selector", "shapes", r"transform made \(120, 0\)"),
     broken.Unseeded: ("classifier", "seeding", "differ.*random_state"),
     broken.CentresInPlace: ("classifier", "input-unchanged", "learning changed X.*Copy"),
-    broken.ClipsInPlace: ("classifier", "input-unchanged", "answering changed X.*Copy"),
-    broken.LearnsFromQueries: ("classifier", "pure-prediction", "another answer.*Change nothing"),
+    broken.ClipsInPlace: ("classifier", "input-unchanged", "predicting changed X.*Copy"),
+    broken.LearnsFromQueries: ("classifier", "pure-prediction", "prediction differs.*Change no"),
     broken.CountsQueries: ("classifier", "pure-prediction", "learns differently"),
     broken.ScalesByBatch: ("classifier", "batching", "depends on its batch.*never from statistics"),
     broken.NeedsSixRows: ("classifier", "tiny-chunks", "too few neighbours.*1 and 1 rows.*fewer"),
@@ -124,4 +124,4 @@ def test_the_kit_refuses_a_state_that_a_checkpoint_cannot_hold(state):
     with pytest.raises((TypeError, OverflowError)):
         pack(state)
     with pytest.raises(Nonconformance, match=r"^state"):
-        stored(state)
+        round_trip(state)

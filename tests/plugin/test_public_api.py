@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from imbframe.plugin.builtins import ELSEWHERE
+from imbframe.plugin.builtins import PLUGIN_BY_COMPONENT
 from imbframe.plugin.conformance.checks import CHECKS
 from imbframe.plugin.registry import KINDS, Registry
 
@@ -34,7 +34,7 @@ def test_an_import_from_inside_imbframe_is_noticed():
     assert list(private_imports(source)) == ["extend", "imbframe.io", "io"]
 
 
-@pytest.mark.parametrize("plugin", sorted(set(ELSEWHERE.values())))
+@pytest.mark.parametrize("plugin", sorted(set(PLUGIN_BY_COMPONENT.values())))
 def test_a_plugin_imports_the_public_api_alone(plugin):
     paths = list((ROOT / "plugins" / plugin).rglob("*.py"))
     assert paths
@@ -47,12 +47,13 @@ def test_users_are_pointed_to_the_plugin_that_has_a_name(install):
     registry = Registry()
 
     assert registry.problems == []
-    assert {e.name: e.source for e in registry if e.source != "imbframe"} == ELSEWHERE
+    assert {e.name: e.source for e in registry if e.source != "imbframe"} == PLUGIN_BY_COMPONENT
 
 
 def test_the_manual_names_every_hook_check_component_and_public_name():
-    names = {f"imbframe_{kind}s" for kind in KINDS} | {check.name for check in CHECKS}
-    names |= {entry.name for entry in Registry(installed=False)} | set(ELSEWHERE)
+    names = {f"imbframe_{kind}s".replace(" ", "_") for kind in KINDS}
+    names |= {check.name for check in CHECKS}
+    names |= {entry.name for entry in Registry(installed=False)} | set(PLUGIN_BY_COMPONENT)
     assert names.union(*PUBLIC.values()) - set(re.findall(r"`([\w-]+)", MANUAL)) == set()
 
 

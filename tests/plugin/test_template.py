@@ -70,10 +70,10 @@ def test_the_tutorial_works_beside_the_wheel_in_a_clean_environment(tmp_path, ka
     for old, new in {"localhost:9092": kafka.address, **topics}.items():
         tutorial = re.sub(rf"(--\w+) {old}\b(?!\.)", rf"\1 {new}", tutorial)
     *steps, last = re.findall(r"```sh\n(.*?)```", tutorial, re.S)
-    said = run("bash", "-euc", "\n".join(steps))
-    assert re.search(r"\b11 passed", said)
-    assert "my-model passes 10 of 10 checks" in said
-    (evaluated,) = (json.loads(line) for line in said.splitlines() if line.startswith("{"))
+    output = run("bash", "-euc", "\n".join(steps))
+    assert re.search(r"\b11 passed", output)
+    assert "my-model passes 10 of 10 checks" in output
+    (evaluated,) = (json.loads(line) for line in output.splitlines() if line.startswith("{"))
     assert evaluated["auc"] > 0.9
     run(
         sys.executable,

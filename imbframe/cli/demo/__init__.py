@@ -1,4 +1,4 @@
-"""`imbframe demo`."""
+"""Defines the command `imbframe demo`."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from typer import Option
 def demo(
     rows: Annotated[int, Option(metavar="N", min=3000, help="How many records.")] = 90_000,
 ) -> None:
-    """Watch the daemon learn a drifting stream of payments, on a broker of its own."""
-    from imbframe.cli.demo.show import run_demo
+    """Watch the daemon learn a drifting stream of payments, on an embedded broker."""
+    from imbframe.cli.demo.display import run_demo
 
     run_demo(rows)

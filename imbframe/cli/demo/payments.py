@@ -1,4 +1,4 @@
-"""Made-up card payments, 3% of them fraud, whose fraudsters change their methods twice."""
+"""Generates synthetic card payments. 3% are fraud, and the method of fraud changes twice."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 FRAUD_SHARE = 0.03
-# What each method looks like: the mean log of amount and of distance, the hour, and the channel.
+# Each method of fraud: the mean log amount, the mean log distance, the mean hour, and the channel.
 METHODS = {
     "large purchases far from home": (5.6, 5.2, 14, "shop"),
     "tiny card tests online at night": (0.6, 2.0, 3, "web"),
@@ -16,11 +16,12 @@ _CHANNELS = {"shop": 0.55, "web": 0.3, "app": 0.1, "atm": 0.05}
 
 
 def drifts(rows: int) -> dict[int, str]:
-    """The row at which each method begins."""
+    """Map the row at which each method of fraud begins to that method's name."""
     return {rows * i // len(METHODS): name for i, name in enumerate(METHODS)}
 
 
 def payments(rows: int, batch: int = 500, seed: int = 0) -> Iterator[list[dict[str, Any]]]:
+    """Yield `rows` labelled payment records, in lists of `batch`."""
     rng = np.random.default_rng(seed)
     methods, starts = list(METHODS.values()), list(drifts(rows))
     for first in range(0, rows, batch):

@@ -1,4 +1,4 @@
-"""The page of `evaluate --report`. It needs matplotlib, of the extra `report`."""
+"""Writes the HTML page of `evaluate --report`. It needs matplotlib, from the extra `report`."""
 
 from imbframe.io.report.page import write_report
 

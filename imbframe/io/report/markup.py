@@ -1,16 +1,16 @@
-"""Build HTML so that a string is text unless it is marked as markup."""
+"""Builds HTML in which every string is escaped unless it is marked as `Html`."""
 
 from html import escape
 
 
 class Html(str):
-    """Markup that is already safe."""
+    """A string of markup that is safe, and is not escaped again."""
 
     __slots__ = ()
 
 
 def tag(name: str, /, *children: str, **attributes: str) -> Html:
-    """An element. Write `class_` for `class`, and `aria_label` for `aria-label`.
+    """Build an element. Write `class_` for `class`, and `aria_label` for `aria-label`.
 
     >>> tag("td", "<script>", tag("b", "&"), title='"')
     '<td title="&quot;">&lt;script&gt;<b>&amp;</b></td>'
@@ -24,5 +24,6 @@ def tag(name: str, /, *children: str, **attributes: str) -> Html:
     return Html(f"<{name}{opening}>{inside}</{name}>")
 
 
-def shortened(text: str, length: int) -> str:
+def truncate(text: str, length: int) -> str:
+    """Cut `text` to at most `length` characters, ending in an ellipsis if it was longer."""
     return text if len(text) <= length else f"{text[: length - 1]}…"

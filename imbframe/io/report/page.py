@@ -1,4 +1,4 @@
-"""Put the tables and plots on one page, with the words that explain them."""
+"""Assembles the report's tables, plots and captions into one HTML page."""
 
 from importlib.resources import files
 from itertools import combinations
@@ -8,11 +8,10 @@ from typing import Any
 from imbframe.engine.evaluation.prequential import Result
 from imbframe.engine.labels.classes import label_text, sorted_codes
 from imbframe.errors import UserError
-from imbframe.io.report import plots, tables
-from imbframe.io.report.curves import FEWEST_IN_BIN, Curves, judged, present, trace, window_rows
-from imbframe.io.report.markup import Html, shortened, tag
+from imbframe.io.report import curves, plots, tables
+from imbframe.io.report.markup import Html, tag, truncate
 
-# The policy lets the page load nothing and run nothing, whatever it were made to hold.
+# The Content-Security-Policy stops the page from loading or running anything, whatever it holds.
 _HEAD = Html(
     '<meta charset="utf-8">'
     '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -23,8 +22,8 @@ _HEAD = Html(
 
 
 def write_report(path: Path, title: str, results: list[Result], labels: list[Any]) -> None:
-    """Write a page that needs no other file. `labels` are the classes, by code."""
-    with plots.drawing():
+    """Write the report as a self-contained HTML file. `labels` are the classes, by code."""
+    with plots.report_style():
         body = _Report(results, labels).body(title)
     style = Html(files(__package__).joinpath("style.css").read_text(encoding="utf-8"))
     head = tag("head", _HEAD, tag("title", f"{title} · imbframe"), tag("style", style))
@@ -39,10 +38,11 @@ class _Report:
     def __init__(self, results: list[Result], labels: list[Any]) -> None:
         self._results, self._quality = results, results[0].quality
         self._names = {code: label_text(labels[code]) for code in sorted_codes(labels)}
-        self._present = present(self._quality, labels)
-        self._judged, self._window = judged(self._quality, labels), window_rows(self._quality)
-        self._curves: list[Curves] = [
-            trace(result, labels, self._window, self._judged) for result in results
+        self._present = curves.present_classes(self._quality, labels)
+        self._plotted = curves.plotted_classes(self._quality, labels)
+        self._window = curves.window_rows(self._quality)
+        self._curves = [
+            curves.compute_curves(result, labels, self._window, self._plotted) for result in results
         ]
         self._models = [tables.model_name(*numbered) for numbered in enumerate(results)]
 
@@ -66,7 +66,7 @@ class _Report:
         text += f"Of {len(self._present)} classes the rarest is {self._quoted(rarest)}, "
         text += f"with {100 * rows[rarest] / rows.sum():.3g}% of the rows."
         if any(result.pool.steps.max() > 1 for result in self._results):
-            text += " Curves and areas come from an even sample of the larger classes."
+            text += " Curves and areas come from a uniform sample of the larger classes."
         return text
 
     def _over_time(self) -> Html:
@@ -92,45 +92,45 @@ class _Report:
         return _figure("AUCarea", plots.polar(self._curves, spokes), caption)
 
     def _probabilities(self) -> list[Html]:
-        rows, one = self._quality.rows, len(self._judged) == 1
-        whose = f"For {self._quoted(self._judged[0])}." if one else ""
+        rows, one = self._quality.rows, len(self._plotted) == 1
+        scope = f"For {self._quoted(self._plotted[0])}." if one else ""
         return [
             _figure(
                 "Precision and recall",
-                plots.precision_recall(self._curves, rows[self._judged].mean() / rows.sum()),
-                f"{whose or 'The mean of each class against the rest.'} "
-                "Guessing would give the dotted line.",
+                plots.precision_recall(self._curves, rows[self._plotted].mean() / rows.sum()),
+                f"{scope or 'The mean of each class against the rest.'} "
+                "The dotted line is random guessing.",
             ),
             _figure(
                 "Calibration",
                 plots.calibration(self._curves),
-                f"{whose or 'All classes together.'} On the dotted line, a probability comes true "
-                f"as often as it says. A point stands for at least {FEWEST_IN_BIN} answers.",
+                f"{scope or 'All classes together.'} The dotted line is perfect calibration. "
+                f"Each point covers at least {curves.MIN_BIN_ROWS} predictions.",
             ),
         ]
 
     def _confusions(self) -> Html:
-        """Of large matrices, only the first starts unfolded."""
-        roomy = len(self._names) <= tables.ROOMY
+        """Render each model's confusion matrix. With many classes, only the first is expanded."""
+        wide = len(self._names) <= tables.MAX_WIDE_CLASSES
         matrices = [
             tag(
                 "details",
                 tag("summary", self._models[number]),
                 tables.confusion(result, self._names),
-                open="open" if roomy or number == 0 else "",
+                open="open" if wide or number == 0 else "",
             )
             for number, result in enumerate(self._results)
         ]
-        unit = "Numbers of rows" if roomy else "Per cent of the true class (a dot is under a half)"
+        unit = "Numbers of rows" if wide else "Per cent of the true class (a dot is under 0.5%)"
         return tag(
             "section",
             tag("h2", "Confusion"),
             tag("div", *matrices, class_="matrices"),
-            tag("p", f"{unit}. Right answers are blue and wrong ones red, darker by their share."),
+            tag("p", f"{unit}. Blue is correct and red is an error; darker is a larger share."),
         )
 
     def _quoted(self, code: int) -> str:
-        return f"“{shortened(self._names[code], 40)}”"
+        return f"“{truncate(self._names[code], 40)}”"
 
 
 def _figure(title: str, svg: Html, caption: str, legend: str = "") -> Html:

@@ -1,23 +1,24 @@
-"""The report's tables: the models side by side, and each model's confusion matrix."""
+"""Builds the report's tables: the comparison of the models, and their confusion matrices."""
 
 import numpy as np
 
 from imbframe.engine.evaluation.prequential import Result
 from imbframe.io.report.curves import Curves
 from imbframe.io.report.markup import Html, tag
-from imbframe.io.report.plots import pen
+from imbframe.io.report.plots import line_style
 
-ROOMY = 6  # a matrix of more classes has narrow columns, of percentages
+MAX_WIDE_CLASSES = 6  # with more classes, a confusion matrix has narrow columns of percentages
 _SCORES = ("G-mean", "AUC", "AUCarea", "Average precision", "Worst recall")
 
 
 def model_name(number: int, result: Result) -> Html:
-    """The name, after a piece of the line that stands for it in the plots."""
-    line = tag("i", style="border-top: 3px {linestyle} {color}".format(**pen(number)))
+    """Render a model's name, after a sample of its line in the plots."""
+    line = tag("i", style="border-top: 3px {linestyle} {color}".format(**line_style(number)))
     return tag("span", line, result.model, class_="model")
 
 
 def comparison(results: list[Result], curves: list[Curves]) -> Html:
+    """Render a table of each model's metrics, with the best of each column highlighted."""
     scores = np.array(
         [
             (q.gmean, q.auc, q.aucarea, own.average_precision, np.fmin.reduce(q.recall))
@@ -40,20 +41,20 @@ def comparison(results: list[Result], curves: list[Curves]) -> Html:
 
 
 def confusion(result: Result, names: dict[int, str]) -> Html:
-    """A row for each true class, shaded by where its rows went. `names` is by class code."""
-    quality, roomy = result.quality, len(names) <= ROOMY
-    named = roomy or max(map(len, names.values())) <= 3  # short names head their own columns
+    """Render a confusion matrix, shaded by the share of each true class. `names` is by code."""
+    quality, wide = result.quality, len(names) <= MAX_WIDE_CLASSES
+    named = wide or max(map(len, names.values())) <= 3  # else columns are headed by numbers
     rows = []
     for place, (code, name) in enumerate(names.items(), 1):
         cells = []
-        for answer, said in names.items():
-            count = result.pool.confusion[code, answer]
+        for predicted, other in names.items():
+            count = result.pool.confusion[code, predicted]
             share = count / max(quality.rows[code], 1)
             percent = f"{100 * share:.0f}" if share > 0.005 else "·" if count else ""
-            text, meaning = f"{count:,}" if roomy else percent, f"{name} as {said}: {count:,}"
-            kind = "cell hit" if answer == code else "cell"
-            # The root lets a few per cent of errors show.
-            cells.append(tag("td", text, class_=kind, style=f"--s:{share**0.5:.2f}", title=meaning))
+            text, tooltip = f"{count:,}" if wide else percent, f"{name} as {other}: {count:,}"
+            kind = "cell hit" if predicted == code else "cell"
+            # The square root makes an error rate of a few per cent visible.
+            cells.append(tag("td", text, class_=kind, style=f"--s:{share**0.5:.2f}", title=tooltip))
         totals = _score(quality.recall[code]), _score(quality.precision[code])
         heading = tag("th", "" if named else tag("b", str(place)), name, scope="row", title=name)
         rest = (tag("td", text) for text in (f"{quality.rows[code]:,}", *totals))
@@ -63,8 +64,8 @@ def confusion(result: Result, names: dict[int, str]) -> Html:
         for place, name in enumerate(names.values(), 1)
     ]
     titles = [tag("th", title) for title in ("Rows", "Recall", "Precision")]
-    head = [tag("th", "True ↓ Answered →"), *columns, *titles]
-    return _table(head, rows, "confusion" if roomy else "confusion dense")
+    head = [tag("th", "True ↓ Predicted →"), *columns, *titles]
+    return _table(head, rows, "confusion" if wide else "confusion dense")
 
 
 def _table(head: list[Html], rows: list[Html], kind: str) -> Html:

@@ -1,4 +1,4 @@
-"""Tables in files, read in batches: CSV, TSV, JSON Lines, Parquet, ARFF and KEEL."""
+"""Reads tabular files in batches: CSV, TSV, JSON Lines, Parquet, ARFF and KEEL."""
 
 from imbframe.io.tables.columns import Column
 from imbframe.io.tables.options import TableOptions

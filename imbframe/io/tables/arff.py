@@ -1,4 +1,4 @@
-"""Weka's ARFF, dense or sparse, and KEEL's dialect of it."""
+"""Reads Weka's ARFF format, dense or sparse, and KEEL's dialect of it."""
 
 import re
 from collections.abc import Iterator
@@ -7,12 +7,12 @@ from typing import get_args
 
 from imbframe.errors import UserError, suggest
 from imbframe.io.tables.cells import CellReader, Kind, cell_kind
-from imbframe.io.tables.columns import Contents, Line, Row, excerpt, require_distinct
+from imbframe.io.tables.columns import Line, ParsedFile, Row, excerpt, require_distinct
 from imbframe.io.tables.options import DateOrder, TableOptions
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"({_QUOTED}|[^\s{{]+)\s*(\{{.*\}}|[a-zA-Z]+)(.*)")
-_CELL = re.compile(  # a cell and what ends it, or else the rest of the line
+_CELL = re.compile(  # groups: a cell, its terminator, or the unparsable rest of the line
     rf"""\s*((?!['"\s])(?!\d+ +['"])[^,\t%]*|(?:\d+ +)?(?:{_QUOTED}))\s*(,|(?<=\t)|$|%.*)|(.+)"""
 )
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
@@ -27,22 +27,25 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Attribute:
+    """One column, as an @attribute line declares it."""
+
     name: str
     kind: Kind
     levels: tuple[str, ...] = ()  # the values of a nominal attribute
-    pattern: str = ""  # of a date, in Java's letters
+    pattern: str = ""  # a date's format, in Java's SimpleDateFormat notation
 
 
-def read_arff(lines: Iterator[Line], options: TableOptions) -> Contents:
+def read_arff(lines: Iterator[Line], options: TableOptions) -> ParsedFile:
+    """Parse the header of an ARFF or KEEL file, and return its rows as lazy batches."""
     stripped = ((number, line.strip()) for number, line in lines)
     content = ((number, line) for number, line in stripped if line and line[0] != "%")
     attributes, label = _read_header(content)
     names = [attribute.name for attribute in attributes]
     kinds = {attribute.name: attribute.kind for attribute in attributes}
     options = replace(options, date_order=options.date_order or _date_order(attributes))
-    reader = CellReader(names, _rows(content, attributes), options, kinds)
+    reader = CellReader(names, _parse_rows(content, attributes), options, kinds)
     nominal = frozenset(attribute.name for attribute in attributes if attribute.levels)
-    return Contents(names, reader.batches(), label, nominal)
+    return ParsedFile(names, reader.batches(), label, nominal)
 
 
 def _read_header(lines: Iterator[Line]) -> tuple[list[Attribute], str]:
@@ -55,7 +58,7 @@ def _read_header(lines: Iterator[Line]) -> tuple[list[Attribute], str]:
         if keyword == "@data" and attributes:
             break
         if keyword == "@attribute":
-            attributes.append(_attribute(number, rest))
+            attributes.append(_parse_attribute(number, rest))
         elif keyword in ("@output", "@outputs"):
             outputs = [_unquote(name) for name in _split(number, rest)]
         elif keyword not in ("@relation", "@input", "@inputs"):
@@ -76,14 +79,14 @@ def _read_header(lines: Iterator[Line]) -> tuple[list[Attribute], str]:
     return attributes, label
 
 
-def _attribute(number: int, declaration: str) -> Attribute:
+def _parse_attribute(number: int, declaration: str) -> Attribute:
     if match := _ATTRIBUTE.fullmatch(declaration):
         name, kind = _unquote(match[1]), match[2]
         if kind.startswith("{"):
             levels = tuple(map(_unquote, _split(number, kind[1:-1])))
             seen = set(map(cell_kind, levels))
-            alike = seen in ({Kind.NUMBER}, {Kind.BOOLEAN})
-            return Attribute(name, seen.pop() if alike else Kind.TEXT, levels)
+            uniform = seen in ({Kind.NUMBER}, {Kind.BOOLEAN})
+            return Attribute(name, seen.pop() if uniform else Kind.TEXT, levels)
         if kind.lower() in _KINDS:
             return Attribute(name, _KINDS[kind.lower()], pattern=match[3])
     raise UserError(
@@ -93,7 +96,7 @@ def _attribute(number: int, declaration: str) -> Attribute:
 
 
 def _date_order(attributes: list[Attribute]) -> DateOrder | None:
-    """The order that the date patterns share, apart from those with the whole year first."""
+    """Return the order that all date patterns share, ignoring those that start with yyyy."""
     orders = {
         "".join(dict.fromkeys(re.findall("[dMy]", attribute.pattern))).lower()
         for attribute in attributes
@@ -102,14 +105,14 @@ def _date_order(attributes: list[Attribute]) -> DateOrder | None:
     return next((order for order in get_args(DateOrder) if orders == {order}), None)
 
 
-def _rows(lines: Iterator[Line], attributes: list[Attribute]) -> Iterator[Row]:
+def _parse_rows(lines: Iterator[Line], attributes: list[Attribute]) -> Iterator[Row]:
     width = len(attributes)
-    omitted = [attribute.levels[0] if attribute.levels else "0" for attribute in attributes]
+    defaults = [attribute.levels[0] if attribute.levels else "0" for attribute in attributes]
     for number, line in lines:
         if line[0] == "{":
-            yield number, _sparse(number, line, omitted)
+            yield number, _parse_sparse(number, line, defaults)
             continue
-        if _is_bare(line):
+        if _is_plain(line):
             cells = line.split("," if "," in line else None)
         else:
             cells = list(map(_unquote, _split(number, line)))
@@ -121,8 +124,9 @@ def _rows(lines: Iterator[Line], attributes: list[Attribute]) -> Iterator[Row]:
         yield number, cells[:width]
 
 
-def _sparse(number: int, line: str, omitted: list[str]) -> list[str]:
-    cells = omitted.copy()
+def _parse_sparse(number: int, line: str, defaults: list[str]) -> list[str]:
+    """Expand a row written as {index value, ...}. Cells that it omits take their `defaults`."""
+    cells = defaults.copy()
     try:
         for entry in filter(None, _split(number, line[1 : line.rindex("}")])):
             index, cell = entry.split(maxsplit=1)
@@ -135,13 +139,14 @@ def _sparse(number: int, line: str, omitted: list[str]) -> list[str]:
     return cells
 
 
-def _is_bare(text: str) -> bool:
+def _is_plain(text: str) -> bool:
+    """Whether `text` has no quotes, comments or tabs, so that `str.split` can parse it."""
     return not ("'" in text or '"' in text or "%" in text or "\t" in text)
 
 
 def _split(number: int, text: str) -> list[str]:
-    """Cut at commas and tabs outside quotes, up to any comment. The quotes stay on."""
-    if _is_bare(text):
+    """Split at commas and tabs outside quotes, up to any comment. Cells keep their quotes."""
+    if _is_plain(text):
         return list(map(str.strip, text.split(",")))
     cells, ends, rests = zip(*_CELL.findall(text), strict=True)
     if any(rests):
@@ -149,7 +154,7 @@ def _split(number: int, text: str) -> list[str]:
             f"line {number}: the quote at {excerpt(max(rests))} does not enclose one value. "
             "Close it, and put a backslash before any quote inside."
         )
-    # The last match is the nothing at the line's end, which is a cell only after a comma.
+    # The last match is the empty string at the end of the line. It is a cell only after a comma.
     return list(map(str.strip, cells if ends[-2] == "," else cells[:-1]))
 
 

@@ -1,4 +1,4 @@
-"""Dates and timestamps in their common spellings, rewritten as ISO 8601."""
+"""Parses dates and timestamps in common formats, and rewrites them as ISO 8601."""
 
 import re
 from collections.abc import Iterable
@@ -19,36 +19,37 @@ _MONTHS = {
     for length in (3, 4, None)
 }
 _PART = r"(\d{4}|\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?"
-_DAY = re.compile(
+_DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"{_PART}(?P<gap>[-/]|[.,]? |\.){_PART}(?:[-/]|[.,]? |\.){_PART}(?P<link>t|,? | at )?",
     re.ASCII,
 )
-_MINUTES = re.compile(
+_AFTER_HOUR = re.compile(
     r"(?P<digits>\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[ap]m)?"
     r" ?(?P<utc>z|utc|gmt)?(?P<offset>[-+]\d\d(?::?\d\d)?)?",
     re.ASCII,
 )
 _BLANKS = re.compile(r"\s+")
-_LONGEST = 100
+_MAX_LENGTH = 100
 
 
 def is_date(cell: str) -> bool:
-    return bool(_readings(cell))
+    """Whether `cell` is a date or timestamp in some order of day, month and year."""
+    return bool(_candidates(cell))
 
 
 def date_orders(cells: Iterable[str]) -> set[str]:
-    """The orders of day, month and year that some cell proves, as 13/01/2024 proves dmy."""
-    return {next(iter(found)) for found in map(_readings, cells) if len(found) == 1} - {""}
+    """Return the date orders that some cell shows unambiguously, as 13/01/2024 shows dmy."""
+    return {next(iter(found)) for found in map(_candidates, cells) if len(found) == 1} - {""}
 
 
 def read_date(cell: str, order: str | None) -> str | None:
-    """`cell` in ISO 8601, if it is a date.
+    """Return `cell` in ISO 8601, or None if it is not a date. An ambiguous date raises.
 
     >>> read_date("1/2/2024 3:04 PM", "mdy")
     '2024-01-02T15:04:00'
     """
-    found = _readings(cell, order)
+    found = _candidates(cell, order)
     if not found or "" in found:
         return found.get("")
     if order in found:
@@ -61,31 +62,33 @@ def read_date(cell: str, order: str | None) -> str | None:
             f"Pass {' or '.join(f'--date-order {name}' for name in found)}."
         )
     raise UserError(
-        f"{excerpt(cell)} is no date in the order {order}, which the column is read in. "
+        f"{excerpt(cell)} is no date in the order {order}, which this column uses. "
         "Write all its dates in one order, and name that with --date-order."
     )
 
 
-def _readings(cell: str, preferred: str | None = None) -> dict[str, str]:
-    """What `cell` means under each order that fits it; under "" if its spelling fixes the order.
+def _candidates(cell: str, preferred: str | None = None) -> dict[str, str]:
+    """Map each date order under which `cell` is valid to its value in ISO 8601.
 
-    Timestamps seldom recur but their parts do, so each part is read apart and remembered.
+    The key is "" if the format itself fixes the order, as in 2024-01-31. Whole timestamps seldom
+    repeat but their parts do, so the date, the hour and the rest are parsed and cached separately.
     """
-    if len(cell) > _LONGEST:
+    if len(cell) > _MAX_LENGTH:
         return {}
     front, colon, minutes = cell.strip().partition(":")
     if not colon:
-        return _days(front, preferred, False)
+        return _dates(front, preferred, False)
     day = front.rstrip("0123456789")
-    if not (clock := _minutes(minutes)) or not (hour := _hour(front[len(day) :], clock[0])):
+    if not (clock := _after_hour(minutes)) or not (hour := _hour(front[len(day) :], clock[0])):
         return {}
-    return {order: day + hour + clock[1] for order, day in _days(day, preferred, True).items()}
+    return {order: iso + hour + clock[1] for order, iso in _dates(day, preferred, True).items()}
 
 
 @lru_cache(maxsize=8192)
-def _days(text: str, preferred: str | None, has_clock: bool) -> dict[str, str]:
-    match = _DAY.fullmatch(_BLANKS.sub(" ", text.lower()))
-    if not match or bool(match["link"]) != has_clock:
+def _dates(text: str, preferred: str | None, has_time: bool) -> dict[str, str]:
+    """Return the `_candidates` of the date part of a cell."""
+    match = _DATE.fullmatch(_BLANKS.sub(" ", text.lower()))
+    if not match or bool(match["link"]) != has_time:
         return {}
     first, second, third = parts = match.group(1, 3, 4)
     if first in _MONTHS:
@@ -102,13 +105,13 @@ def _days(text: str, preferred: str | None, has_clock: bool) -> dict[str, str]:
     found = {}
     for order, layout in layouts.items():
         with suppress(ValueError):
-            found[order] = _day(dict(zip(layout, parts, strict=True))).isoformat()
+            found[order] = _make_date(dict(zip(layout, parts, strict=True))).isoformat()
     if match["gap"] == "." and preferred is None and "dmy" in found:
-        return {"": found["dmy"]}  # where dates have points, the day comes first
+        return {"": found["dmy"]}  # dates written with points put the day first
     return found
 
 
-def _day(parts: dict[str, str]) -> date:
+def _make_date(parts: dict[str, str]) -> date:
     year = int(parts["y"])
     if len(parts["y"]) == 1:
         raise ValueError("a year has two digits or four")
@@ -119,6 +122,7 @@ def _day(parts: dict[str, str]) -> date:
 
 @lru_cache(maxsize=256)
 def _hour(digits: str, half: str) -> str | None:
+    """Return the hour as "THH", or None if it is invalid. `half` is "am", "pm" or empty."""
     if not 1 <= len(digits) <= 2:
         return None
     hour = int(digits) % 12 + 12 * (half == "pm") if half else int(digits)
@@ -126,9 +130,9 @@ def _hour(digits: str, half: str) -> str | None:
 
 
 @lru_cache(maxsize=8192)
-def _minutes(text: str) -> tuple[str, str] | None:
-    """From what follows the hour: am or pm, if either, and the rest in ISO 8601."""
-    if not (match := _MINUTES.fullmatch(" ".join(text.lower().split()))):
+def _after_hour(text: str) -> tuple[str, str] | None:
+    """Parse the text after the hour. Returns "am", "pm" or "", and the rest in ISO 8601."""
+    if not (match := _AFTER_HOUR.fullmatch(" ".join(text.lower().split()))):
         return None
     digits, half, utc, offset = match.groups("")
     try:

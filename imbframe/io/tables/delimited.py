@@ -1,4 +1,4 @@
-"""CSV and its relatives: find the delimiter, and split lines into rows of equal width."""
+"""Reads CSV and similar files: detects the delimiter, and splits lines into rows of equal width."""
 
 import csv
 import re
@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 from imbframe.errors import UserError
 from imbframe.io.tables.cells import CellReader
-from imbframe.io.tables.columns import SAMPLE_ROWS, Contents, Line, Row, excerpt, require_distinct
+from imbframe.io.tables.columns import SAMPLE_ROWS, Line, ParsedFile, Row, excerpt, require_distinct
 from imbframe.io.tables.header import LAYOUT_ROWS, find_start, usual_width
 from imbframe.io.tables.options import TableOptions
 
@@ -17,7 +17,8 @@ _DELIMITERS = "\t;|,"  # a tie goes to the earlier: 1,5;2,5 is two cells, not th
 _TOTALS = frozenset({"total", "totals", "total:", "grand total", "sum"})
 
 
-def read_delimited(lines: Iterator[Line], options: TableOptions) -> Contents:
+def read_delimited(lines: Iterator[Line], options: TableOptions) -> ParsedFile:
+    """Detect a delimited file's layout, and return its rows as lazy batches."""
     head = list(islice(lines, SAMPLE_ROWS))
     delimiter = options.separator or _find_delimiter(head)
     rows = _split(chain(head, lines), delimiter)
@@ -32,13 +33,13 @@ def read_delimited(lines: Iterator[Line], options: TableOptions) -> Contents:
     titles[0] = titles[0].removeprefix("# ")  # as numpy.savetxt writes a header
     names = [title or f"column{number}" for number, title in enumerate(titles, 1)]
     require_distinct(names)
-    body = _without_totals(_fit(chain(sample, rows), span, header, delimiter))
-    reader = CellReader(names, body, options, {}, point_is_usual=delimiter != ";")
-    return Contents(names, reader.batches(), label=None if has_header else names[-1])
+    body = _reject_totals(_trim_rows(chain(sample, rows), span, header, delimiter))
+    reader = CellReader(names, body, options, {}, assume_point=delimiter != ";")
+    return ParsedFile(names, reader.batches(), label=None if has_header else names[-1])
 
 
 def _split(lines: Iterator[Line], delimiter: str) -> Iterator[Row]:
-    """Yield the rows that hold anything. A space as the delimiter stands for any run of blanks."""
+    """Yield the non-empty rows. A space as the delimiter matches any run of whitespace."""
     for number, line in lines:
         if line.startswith(("# ", "#\n")) and delimiter not in line:
             continue
@@ -51,7 +52,10 @@ def _split(lines: Iterator[Line], delimiter: str) -> Iterator[Row]:
 
 
 def _split_quoted(number: int, line: str, rest: Iterator[Line], delimiter: str) -> list[str]:
-    """Split one row, which may go on in `rest`. Strictly, or a stray quote would swallow rows."""
+    """Split a row with quoted cells, which may continue on the lines of `rest`.
+
+    Parsing is strict, because an unclosed quote would otherwise swallow the following rows.
+    """
     lines = chain([line], (text for _, text in rest))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     with suppress(csv.Error):
@@ -67,7 +71,7 @@ def _split_quoted(number: int, line: str, rest: Iterator[Line], delimiter: str) 
 
 
 def _find_delimiter(head: list[Line]) -> str:
-    """The delimiter that cuts the most lines into one same number of cells."""
+    """Return the delimiter that splits the most lines into the same number of cells."""
 
     def agreement(delimiter: str) -> tuple[int, int]:
         rows: list[Row] = []
@@ -88,7 +92,7 @@ def _find_delimiter(head: list[Line]) -> str:
 
 
 def _used_columns(sample: list[Row], header: list[str] | None) -> range:
-    """The table's columns, without the empty ones that spreadsheets save around it."""
+    """Return the table's columns, without the empty ones that spreadsheets save around it."""
     used = [
         index
         for index in range(len(header) if header else usual_width(sample))
@@ -97,10 +101,10 @@ def _used_columns(sample: list[Row], header: list[str] | None) -> range:
     return range(min(used) if header else 0, max(used, default=0) + 1)
 
 
-def _fit(
+def _trim_rows(
     rows: Iterable[Row], span: range, header: list[str] | None, delimiter: str
 ) -> Iterator[Row]:
-    """Yield the cells in `span` of each row but the header, which joined files repeat."""
+    """Yield each row's cells in `span`. Skips the header, which concatenated files repeat."""
     start, stop = span.start, span.stop
     for number, cells in rows:
         if cells == header:
@@ -109,15 +113,15 @@ def _fit(
             if len(cells) < stop or any(map(str.strip, cells[:start] + cells[stop:])):
                 raise UserError(
                     f"line {number}: {excerpt(delimiter.join(cells))} does not fit the table's "
-                    f"{len(span)} columns: it has {len(cells)}. Mend or remove the line, quote "
+                    f"{len(span)} columns: it has {len(cells)}. Fix or remove the line, quote "
                     f"cells that hold {delimiter!r}, or pass --delimiter."
                 )
             cells = cells[start:stop]
         yield number, cells
 
 
-def _without_totals(rows: Iterable[Row]) -> Iterator[Row]:
-    """Refuse a last row that starts with "Total", unless other rows do: then it is a category."""
+def _reject_totals(rows: Iterable[Row]) -> Iterator[Row]:
+    """Raise if only the last row starts with "Total". If others do too, it is a category."""
     totals: list[int] = []
     number = 0
     for number, cells in rows:

@@ -1,4 +1,4 @@
-"""Where a delimited table starts, below any title, and whether its first row is a header."""
+"""Finds where a delimited table starts, below any title, and whether its first row is a header."""
 
 from collections import Counter
 
@@ -6,12 +6,13 @@ from imbframe.errors import UserError
 from imbframe.io.tables.cells import Kind, cell_kind, column_kind
 from imbframe.io.tables.columns import Row, excerpt
 
-LAYOUT_ROWS = 100  # these decide the delimiter and the header
+LAYOUT_ROWS = 100  # the delimiter and the header are detected from this many rows
 _TITLE_ROWS = 30
 _LABEL_NAMES = frozenset({"label", "class", "target"})
 
 
 def usual_width(rows: list[Row]) -> int:
+    """Return the most common number of cells in a row, preferring a width above one."""
     widths = Counter(len(cells) for _, cells in rows[:LAYOUT_ROWS])
     return max(widths, key=lambda width: (width > 1, widths[width], width))
 
@@ -30,12 +31,12 @@ def find_start(sample: list[Row], header: bool | None) -> tuple[int, bool]:
     start = _likeliest_header(rows, first, typed)
     cells = rows[start]
     words, values = _words_and_values(cells, typed)
-    if header or _counts_up(cells):
+    if header or _is_range_header(cells):
         return start, True
     names_label = not _LABEL_NAMES.isdisjoint(map(str.lower, cells))
     like_names = not values or names_label
-    # Far more words than values: to take a row for a header would lose it without a sign.
-    if words > 4 * values + 1 or (like_names and not _recurs(cells, body)):
+    # Require far more words than values: mistaking a data row for a header would silently drop it.
+    if words > 4 * values + 1 or (like_names and not _recurs_below(cells, body)):
         return start, True
     if not words:
         return first, False
@@ -46,7 +47,11 @@ def find_start(sample: list[Row], header: bool | None) -> tuple[int, bool]:
 
 
 def _below_captions(sample: list[Row], width: int) -> int:
-    """Pass the rows that hold one phrase and are narrower than the table or set apart from it."""
+    """Return the index of the first row that is not a caption.
+
+    A caption is a single non-numeric cell, in a row that is narrower than the table or is followed
+    by a blank line.
+    """
     for index, (number, cells) in enumerate(sample[:-1][:_TITLE_ROWS]):
         filled = [cell.strip() for cell in cells if cell.strip()]
         apart = width > 2 and sample[index + 1][0] > number + 1
@@ -57,36 +62,36 @@ def _below_captions(sample: list[Row], width: int) -> int:
 
 
 def _likeliest_header(rows: list[list[str]], first: int, typed: list[int]) -> int:
-    """The fullest row of mere words above the data, else the first row that is over half full."""
-    fullest = max(map(_filled, rows))
+    """Return the fullest all-text row above the data, else the first row over half full."""
+    fullest = max(map(_n_filled, rows))
     top = range(first, min(len(rows), first + _TITLE_ROWS))
-    wordy = []
+    text_rows = []
     for index in top:
         cells = rows[index]
         words, values = _words_and_values(cells, typed)
         if words and not values:
-            wordy.append(index)
+            text_rows.append(index)
         unnamed_index = not cells[0]
-        is_data = 2 * values > len(typed) and _filled(cells) > 2  # "Year,2024" is a caption
-        if is_data or _filled(cells) + unnamed_index >= fullest:
+        is_data = 2 * values > len(typed) and _n_filled(cells) > 2  # "Year,2024" is a caption
+        if is_data or _n_filled(cells) + unnamed_index >= fullest:
             break
-    if wordy:
-        return max(wordy, key=lambda index: _filled(rows[index]))
-    return next((i for i in top if 2 * (_filled(rows[i]) + (not rows[i][0])) > fullest), first)
+    if text_rows:
+        return max(text_rows, key=lambda index: _n_filled(rows[index]))
+    return next((i for i in top if 2 * (_n_filled(rows[i]) + (not rows[i][0])) > fullest), first)
 
 
 def _words_and_values(cells: list[str], typed: list[int]) -> tuple[int, int]:
-    """Count each in the columns of numbers, dates and truth values, where a header stands out."""
+    """Count a row's text cells and value cells in the number, date and boolean columns."""
     seen = Counter(cell_kind(cells[index]) for index in typed if index < len(cells))
     return seen[Kind.TEXT], seen.total() - seen[Kind.TEXT] - seen[Kind.MISSING]
 
 
-def _filled(cells: list[str]) -> int:
+def _n_filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
-def _recurs(cells: list[str], body: list[list[str]]) -> bool:
-    """Whether a word in `cells` comes again in its column, as categories do and names do not."""
+def _recurs_below(cells: list[str], body: list[list[str]]) -> bool:
+    """Whether a text cell repeats in its column, as a category would and a header would not."""
     others = [row for row in body if row != cells]
     return any(
         any(cell == row[index] for row in others if index < len(row))
@@ -95,7 +100,7 @@ def _recurs(cells: list[str], body: list[list[str]]) -> bool:
     )
 
 
-def _counts_up(cells: list[str]) -> bool:
-    """Whether the row starts 0, 1, 2, 3, as the names that pandas gives an array's columns do."""
+def _is_range_header(cells: list[str]) -> bool:
+    """Whether the row starts 0, 1, 2, 3, like the default column names of pandas."""
     names = [cell for cell in cells if cell]
     return len(names) > 4 and names[:-1] == [str(index) for index in range(len(names) - 1)]

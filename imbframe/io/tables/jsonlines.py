@@ -1,4 +1,4 @@
-"""JSON Lines: one object a line. Values keep their JSON types."""
+"""Reads JSON Lines, which has one object on each line. Values keep their JSON types."""
 
 import json
 import math
@@ -12,40 +12,41 @@ import numpy as np
 
 from imbframe.compiled import Ints
 from imbframe.errors import UserError
-from imbframe.io.tables.columns import SAMPLE_ROWS, Batch, Contents, Line, excerpt
+from imbframe.io.tables.columns import SAMPLE_ROWS, Batch, Line, ParsedFile, excerpt
 from imbframe.io.tables.options import TableOptions
-from imbframe.io.tables.strings import read_strings, string_rule
+from imbframe.io.tables.strings import parse_strings, string_parser
 
 _RECORD = msgspec.json.Decoder(dict[str, Any])
 
 
-def read_json_lines(lines: Iterator[Line], options: TableOptions) -> Contents:
+def read_json_lines(lines: Iterator[Line], options: TableOptions) -> ParsedFile:
+    """Take the columns from the first records, and return all records as lazy batches."""
     filled = (line for line in lines if not line[1].isspace() and line[1])
     blocks = map(_columns, iter(lambda: list(islice(filled, SAMPLE_ROWS)), []))
     sample, _ = first = next(blocks)
     if not sample:
         raise UserError("its first records have no fields. Check the program that wrote it.")
-    rules = {name: string_rule(name, values, options) for name, values in sample.items()}
+    parsers = {name: string_parser(name, values, options) for name, values in sample.items()}
 
     def batch(columns: dict[str, list[Any]], numbers: Ints) -> Batch:
-        # A field that the first records lack joins the batches near where it occurs.
+        # A field that the first records lack is added only to the batches in which it occurs.
         return {
-            name: read_strings(
-                rules.get(name), columns.get(name) or [None] * len(numbers), numbers, "line"
+            name: parse_strings(
+                parsers.get(name), columns.get(name) or [None] * len(numbers), numbers, "line"
             )
-            for name in chain(rules, sorted(columns.keys() - rules.keys()))
+            for name in chain(parsers, sorted(columns.keys() - parsers.keys()))
         }
 
-    return Contents(list(rules), starmap(batch, chain([first], blocks)))
+    return ParsedFile(list(parsers), starmap(batch, chain([first], blocks)))
 
 
 def _columns(lines: list[Line]) -> tuple[dict[str, list[Any]], Ints]:
-    """The records' values by field, and the numbers of their lines."""
+    """Return the records' values by field, and their line numbers."""
     numbers, texts = zip(*lines, strict=True)
     try:
         records = list(map(_RECORD.decode, texts))
     except (msgspec.DecodeError, RecursionError):
-        records = list(starmap(_record, lines))
+        records = list(starmap(_parse_record, lines))
     names = list(records[0])
     if all(map(names.__eq__, map(list, records))):
         values = list(chain.from_iterable(map(dict.values, records)))
@@ -58,13 +59,13 @@ def _columns(lines: list[Line]) -> tuple[dict[str, list[Any]], Ints]:
     return columns, np.array(numbers)
 
 
-def _record(number: int, line: str) -> dict[str, Any]:
+def _parse_record(number: int, line: str) -> dict[str, Any]:
     try:
         try:
             return _RECORD.decode(line)
         except msgspec.DecodeError:
             # Python's own writer emits NaN and Infinity, which JSON lacks.
-            record = json.loads(line, parse_constant=_real, parse_float=_real)
+            record = json.loads(line, parse_constant=_parse_float, parse_float=_parse_float)
             return _RECORD.decode(msgspec.json.encode(record))
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         cause = error.msg if isinstance(error, json.JSONDecodeError) else error
@@ -74,6 +75,6 @@ def _record(number: int, line: str) -> dict[str, Any]:
         ) from None
 
 
-def _real(text: str) -> float | str | None:
+def _parse_float(text: str) -> float | str | None:
     number = float(text)
     return number if math.isfinite(number) else None if math.isnan(number) else text

@@ -1,4 +1,4 @@
-"""Numbers as programs and spreadsheets write them: 1e-3, 1.234,5, $1,200, (35.00), 12%."""
+"""Parses numbers as programs and spreadsheets write them: 1e-3, 1.234,5, $1,200, (35.00), 12%."""
 
 import math
 import re
@@ -14,7 +14,7 @@ _PLAIN = re.compile(
     r"|(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|(?:0|[1-9]\d*)[eE][-+]?\d+)",
     re.ASCII,
 )
-_DRESSED = re.compile(
+_FORMATTED = re.compile(
     r"(?P<sign>[-+]?)(?:[$€£¥₹] ?)?(?P<digits>[-+]?[\d.,][\d.,' eE+-]*?)"
     r"(?: ?[$€£¥₹]| ?(?P<percent>%))?"
 )
@@ -24,32 +24,33 @@ _GROUPED = re.compile(
 _FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789+-.,%"}  # from East Asian keyboards
 _TYPOGRAPHY = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '") | _FULL_WIDTH
 _CODE = re.compile(r"0\d+|\+\d{9,}")
-_LONGEST_DRESSED = 100
+_MAX_FORMATTED_LENGTH = 100
 
 
 def is_code(cell: str) -> bool:
-    """Whether `cell` is digits that name and do not count: 00701, or the phone +493012345678."""
+    """Whether `cell` is a numeric identifier, such as 00701 or the phone number +493012345678."""
     return _CODE.fullmatch(cell) is not None
 
 
 def is_number(cell: str) -> bool:
-    return _read(cell, ".") is not None or _read(cell, ",") is not None
+    """Whether `cell` is a number with either a decimal point or a decimal comma."""
+    return _parse(cell, ".") is not None or _parse(cell, ",") is not None
 
 
 def decimal_marks(cells: Iterable[str]) -> Iterator[str]:
-    """Yield the mark of each cell that proves one: 1,5 proves the comma, 1,500 proves nothing."""
+    """Yield the decimal mark of each unambiguous cell: 1,5 gives a comma, and 1,500 nothing."""
     for cell in cells:
         if "." in cell or "," in cell:
-            possible = [mark for mark in ".," if _read(cell, mark) is not None]
+            possible = [mark for mark in ".," if _parse(cell, mark) is not None]
             if len(possible) == 1:
                 yield possible[0]
 
 
 def read_number(cell: str, mark: str | None) -> int | float | None:
-    """The number in `cell`, if it is one. With no decimal `mark`, the cell must not need one."""
+    """Parse `cell`, or return None. With no decimal `mark`, an ambiguous number raises."""
     if mark:
-        return _read(cell, mark)
-    point, comma = _read(cell, "."), _read(cell, ",")
+        return _parse(cell, mark)
+    point, comma = _parse(cell, "."), _parse(cell, ",")
     if point is not None and comma is not None and point != comma:
         raise UserError(
             f"{excerpt(cell)} could be {point} or {comma}. "
@@ -58,31 +59,31 @@ def read_number(cell: str, mark: str | None) -> int | float | None:
     return comma if point is None else point
 
 
-def _read(cell: str, mark: str) -> int | float | None:
-    if mark == "." and (number := _plain(cell)) is not None:
+def _parse(cell: str, mark: str) -> int | float | None:
+    if mark == "." and (number := _parse_plain(cell)) is not None:
         return number
-    if len(cell) > _LONGEST_DRESSED:
+    if len(cell) > _MAX_FORMATTED_LENGTH:
         return None
     cell = cell.translate(_TYPOGRAPHY)
     if cell.endswith("-"):
         cell = "-" + cell[:-1]
     if cell.startswith("(") and cell.endswith(")"):
         cell = "-" + cell[1:-1]
-    if not (dressed := _DRESSED.fullmatch(cell)):
+    if not (formatted := _FORMATTED.fullmatch(cell)):
         return None
-    digits = dressed["sign"] + dressed["digits"]
+    digits = formatted["sign"] + formatted["digits"]
     if (grouped := _GROUPED.fullmatch(digits)) and grouped["gap"] != mark:
         digits = digits.replace(grouped["gap"], "")
     if mark == "," and "." in digits:
         return None
     digits = digits.replace(mark, ".")
-    number = _plain(digits)
-    if number is not None and dressed["percent"]:
+    number = _parse_plain(digits)
+    if number is not None and formatted["percent"]:
         return float(Decimal(repr(number)) / 100)  # in floats, 1.1 / 100 is not 0.011
     return number
 
 
-def _plain(digits: str) -> int | float | None:
+def _parse_plain(digits: str) -> int | float | None:
     if not (plain := _PLAIN.fullmatch(digits)):
         return None
     if plain["whole"]:

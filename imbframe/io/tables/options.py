@@ -1,4 +1,4 @@
-"""What a user may have to say about a file, because the file itself cannot."""
+"""Defines the options that override what is detected from a file's content."""
 
 import io
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 @dataclass(frozen=True)
 class TableOptions:
-    """Each field is the flag of the same name. None leaves the matter to the file's content."""
+    """The options for reading a file. Each field matches a flag, and None means auto-detect."""
 
     format: Format | None = None
     delimiter: str | None = None
@@ -47,7 +47,7 @@ class TableOptions:
 
     @property
     def separator(self) -> str | None:
-        """The character between cells, if the options settle it."""
+        """The delimiter as a character, or None if it must be detected."""
         if self.delimiter is None:
             return "\t" if self.format == "tsv" else None
         return DELIMITER_NAMES.get(self.delimiter, self.delimiter)

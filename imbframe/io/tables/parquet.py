@@ -1,4 +1,4 @@
-"""Parquet, through DuckDB."""
+"""Reads Parquet files through DuckDB."""
 
 import math
 import re
@@ -17,10 +17,10 @@ import numpy as np
 
 from imbframe.compiled import Ints
 from imbframe.errors import UserError
-from imbframe.io.tables.cells import Rule
-from imbframe.io.tables.columns import SAMPLE_ROWS, Batch, Column, Contents, pack
+from imbframe.io.tables.cells import ColumnParser
+from imbframe.io.tables.columns import SAMPLE_ROWS, Batch, Column, ParsedFile, to_column
 from imbframe.io.tables.options import TableOptions
-from imbframe.io.tables.strings import read_strings, string_rule
+from imbframe.io.tables.strings import parse_strings, string_parser
 
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -33,11 +33,12 @@ _CONFIG: dict[str, Any] = {
 @contextmanager
 def read_parquet(
     stream: BufferedIOBase, options: TableOptions, *, on_disk: bool
-) -> Iterator[Contents]:
+) -> Iterator[ParsedFile]:
+    """Open a Parquet stream, whose batches can be read until the context exits."""
     with _descriptor(stream, on_disk) as descriptor, duckdb.connect(config=_CONFIG) as database:
         # DuckDB expands patterns in a path, so it never sees the file's own name.
         source = f"read_parquet('/dev/fd/{descriptor}')"
-        with _explained():
+        with _wrap_errors():
             database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             [(total,)] = database.execute(f"SELECT count(*) FROM {source}").fetchall()
             schema = database.execute(f"DESCRIBE FROM {source}").fetchall()
@@ -46,26 +47,29 @@ def read_parquet(
             database.execute(f"SELECT {selection} FROM {source}")
             first = database.fetchmany(SAMPLE_ROWS)
         kinds = [kind for _, kind, *_ in schema]
-        rules = [
-            string_rule(name, [row[index] for row in first], options) if kind == "VARCHAR" else None
-            for index, (name, kind) in enumerate(zip(names, kinds, strict=True))
+        parsers = [
+            string_parser(name, [row[i] for row in first], options) if kind == "VARCHAR" else None
+            for i, (name, kind) in enumerate(zip(names, kinds, strict=True))
         ]
 
         def batches(rows: list[tuple[Any, ...]]) -> Iterator[Batch]:
             done = 0
             while rows:
                 numbers, done = done + 1 + np.arange(len(rows)), done + len(rows)
-                columns = map(_column, zip(*rows, strict=True), kinds, rules, repeat(numbers))
+                columns = map(_column, zip(*rows, strict=True), kinds, parsers, repeat(numbers))
                 yield dict(zip(names, columns, strict=True))
-                with _explained():
+                with _wrap_errors():
                     rows = database.fetchmany(SAMPLE_ROWS)
 
-        yield Contents(names, batches(first), rows=total)
+        yield ParsedFile(names, batches(first), rows=total)
 
 
 @contextmanager
 def _descriptor(stream: BufferedIOBase, on_disk: bool) -> Iterator[int]:
-    """Parquet's index is at its end, so a pipe or a gzip stream is first copied to a file."""
+    """Yield a seekable file descriptor. A pipe or gzip stream is first copied to a file.
+
+    Parquet's metadata is at the end of the file, so it cannot be read as a stream.
+    """
     if on_disk:
         yield stream.fileno()
         return
@@ -76,7 +80,7 @@ def _descriptor(stream: BufferedIOBase, on_disk: bool) -> Iterator[int]:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _wrap_errors() -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
@@ -87,24 +91,24 @@ def _explained() -> Iterator[None]:
 
 
 def _select(position: int, kind: str) -> str:
-    # DuckDB needs pytz to hand over a zoned timestamp, so those come as plain ones in UTC.
+    # DuckDB needs pytz to return a zoned timestamp, so those are cast to naive ones in UTC.
     if "TIMESTAMP WITH TIME ZONE" in kind:
         return f"#{position}::{kind.replace('TIMESTAMP WITH TIME ZONE', 'TIMESTAMP')}"
     return f"#{position}"
 
 
-def _column(values: tuple[Any, ...], kind: str, rule: Rule | None, numbers: Ints) -> Column:
+def _column(values: tuple[Any, ...], kind: str, parser: ColumnParser | None, rows: Ints) -> Column:
     if kind in ("DOUBLE", "FLOAT"):
-        reals = np.fromiter(values, np.float64, len(values))
-        if not np.isinf(reals).any():
-            return reals
+        floats = np.fromiter(values, np.float64, len(values))
+        if not np.isinf(floats).any():
+            return floats
     if kind.endswith(("INT", "INTEGER", "VARCHAR", "BOOLEAN")):
-        return read_strings(rule, list(values), numbers, "row")
-    return pack(list(map(_plain, values, repeat("WITH TIME ZONE" in kind))))
+        return parse_strings(parser, list(values), rows, "row")
+    return to_column(list(map(_to_json, values, repeat("WITH TIME ZONE" in kind))))
 
 
-def _plain(value: Any, zoned: bool) -> Any:
-    """`value` as JSON would hold it."""
+def _to_json(value: Any, zoned: bool) -> Any:
+    """Convert `value` to a type that JSON has. With `zoned`, timestamps are marked as UTC."""
     match value:
         case None | int() | str():
             return value
@@ -121,7 +125,7 @@ def _plain(value: Any, zoned: bool) -> Any:
         case bytes():
             return value.decode(errors="backslashreplace")
         case dict():
-            return {str(key): _plain(item, zoned) for key, item in value.items()}
+            return {str(key): _to_json(item, zoned) for key, item in value.items()}
         case list() | tuple():
-            return [_plain(item, zoned) for item in value]
+            return [_to_json(item, zoned) for item in value]
     return str(value)

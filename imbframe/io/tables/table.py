@@ -1,4 +1,4 @@
-"""Open a file, tell its format, and put its name on whatever goes wrong."""
+"""Opens a file, detects its format, and adds the file's name to any error."""
 
 import gzip
 import io
@@ -14,15 +14,15 @@ from typing import cast
 
 from imbframe.errors import UserError
 from imbframe.io.tables.arff import read_arff
-from imbframe.io.tables.columns import Batch, Contents, Line, length, resized
+from imbframe.io.tables.columns import Batch, Line, ParsedFile, rebatch, row_count
 from imbframe.io.tables.delimited import read_delimited
 from imbframe.io.tables.jsonlines import read_json_lines
 from imbframe.io.tables.options import Format, TableOptions
 
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_LONGEST_LINE = 10_000_000
-# Other endings, such as .txt, .dat and .csv, are used too loosely to go by.
+_MAX_LINE_LENGTH = 10_000_000
+# Other suffixes, such as .txt, .dat and .csv, are used too loosely to identify a format.
 _SUFFIXES: dict[str, Format] = {
     ".arff": "arff",
     ".jsonl": "jsonl",
@@ -42,26 +42,26 @@ class Table:
         categorical: The columns that the format declares nominal.
     """
 
-    def __init__(self, name: str, file: io.BufferedReader, size: int, contents: Contents) -> None:
-        self.columns = contents.columns
-        self.label = contents.label
-        self.categorical = contents.categorical
-        self._name, self._file, self._size, self._contents = name, file, size, contents
-        self._delivered = 0
+    def __init__(self, name: str, file: io.BufferedReader, size: int, parsed: ParsedFile) -> None:
+        self.columns = parsed.columns
+        self.label = parsed.label
+        self.categorical = parsed.categorical
+        self._name, self._file, self._size, self._parsed = name, file, size, parsed
+        self._rows_read = 0
 
     def batches(self, size: int) -> Iterator[Batch]:
-        """Yield the rows in file order, `size` at a time and the rest last."""
+        """Yield the rows in file order, in batches of `size`. The last may be smaller."""
         if size < 1:
             raise ValueError(f"a batch holds at least one row, not {size}")
-        with _naming(self._name):
-            for batch in resized(self._contents.batches, size):
-                self._delivered += length(batch)
+        with _wrap_errors(self._name):
+            for batch in rebatch(self._parsed.batches, size):
+                self._rows_read += row_count(batch)
                 yield batch
 
     def progress(self) -> float | None:
-        """The fraction of the file that has been read, or None if its size is unknown."""
-        if (rows := self._contents.rows) is not None:
-            return self._delivered / rows if rows else 1.0
+        """Return the fraction of the file that has been read, or None if its size is unknown."""
+        if (rows := self._parsed.rows) is not None:
+            return self._rows_read / rows if rows else 1.0
         return min(self._file.tell() / self._size, 1.0) if self._size else None
 
 
@@ -71,15 +71,15 @@ def open_table(path: Path, options: TableOptions = TableOptions()) -> Iterator[T
     piped = str(path) == "-"
     name = "standard input" if piped else str(path)
     with ExitStack() as stack:
-        with _naming(name):
+        with _wrap_errors(name):
             file = _standard_input(stack) if piped else stack.enter_context(path.open("rb"))
             size = path.stat().st_size if not piped and file.seekable() else 0
-            contents = _read(file, options, stack, _format(path, options), on_disk=size > 0)
-        yield Table(name, file, size, contents)
+            parsed = _read(file, options, stack, _format(path, options), on_disk=size > 0)
+        yield Table(name, file, size, parsed)
 
 
 def _standard_input(stack: ExitStack) -> io.BufferedReader:
-    """Standard input as a stream that can be peeked at, and that is left open afterwards."""
+    """Return standard input as a stream that supports `peek`, and is left open afterwards."""
     if isinstance(sys.stdin.buffer, io.BufferedReader):
         return sys.stdin.buffer
     reader: io.BufferedReader = io.BufferedReader(cast(io.RawIOBase, sys.stdin.buffer))
@@ -98,7 +98,7 @@ def _read(
     form: Format | None,
     *,
     on_disk: bool,
-) -> Contents:
+) -> ParsedFile:
     stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
     magic = stream.peek(4)
     if magic.startswith(_WORKBOOKS):
@@ -113,10 +113,10 @@ def _read(
     text = io.TextIOWrapper(stream, options.encoding)
     stack.callback(text.detach)
     lines = _lines(text)
-    head = _through_first_content(lines)
+    head = _read_head(lines)
     first = head[-1][1]
     if "\0" in first[:2]:
-        raise UnicodeError  # UTF-16 with no byte-order mark passes for UTF-8
+        raise UnicodeError  # UTF-16 with no byte-order mark decodes as UTF-8 with NULs
     if form in ("arff", "keel") or (form is None and _ARFF.match(first)):
         return read_arff(chain(head, lines), options)
     if form == "jsonl" or (form is None and _JSON.match(first)):
@@ -125,17 +125,17 @@ def _read(
 
 
 def _lines(text: io.TextIOBase) -> Iterator[Line]:
-    for number, line in enumerate(iter(partial(text.readline, _LONGEST_LINE), ""), 1):
-        if len(line) == _LONGEST_LINE:
+    for number, line in enumerate(iter(partial(text.readline, _MAX_LINE_LENGTH), ""), 1):
+        if len(line) == _MAX_LINE_LENGTH:
             raise UserError(
-                f"line {number} reaches the limit of {_LONGEST_LINE:,} characters. "
+                f"line {number} reaches the limit of {_MAX_LINE_LENGTH:,} characters. "
                 "Write one record on each line."
             )
-        yield number, line.removeprefix("\ufeff")  # files joined with cat have several
+        yield number, line.removeprefix("\ufeff")  # concatenated files have several BOMs
 
 
-def _through_first_content(lines: Iterator[Line]) -> list[Line]:
-    """Take lines up to the first that is neither blank nor an ARFF comment."""
+def _read_head(lines: Iterator[Line]) -> list[Line]:
+    """Read the non-blank lines up to and including the first that is not an ARFF comment."""
     head = []
     for number, line in lines:
         if line.strip():
@@ -148,7 +148,7 @@ def _through_first_content(lines: Iterator[Line]) -> list[Line]:
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def _wrap_errors(name: str) -> Iterator[None]:
     try:
         yield
     except UserError as error:

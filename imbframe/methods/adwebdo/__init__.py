@@ -1,4 +1,4 @@
-"""Adaptive double-weight oversampling with boundary enhancement and denoising (Gao and Song)."""
+"""Exports ADWEBDO, Gao and Song's adaptive double-weight oversampling with denoising."""
 
 from imbframe.methods.adwebdo.estimator import ADWEBDO
 

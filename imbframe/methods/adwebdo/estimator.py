@@ -1,4 +1,4 @@
-"""ADWEBDO as a sampler."""
+"""Provides ADWEBDO as a sampler."""
 
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -23,28 +23,47 @@ from imbframe.methods.smote import shortfall
 
 
 class ADWEBDO(Sampler):
-    """Drop noise, then grow the smaller classes most in their large and borderline clusters.
+    """An oversampler that drops noise, then adds most rows to large and borderline clusters.
 
-    After Gao and Song's adaptive double-weight oversampling with boundary enhancement and
+    It follows Gao and Song's adaptive double-weight oversampling with boundary enhancement and
     denoising.
 
     Parameters
     ----------
-    ratio : the size, as a share of the largest class, whose shortfall each other class is given.
-    alpha : the weight of a cluster's nearness to other classes; its size gets 1 − alpha.
-    k_neighbors : how many neighbours judge whether a row is noise, and may be its partner.
-    max_noise : a class with a larger share of noise than this keeps all its rows; 0 drops none.
-    max_clusters : the most clusters that a class is tried with.
-    synthesis : "neighbors" draws each feature between a row and a neighbour in its cluster;
-        "bounds", the paper's, draws it between the cluster's least and greatest value.
-    categorical : indices or names of categorical columns, besides a DataFrame's text columns.
-    random_state : the seed.
+    ratio : float, default=1.0
+        The target size of each smaller class, as a fraction of the largest. The number of rows to
+        add is computed before denoising.
+    alpha : float, default=0.5
+        The weight of a cluster's nearness to other classes. Its size has the weight 1 − alpha.
+    k_neighbors : int, default=5
+        The number of neighbours used to detect noise, and to interpolate a row with.
+    max_noise : float, default=0.1
+        A class with a larger fraction of noisy rows than this keeps them all. 0 disables denoising.
+    max_clusters : int, default=10
+        The largest number of clusters tried for a class.
+    synthesis : {"neighbors", "bounds"}, default="neighbors"
+        How a new row's features are drawn. "neighbors" draws each between a row and a neighbour in
+        its cluster. "bounds", the paper's way, draws each between the cluster's minimum and
+        maximum.
+    categorical : sequence of int or str, default=None
+        The indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
 
     Attributes
     ----------
-    n_synthetic_, n_copied_, n_removed_ : rows drawn; rows added as copies, because their cluster
-        has a single row; rows dropped as noise.
-    n_clusters_ : the number of clusters in each class; zeros if no class had to grow.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    n_synthetic_ : int
+        The number of rows synthesised.
+    n_copied_ : int
+        The number of rows added as copies, because their cluster had a single row.
+    n_removed_ : int
+        The number of rows dropped as noise.
+    n_clusters_ : ndarray of shape (n_classes,)
+        The number of clusters in each class; all zeros if no class needed new rows.
+    n_features_in_ : int
+        The number of features seen in fitting.
 
     Examples
     --------
@@ -105,7 +124,10 @@ class ADWEBDO(Sampler):
     def _allocate(
         self, space: Floats, y: Ints, extra: Ints, rng: np.random.Generator
     ) -> tuple[Ints, Ints]:
-        """Each row's cluster, numbered through all the classes, and each cluster's quota."""
+        """Cluster each class. Returns each row's cluster, and each cluster's number of new rows.
+
+        Clusters are numbered consecutively across all the classes.
+        """
         self.n_clusters_ = np.zeros(len(extra), dtype=np.int64)
         if not extra.any():
             return y, extra
@@ -114,15 +136,15 @@ class ADWEBDO(Sampler):
             points = space[y == code]
             centres = find_centres(points, self.max_clusters, rng)
             # A row's highest membership is that of its nearest centre.
-            used, homes = np.unique(nearest(points, centres, 1)[:, 0], return_inverse=True)
-            clusters[y == code] = self.n_clusters_.sum() + homes
+            used, assigned = np.unique(nearest(points, centres, 1)[:, 0], return_inverse=True)
+            clusters[y == code] = self.n_clusters_.sum() + assigned
             self.n_clusters_[code] = len(used)
             parts.append(centres[used])
         centres, sizes = np.vstack(parts), np.bincount(clusters)
-        owners = np.repeat(np.arange(len(extra)), self.n_clusters_)
+        cluster_class = np.repeat(np.arange(len(extra)), self.n_clusters_)
         quotas = np.zeros(len(centres), dtype=np.int64)
         for grown in np.flatnonzero(extra):
-            own = owners == grown
+            own = cluster_class == grown
             weights = cluster_weights(centres[own], sizes[own], centres[~own], self.alpha)
             quotas[own] = apportion(extra[grown], weights)
         return clusters, quotas

@@ -1,4 +1,4 @@
-"""ADWEBDO's steps around the clustering: denoising, allocation and synthesis."""
+"""Implements ADWEBDO's steps other than clustering: denoising, allocation and synthesis."""
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -9,28 +9,32 @@ from imbframe.methods.smote import extend, pick_parents
 
 
 def find_noise(space: Floats, y: Ints, k: int, max_noise: float) -> Bools:
-    """The rows whose `k` neighbours all have another class.
+    """Return a mask of the rows whose `k` nearest neighbours all belong to other classes.
 
-    A class that would lose more than the share `max_noise`, or be left with `k` rows or fewer, is
-    sparse rather than noisy, and loses none.
+    A class that would lose more than the fraction `max_noise`, or be left with `k` rows or fewer,
+    is sparse rather than noisy, so none of its rows is marked.
     """
     if max_noise == 0:
         return np.zeros(len(y), dtype=bool)
     noise = count_other_class_neighbours(space, y, k, at_least=k) > 0
     sizes, lost = np.bincount(y), np.bincount(y, noise)
-    spared = (lost > max_noise * sizes) | (sizes - lost <= k)
-    noise[spared[y]] = False
+    exempt = (lost > max_noise * sizes) | (sizes - lost <= k)
+    noise[exempt[y]] = False
     return noise
 
 
-def cluster_weights(centres: Floats, sizes: Ints, rivals: Floats, alpha: float) -> Floats:
-    """F = α·R' + (1 − α)·S': more for clusters near the `rivals`' centres, and for large ones."""
-    summed_distance = np.maximum(cdist(centres, rivals).sum(axis=1), 1e-100)
+def cluster_weights(centres: Floats, sizes: Ints, others: Floats, alpha: float) -> Floats:
+    """Weigh a class's clusters by F = α·R' + (1 − α)·S'.
+
+    R' is a cluster's nearness to `others`, the centres of the other classes, and S' is its size.
+    Both are min-max scaled.
+    """
+    summed_distance = np.maximum(cdist(centres, others).sum(axis=1), 1e-100)
     return alpha * _min_max(summed_distance**-2.0) + (1 - alpha) * _min_max(sizes)
 
 
 def apportion(total: int, weights: Floats) -> Ints:
-    """Whole numbers in proportion to `weights` that add up to `total`, by largest remainder.
+    """Split `total` into integers in proportion to `weights`, by the largest remainder method.
 
     >>> apportion(10, np.array([1.0, 1.0, 2.0]))
     array([3, 2, 5])
@@ -50,7 +54,10 @@ def between_neighbours(
     categorical: Bools,
     rng: np.random.Generator,
 ) -> tuple[Floats, Ints]:
-    """`X` with new rows, and their seeds. A feature lies between a seed and a cluster neighbour."""
+    """Append rows whose features each lie between a seed row and a neighbour in its cluster.
+
+    Returns the extended `X`, and the index of each new row's seed.
+    """
     seeds, partners = pick_parents(space, clusters, quotas, k, rng)
     gaps = rng.random((len(seeds), X.shape[1]))
     return extend(X, seeds, partners, gaps, categorical), seeds
@@ -59,9 +66,10 @@ def between_neighbours(
 def within_bounds(
     X: Floats, clusters: Ints, quotas: Ints, categorical: Bools, rng: np.random.Generator
 ) -> tuple[Floats, Ints]:
-    """`X` with new rows, and their seeds. A feature lies between its cluster's least and greatest.
+    """Append rows whose features each lie between their cluster's minimum and maximum.
 
-    Categories and missing values are the seed's, a random row of the cluster.
+    Categories and missing values are copied from a seed, a random row of the cluster. Returns the
+    extended `X`, and the index of each new row's seed.
     """
     rows, seeds = [X], [clusters[:0]]
     for cluster in np.flatnonzero(quotas):

@@ -1,4 +1,4 @@
-"""AWELM as a scikit-learn classifier."""
+"""Provides AWELM as a scikit-learn classifier."""
 
 from collections.abc import Iterator
 from numbers import Integral, Real
@@ -25,28 +25,46 @@ from imbframe.methods.base.validation import Seed, draw_seed, read_labels, read_
 from imbframe.methods.numerics.softmax import output_layer
 from imbframe.methods.preprocessing.scaling import fit_scaling, standardise
 
-_BLOCK = 1024  # rows of H that are worked out at one time
+_BLOCK = 1024  # rows of the hidden activations H that are computed at a time
 
 
 class AWELM(ClassifierMixin, BaseEstimator):
-    """An extreme learning machine in which rare classes and rows near a border weigh more.
+    """An extreme learning machine (ELM) that weighs rare classes and borderline rows more.
 
-    After Sun, Ying, Bi, Wang and Gong's adaptive weighted ELM for imbalanced data.
+    It follows Sun, Ying, Bi, Wang and Gong's adaptive weighted ELM for imbalanced data.
 
     Parameters
     ----------
-    n_hidden : the number of random sigmoid units; "auto" is two a feature, from 200 to 1,000.
-    C : the inverse of the ridge penalty; "auto" chooses it by leave-one-out error.
-    weighting : "adaptive" is the paper's; "minority" gives the largest class no border weight;
-        "w1" and "w2" are Zong's weighted ELM; "none" is the plain ELM.
-    k_neighbors : how many neighbours decide a row's border weight.
-    imbalance_ratio : which way up the ratio that multiplies the border weight is.
-    random_state : the seed of the hidden layer.
+    n_hidden : int or "auto", default="auto"
+        The number of random sigmoid units. "auto" is two for each feature, clipped to between 200
+        and 1,000.
+    C : float or "auto", default="auto"
+        The inverse of the ridge penalty. "auto" chooses it by leave-one-out error.
+    weighting : {"adaptive", "minority", "w1", "w2", "none"}, default="adaptive"
+        How rows are weighted. "adaptive" is the paper's class weight plus border weight. "minority"
+        gives the largest class no border weight. "w1" and "w2" are the class weights of Zong's
+        weighted ELM. "none" is the plain ELM.
+    k_neighbors : int, default=5
+        The number of neighbours that determine a row's border weight.
+    imbalance_ratio : {"minority/majority", "majority/minority"}, default="minority/majority"
+        The definition of the imbalance ratio, which multiplies the border weight.
+    random_state : int, RandomState instance or None, default=None
+        The random seed of the hidden layer.
 
     Attributes
     ----------
-    C_ : the C in use.
-    scaling_, layer_, beta_ : the standardisation, the hidden layer and the output weights.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    C_ : float
+        The value of C that was used.
+    scaling_ : ndarray of shape (3, n_features)
+        The statistics that standardise the features.
+    layer_ : ndarray of shape (n_features + 1, n_hidden)
+        The hidden layer's weights, with its biases as the last row.
+    beta_ : ndarray of shape (n_classes, n_hidden)
+        The output weights.
+    n_features_in_ : int
+        The number of features seen in fitting.
 
     Examples
     --------
@@ -96,16 +114,16 @@ class AWELM(ClassifierMixin, BaseEstimator):
         return self
 
     def decision_function(self, X: Any) -> Floats:
-        """The network's outputs (rows, classes); with two classes, that of the second (rows,)."""
+        """Return the outputs (rows, classes), or for two classes the second's margin (rows,)."""
         scores = self._scores(X)
         return (scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores
 
     def predict_proba(self, X: Any) -> Floats:
-        """The softmax of the outputs, (rows, classes). It ranks rows, but is not calibrated."""
+        """Return the softmax of the outputs (rows, classes). It is not calibrated."""
         return np.asarray(softmax(self._scores(X), axis=1))
 
     def predict(self, X: Any) -> Labels:
-        """The class with the largest output."""
+        """Return the class with the largest output for each row."""
         best = self._scores(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
@@ -117,14 +135,16 @@ class AWELM(ClassifierMixin, BaseEstimator):
         units = self.layer_.shape[1]
         if self.C != "auto" and len(Z) < units:
             return self.C, solve_dual(hidden_layer(Z, self.layer_), T, weights, self.C)
-        # Choosing C reads H again. It is dear to redo where Z is wide, and large where Z is narrow.
-        kept = list(blocks()) if self.C == "auto" and units <= 2 * Z.shape[1] else None
+        # Choosing C reads H twice. Cache H if Z is wide: H is then costly, and not much larger.
+        cached = list(blocks()) if self.C == "auto" and units <= 2 * Z.shape[1] else None
         gram, moment = np.zeros((units, units)), np.zeros((units, T.shape[1]))
-        for block in kept or blocks():
+        for block in cached or blocks():
             block_gram, block_moment = weighted_sums(*block)
             gram += block_gram
             moment += block_moment
-        C = choose_c(gram, moment, weights.sum(), kept or blocks()) if self.C == "auto" else self.C
+        C = self.C
+        if C == "auto":
+            C = choose_c(gram, moment, weights.sum(), cached or blocks())
         return C, solve_ridge(gram, moment, C)
 
     def _scores(self, X: Any) -> Floats:

@@ -1,4 +1,4 @@
-"""The cost of an error on each row: the diagonal of W."""
+"""Computes AWELM's row weights, the diagonal of W: the cost of an error on each row."""
 
 from typing import Literal
 
@@ -20,7 +20,7 @@ def row_weights(
     k: int = 5,
     imbalance_ratio: ImbalanceRatio = "minority/majority",
 ) -> Floats:
-    """The weight of each standardised row of `Z`. Class codes may be absent from `y`."""
+    """Return the weight of each standardised row of `Z`. Class codes may be absent from `y`."""
     _, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
     weights = class_weights(sizes, weighting)[codes]
     if weighting in ("adaptive", "minority") and len(sizes) > 1:
@@ -32,10 +32,10 @@ def row_weights(
 
 
 def class_weights(sizes: Ints | Floats, weighting: Weighting = "adaptive") -> Floats:
-    """The initial weight of a row of each class, from the classes' positive `sizes`.
+    """Return the base weight of a row of each class, from the classes' positive `sizes`.
 
-    For two classes the adaptive weight is 1 − n/N. Written as a share of Σ 1/n it stays the same
-    for two, and gives every class an equal total where there are more.
+    For two classes the paper's adaptive weight is 1 − n/N. That equals (1/n) / Σ(1/n), which is
+    used here because it also gives each class the same total weight when there are more than two.
 
     >>> class_weights(np.array([90, 10])).round(3)
     array([0.1, 0.9])
@@ -53,7 +53,7 @@ def class_weights(sizes: Ints | Floats, weighting: Weighting = "adaptive") -> Fl
 def border_weights(
     Z: Floats, y: Ints, k: int, imbalance_ratio: ImbalanceRatio = "minority/majority"
 ) -> Floats:
-    """The extra weight: IR times the share of a row's `k` neighbours that have another class."""
+    """Return each row's border weight: the imbalance ratio × its other-class neighbour share."""
     sizes = np.unique(y, return_counts=True)[1]
     ratio = float(sizes.min() / sizes.max())
     share = count_other_class_neighbours(Z, y, k) / max(min(k, len(y) - 1), 1)

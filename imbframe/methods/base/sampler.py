@@ -1,4 +1,4 @@
-"""What all samplers share: validation before their work, and the caller's types after it."""
+"""Defines the base class of samplers, which validates input and restores the caller's types."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -13,7 +13,10 @@ from imbframe.methods.base.validation import Seed, draw_seed, read_labels, read_
 
 
 class Sampler(OneToOneFeatureMixin, BaseEstimator):
-    """A sampler in imbalanced-learn's sense, which takes categories and missing values."""
+    """The base class of imbalanced-learn-style samplers that take categories and missing values.
+
+    A subclass has the parameters `categorical` and `random_state`, and implements `_resample`.
+    """
 
     _parameter_constraints: ClassVar[Constraints] = {
         "categorical": ["array-like", None],
@@ -32,7 +35,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
         self.classes_, codes = read_labels(y, rows)
         rng = np.random.default_rng(draw_seed(self.random_state))
         sampled, codes = self._resample(rows, codes, rng)
-        return self._like(X, rows, sampled), _labels_like(y, self.classes_[codes])
+        return self._features_like(X, rows, sampled), _labels_like(y, self.classes_[codes])
 
     def fit(self, X: Any, y: Any) -> Self:
         """Resample, and keep only the fitted attributes."""
@@ -40,16 +43,16 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
         return self
 
     def _resample(self, X: Floats, y: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
-        """Do the work, on class codes that index `classes_`. `X` must be left unchanged."""
+        """Resample `X` and the class codes `y`, which index `classes_`. Must not modify `X`."""
         raise NotImplementedError
 
-    def _like(self, X: Any, rows: Floats, sampled: Floats) -> Any:
-        """Put `sampled` into the container of `X`, with its categories spelled as they were."""
+    def _features_like(self, X: Any, rows: Floats, sampled: Floats) -> Any:
+        """Convert `sampled` to the container type of `X`, with the original category values."""
         if hasattr(X, "iloc"):
             frame = type(X)(sampled, columns=X.columns)
             for j, dtype in enumerate(X.dtypes):
                 if self.categorical_[j]:
-                    source = _rows_holding(sampled[:, j], rows[:, j])
+                    source = _first_rows_with(sampled[:, j], rows[:, j])
                     frame.isetitem(j, X.iloc[source, j].reset_index(drop=True))
                 elif dtype == np.float32:
                     frame.isetitem(j, sampled[:, j].astype(dtype))
@@ -60,7 +63,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
         else:
             result = sampled.astype(object)
             for j in np.flatnonzero(self.categorical_).tolist():
-                result[:, j] = table[_rows_holding(sampled[:, j], rows[:, j]), j]
+                result[:, j] = table[_first_rows_with(sampled[:, j], rows[:, j]), j]
         return result.tolist() if isinstance(X, list) else result
 
     def __sklearn_tags__(self) -> Tags:
@@ -70,7 +73,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
         return tags
 
 
-def _rows_holding(values: Floats, column: Floats) -> Ints:
+def _first_rows_with(values: Floats, column: Floats) -> Ints:
     distinct, first = np.unique(column, return_index=True)
     return first[np.searchsorted(distinct, values)]
 

@@ -1,4 +1,4 @@
-"""What all selectors share: scikit-learn's interface to the mask of the features they keep."""
+"""Defines the base class of feature selectors, with scikit-learn's selector interface."""
 
 from typing import Any
 
@@ -11,12 +11,12 @@ from imbframe.methods.base.validation import read_numeric
 
 
 class Selector(SupportMixin, BaseEstimator):
-    """A selector whose `fit` takes labels and sets `support_`."""
+    """The base class of supervised feature selectors. A subclass's `fit` sets `support_`."""
 
     def transform(self, X: Any) -> Any:
-        """The kept columns of `X` (rows, features)."""
+        """Return the selected columns of `X` (rows, features)."""
         if type(X) is not np.ndarray or X.dtype != np.float64:
-            return super().transform(X)  # keeps other types, at many times the cost of a few rows
+            return super().transform(X)  # preserves other types, but is slow on small batches
         support = self.get_support()
         return read_numeric(self, X, reset=False).compress(support, axis=1)
 

@@ -1,4 +1,4 @@
-"""IDESF (Cui, Xu and Zhu), and its sampling and its feature search as estimators of their own."""
+"""Exports IDESF (Cui, Xu and Zhu), and its sampler and feature selector as separate estimators."""
 
 from imbframe.methods.idesf.ensemble import IDESF
 from imbframe.methods.idesf.sampling import TwoStageSampler

@@ -1,4 +1,4 @@
-"""The IDESF classifier: members with a sample and features of their own, joined by the sum rule."""
+"""Implements the IDESF classifier: a bagged ensemble with resampling and feature selection."""
 
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -14,44 +14,70 @@ from imbframe.methods.base.validation import Seed, draw_seed, read_numeric
 from imbframe.methods.idesf.learners import MaskedClassifier
 from imbframe.methods.idesf.sampling import two_stage_sample
 from imbframe.methods.idesf.search import FeatureSearch, SearchRows
-from imbframe.methods.idesf.swarm import Found
+from imbframe.methods.idesf.swarm import SearchResult
 from imbframe.methods.idesf.tree import Tree
 from imbframe.methods.numerics.neighbours import embed
 
 
 class IDESF(ClassifierMixin, FeatureSearch):
-    """An ensemble for several imbalanced classes, based on sampling and feature selection.
+    """A bagged ensemble for imbalanced multi-class data, with sampling and feature selection.
 
-    Each member gets a bootstrap, balanced by SMOTE and cleaned, and the features that a particle
-    swarm finds best for it on the rows it did not draw. From Cui, Xu and Zhu,
+    Each member is trained on a bootstrap sample that is balanced by SMOTE and then cleaned. It uses
+    the features that a particle swarm finds best on its out-of-bag rows. From Cui, Xu and Zhu,
     面向不均衡数据的多分类集成算法 (a multi-class ensemble algorithm for imbalanced data).
 
     Parameters
     ----------
-    estimator : the base classifier; by default a built-in Gini tree, which is far faster here.
-    n_estimators : the number of members.
-    k_neighbors : how many neighbours of its own class SMOTE may interpolate a row with.
-    n_particles : the size of each swarm.
-    max_iter : the most moves a swarm makes; it stops earlier at a fitness of 1.
-    patience : it also stops after this many moves in a row that find no better subset; None never.
-    threshold : a feature is on where a particle's coordinate, at first in (0, 1), exceeds this.
-    inertia, cognitive, social : the weights of a particle's position, and of the pulls towards its
-        own best position and the swarm's.
-    search_features : the most features that a swarm searches among for the built-in tree: those
-        that do most in a tree on all of them. None for all.
-    search_rows : the most rows that a subset is tried on, and scored on; None for all. "auto" is
-        40,000 / features, kept between 500 and 2,000. A member itself learns its whole sample.
-    min_samples_split : the fewest rows that the built-in tree splits.
-    n_jobs : how many members are fitted at once; -1 for one a core. The result is the same.
-    random_state : the seed, also of `estimator`.
+    estimator : classifier, default=None
+        The base classifier. None uses a built-in Gini tree, which makes the search far faster.
+    n_estimators : int, default=20
+        The number of members.
+    k_neighbors : int, default=5
+        The number of same-class neighbours that SMOTE may interpolate a row with.
+    n_particles : int, default=50
+        The number of particles in a swarm.
+    max_iter : int, default=40
+        The most moves that a swarm makes. It stops earlier at a fitness of 1.
+    patience : int or None, default=8
+        Stop after this many moves in a row without a better subset. None disables this.
+    threshold : float, default=0.0
+        A feature is selected if the particle's coordinate for it exceeds this. Coordinates start
+        uniform on (0, 1).
+    inertia : float, default=0.8
+        The weight of a particle's current position in its next one.
+    cognitive : float, default=2.0
+        The weight of a particle's attraction to its own best position.
+    social : float, default=2.0
+        The weight of a particle's attraction to the swarm's best position.
+    search_features : int or None, default=32
+        With the built-in tree, the swarm searches only this many features: those of highest Gini
+        importance in a tree fitted on all of them. None searches all.
+    search_rows : int, "auto" or None, default="auto"
+        The most rows that a candidate subset is fitted on, and the most that it is scored on.
+        "auto" is 40,000 / n_features, clipped to between 500 and 2,000. None uses all rows. The
+        final member is always fitted on its whole sample.
+    min_samples_split : int, default=2
+        The fewest rows in a node that the built-in tree splits.
+    n_jobs : int, default=None
+        The number of members fitted in parallel; -1 uses all cores. It does not change the result.
+    random_state : int, RandomState instance or None, default=None
+        The random seed. It also replaces any seed of `estimator`.
 
     Attributes
     ----------
-    estimators_ : the members, each with a `predict_proba` that takes all the features.
-    supports_ : the masks (members, features) of the features that each may use.
-    fitness_ : each member's out-of-bag AUCarea, which the search flatters; NaN where the rows out
-        of its bag held fewer than two classes, so that there was no search.
-    n_iter_ : how many times each swarm was scored: at its start, and after each move.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    estimators_ : list of length n_estimators
+        The members. Each has a `predict_proba` that takes all the features.
+    supports_ : ndarray of bool of shape (n_estimators, n_features)
+        The features that each member may use.
+    fitness_ : ndarray of shape (n_estimators,)
+        Each member's out-of-bag AUCarea. It is optimistic, because the search maximised it. It is
+        NaN if the out-of-bag rows held fewer than two classes, so that there was no search.
+    n_iter_ : ndarray of shape (n_estimators,)
+        The number of times that each swarm was evaluated: once at the start, and after each move.
+    n_features_in_ : int
+        The number of features seen in fitting.
 
     Examples
     --------
@@ -103,10 +129,10 @@ class IDESF(ClassifierMixin, FeatureSearch):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn `y` (rows,) from the finite numbers in `X` (rows, features)."""
+        """Fit the ensemble to finite numbers `X` (rows, features) and labels `y` (rows,)."""
         rows, codes = self._read_training(X, y)
         space = embed(rows)
-        # A generator each, so that no member depends on when the others run.
+        # Each member has its own generator, so the result does not depend on scheduling.
         generators = np.random.default_rng(draw_seed(self.random_state)).spawn(self.n_estimators)
         # Our kernels release the GIL; another classifier may hold it, or share a global seed.
         parallel = Parallel(self.n_jobs, prefer="threads" if self.estimator is None else None)
@@ -119,16 +145,16 @@ class IDESF(ClassifierMixin, FeatureSearch):
 
     def _fit_member(
         self, X: Floats, space: Floats, y: Ints, rng: np.random.Generator
-    ) -> tuple[Tree | MaskedClassifier, Found]:
+    ) -> tuple[Tree | MaskedClassifier, SearchResult]:
         no_categories = np.zeros(X.shape[1], dtype=bool)
         sample = two_stage_sample(X, space, y, self.k_neighbors, no_categories, rng)
-        learner, held = self._learner(rng), sample.out_of_bag
+        learner, oob = self._learner(rng), sample.out_of_bag
         candidates = self._candidates(learner, sample.X, sample.y, rng)
-        found = self._select(learner, candidates, [(sample.X, sample.y, X[held], y[held])], rng)
-        return learner.fit(sample.X, sample.y, found.features), found
+        result = self._select(learner, candidates, [(sample.X, sample.y, X[oob], y[oob])], rng)
+        return learner.fit(sample.X, sample.y, result.features), result
 
     def predict_proba(self, X: Any) -> Floats:
-        """The sum rule: the members' mean probabilities (rows, classes), in `classes_` order."""
+        """Return the members' mean probabilities (rows, classes): the paper's sum rule."""
         if not hasattr(self, "estimators_"):
             check_is_fitted(self, "estimators_")
         rows = read_numeric(self, X, reset=False)
@@ -138,6 +164,6 @@ class IDESF(ClassifierMixin, FeatureSearch):
         return total / len(self.estimators_)
 
     def predict(self, X: Any) -> Labels:
-        """The most probable class (rows,) of each row."""
-        likeliest: Ints = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        """Return the most probable class of each row."""
+        best: Ints = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]

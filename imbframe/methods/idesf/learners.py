@@ -1,4 +1,4 @@
-"""The base classifier, ours or the user's: fitted on a subset of features, or scoring subsets."""
+"""Adapts IDESF's base classifier, built-in or scikit-learn's, to fit and score feature subsets."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,62 +9,62 @@ from sklearn.base import clone
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.idesf.swarm import Fitness
-from imbframe.methods.idesf.tree import Memo, Table, Tree, blank_memo, grow, leaf_shares, tabulate
+from imbframe.methods.idesf.tree import Presorted, SplitCache, Tree, empty_cache, grow, leaf_proba
 from imbframe.metrics import pair_aucs, polar_area
 
-_MEMO_CELLS = 1 << 19  # pairs of node and feature, at 24 bytes each
+_CACHE_CELLS = 1 << 19  # pairs of node and feature, at 24 bytes each
 
 
 @dataclass(frozen=True)
 class TreeLearner:
-    """The built-in tree."""
+    """Fits the built-in Gini tree, and scores feature subsets with it."""
 
     n_classes: int
     min_split: int
 
     def fit(self, X: Floats, y: Ints, features: Ints) -> Tree:
-        """A model that takes whole rows and looks at `features`, of which the first wins a tie."""
-        table = tabulate(X.take(features, axis=1), y, self.n_classes, self.min_split)
-        tree = grow(table, blank_memo(table, 0), np.ones(len(features), dtype=bool))
+        """Fit a tree on `features`; earlier ones win ties. It predicts from full-width rows."""
+        data = Presorted.from_rows(X.take(features, axis=1), y, self.n_classes, self.min_split)
+        tree = grow(data, empty_cache(data, 0), np.ones(len(features), dtype=bool))
         tree.feature[:] = features[tree.feature]
         # Copied, because the parts are views of buffers with room for the largest possible tree.
         return Tree._make(part.copy() for part in tree)
 
-    def fitness(self, X: Floats, y: Ints, X_held: Floats, y_held: Ints) -> Fitness:
-        """AUCarea on the held rows, as a function of the features that the model may use."""
-        table = tabulate(X, y, self.n_classes, self.min_split)
-        return partial(_tree_aucareas, table, blank_memo(table, _MEMO_CELLS), X_held, y_held)
+    def fitness(self, X: Floats, y: Ints, X_val: Floats, y_val: Ints) -> Fitness:
+        """Return a function from feature masks to their AUCarea on the validation rows."""
+        data = Presorted.from_rows(X, y, self.n_classes, self.min_split)
+        return partial(_tree_aucareas, data, empty_cache(data, _CACHE_CELLS), X_val, y_val)
 
 
 @kernel
-def _tree_aucareas(table: Table, memo: Memo, X: Floats, y: Ints, masks: Bools) -> Floats:
+def _tree_aucareas(data: Presorted, cache: SplitCache, X: Floats, y: Ints, masks: Bools) -> Floats:
     areas = np.empty(len(masks))
     for i in range(len(masks)):
-        feature, threshold, left, sizes = grow(table, memo, masks[i])
-        areas[i] = polar_area(pair_aucs(y, leaf_shares(feature, threshold, left, sizes, X)))
+        feature, threshold, left, sizes = grow(data, cache, masks[i])
+        areas[i] = polar_area(pair_aucs(y, leaf_proba(feature, threshold, left, sizes, X)))
     return areas
 
 
 @dataclass(frozen=True)
 class MaskedClassifier:
-    """A fitted scikit-learn classifier, and the features that it was given."""
+    """A fitted scikit-learn classifier that uses only a subset of the features."""
 
     estimator: Any
     features: Ints
     n_classes: int
 
     def predict_proba(self, X: Floats) -> Floats:
-        """Probabilities (rows, classes). A classifier without any gives its answer all the vote."""
-        found, seen = np.zeros((len(X), self.n_classes)), X[:, self.features]
+        """Return probabilities (rows, classes), one-hot if the classifier has only `predict`."""
+        proba, selected = np.zeros((len(X), self.n_classes)), X[:, self.features]
         if hasattr(self.estimator, "predict_proba"):
-            found[:, self.estimator.classes_] = self.estimator.predict_proba(seen)
+            proba[:, self.estimator.classes_] = self.estimator.predict_proba(selected)
         else:
-            found[np.arange(len(X)), self.estimator.predict(seen)] = 1
-        return found
+            proba[np.arange(len(X)), self.estimator.predict(selected)] = 1
+        return proba
 
 
 class EstimatorLearner:
-    """Any scikit-learn classifier, with the methods of `TreeLearner`. `rng` seeds it."""
+    """Fits any scikit-learn classifier, with the interface of `TreeLearner`. `rng` seeds it."""
 
     def __init__(self, estimator: Any, n_classes: int, rng: np.random.Generator) -> None:
         seeds = {
@@ -76,13 +76,16 @@ class EstimatorLearner:
         self._n_classes = n_classes
 
     def fit(self, X: Floats, y: Ints, features: Ints) -> MaskedClassifier:
+        """Fit a clone of the classifier on `features`."""
         fitted = clone(self._estimator).fit(X[:, features], y)
         return MaskedClassifier(fitted, features, self._n_classes)
 
-    def fitness(self, X: Floats, y: Ints, X_held: Floats, y_held: Ints) -> Fitness:
+    def fitness(self, X: Floats, y: Ints, X_val: Floats, y_val: Ints) -> Fitness:
+        """Return a function from feature masks to their AUCarea on the validation rows."""
+
         def aucareas(masks: Bools) -> Floats:
-            scores = (self.fit(X, y, np.flatnonzero(mask)).predict_proba(X_held) for mask in masks)
-            return np.array([polar_area(pair_aucs(y_held, found)) for found in scores])
+            scores = (self.fit(X, y, np.flatnonzero(mask)).predict_proba(X_val) for mask in masks)
+            return np.array([polar_area(pair_aucs(y_val, proba)) for proba in scores])
 
         return aucareas
 

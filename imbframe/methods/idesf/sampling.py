@@ -1,4 +1,4 @@
-"""IDESF's training sets: a bootstrap, then SMOTE, then the removal of mutually nearest pairs."""
+"""Builds IDESF's training sets: a bootstrap, SMOTE, then removal of mutually nearest pairs."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -16,21 +16,35 @@ from imbframe.methods.smote import extend, pick_parents, shortfall
 
 
 class TwoStageSampler(Sampler):
-    """Bootstrap, grow every class to the largest by SMOTE, and drop mutually nearest pairs.
+    """A sampler that bootstraps, balances the classes by SMOTE, and cleans their borders.
 
-    The sampling of Cui, Xu and Zhu's IDESF. Every class of the input is in the output.
+    This is the sampling step of Cui, Xu and Zhu's IDESF. Cleaning drops each pair of rows from two
+    classes in which each row is the other's nearest in its class. Every class of the input is in
+    the output.
 
     Parameters
     ----------
-    k_neighbors : how many neighbours of its own class a row may be interpolated with.
-    categorical : indices or names of categorical columns, besides a DataFrame's text columns.
-    random_state : the seed.
+    k_neighbors : int, default=5
+        The number of same-class neighbours that a row may be interpolated with.
+    categorical : sequence of int or str, default=None
+        The indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
 
     Attributes
     ----------
-    n_synthetic_, n_copied_, n_removed_ : rows interpolated; rows added as copies, because the
-        bootstrap holds a single row of their class; rows dropped by the cleaning.
-    out_of_bag_ : the indices of the input rows that the bootstrap missed.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    n_synthetic_ : int
+        The number of rows that SMOTE interpolated.
+    n_copied_ : int
+        The number of rows added as copies, because the bootstrap held a single row of their class.
+    n_removed_ : int
+        The number of rows that the cleaning dropped.
+    out_of_bag_ : ndarray of int
+        The indices of the input rows that the bootstrap did not draw.
+    n_features_in_ : int
+        The number of features seen in fitting.
 
     Examples
     --------
@@ -66,7 +80,7 @@ class TwoStageSampler(Sampler):
 
 
 class Sample(NamedTuple):
-    """A training set, the indices of the rows that had no part in it, and how it was made."""
+    """A resampled training set, with its out-of-bag rows and counts of what was changed."""
 
     X: Floats
     y: Ints
@@ -79,7 +93,7 @@ class Sample(NamedTuple):
 def two_stage_sample(
     X: Floats, space: Floats, y: Ints, k: int, categorical: Bools, rng: np.random.Generator
 ) -> Sample:
-    """One balanced, cleaned training set. `space` holds the rows as distances are measured."""
+    """Draw one balanced, cleaned training set. `space` is `X` as embedded for distances."""
     draws = bootstrap(y, rng)
     bag = np.repeat(np.arange(len(y)), draws)
     X, space, codes = X[bag], space[bag], y[bag]
@@ -105,7 +119,7 @@ def two_stage_sample(
 
 
 def bootstrap(y: Ints, rng: np.random.Generator) -> Ints:
-    """How often each row is drawn, in as many draws as rows and one more for each class missed."""
+    """Draw n of the n rows, plus one of each class that was missed. Returns each row's count."""
     draws = np.bincount(rng.integers(len(y), size=len(y)), minlength=len(y))
     for code in np.flatnonzero(np.bincount(y, draws) == 0):
         draws[rng.choice(np.flatnonzero(y == code))] = 1
@@ -113,9 +127,10 @@ def bootstrap(y: Ints, rng: np.random.Generator) -> Ints:
 
 
 def clean(space: Floats, y: Ints, repeats: Bools) -> Bools:
-    """Which rows to keep: those in no mutually nearest pair, and any class that would vanish.
+    """Return a mask that drops the mutually nearest pairs, but never empties a class.
 
-    `repeats` marks copies of an earlier row. They lose every tie to it, so they need no search.
+    `repeats` marks duplicates of an earlier row. Ties go to the earlier row, so a duplicate is
+    never a nearest neighbour, and is left out of the search.
     """
     members = [np.flatnonzero((y == code) & ~repeats) for code in range(y.max() + 1)]
     points = [space[rows] for rows in members]
@@ -128,15 +143,16 @@ def clean(space: Floats, y: Ints, repeats: Bools) -> Bools:
 
 
 def mutually_nearest(first: Floats, second: Floats) -> tuple[Ints, Ints]:
-    """The pairs, as indices into each set, whose ends are each other's nearest in the other set.
+    """Find the pairs of points, one from each set, that are each other's nearest in that set.
 
-    Unlike the ends of a Tomek link, they may have nearer neighbours in their own class.
+    Returns their indices into each set. Unlike the ends of a Tomek link, the points may have nearer
+    neighbours in their own class.
 
     >>> mutually_nearest(np.array([[0.0], [1.0]]), np.array([[5.0], [6.0]]))
     (array([1]), array([0]))
     """
-    choice = nearest(first, second, 1).ravel()
-    chosen = np.flatnonzero(np.bincount(choice))
-    reply = nearest(second[chosen], first, 1).ravel()
-    mutual = choice[reply] == chosen
-    return reply[mutual], chosen[mutual]
+    forward = nearest(first, second, 1).ravel()
+    targets = np.flatnonzero(np.bincount(forward))
+    backward = nearest(second[targets], first, 1).ravel()
+    mutual = forward[backward] == targets
+    return backward[mutual], targets[mutual]

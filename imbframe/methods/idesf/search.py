@@ -1,4 +1,4 @@
-"""What `IDESF` and `SPSO` share: the parameters of the feature search, and one run of it."""
+"""Implements the feature search that `IDESF` and `SPSO` share, and validates its parameters."""
 
 from collections.abc import Iterable
 from numbers import Integral, Real
@@ -17,18 +17,19 @@ from imbframe.methods.base.sklearn_private import (
 )
 from imbframe.methods.base.validation import Seed, read_labels, read_numeric
 from imbframe.methods.idesf.learners import EstimatorLearner, Learner, TreeLearner
-from imbframe.methods.idesf.swarm import Found, Swarm, keep_all
+from imbframe.methods.idesf.swarm import SearchResult, Swarm, keep_all
 
 SearchRows = int | Literal["auto"] | None
+Rows = tuple[Floats, Ints]  # X and y
 Split = tuple[Floats, Ints, Floats, Ints]  # X and y to fit on, X and y to score on
 
-# With "auto", a subset's trial costs no more on a larger table.
-_AUTO_CELLS, _AUTO_MOST_ROWS, _AUTO_FEWEST_ROWS = 40_000, 2_000, 500
-_FEWEST_PER_CLASS = 10
+# search_rows="auto" bounds the cost of evaluating a subset, however large the data is.
+_AUTO_CELLS, _AUTO_MAX_ROWS, _AUTO_MIN_ROWS = 40_000, 2_000, 500
+_MIN_PER_CLASS = 10
 
 
 class FeatureSearch(BaseEstimator):
-    """An estimator that chooses features by a swarm, for a base classifier."""
+    """The base class of estimators that select features for a classifier by particle swarm."""
 
     _parameter_constraints: ClassVar[Constraints] = {
         "estimator": [HasMethods(["fit", "predict", "get_params"]), None],
@@ -58,8 +59,8 @@ class FeatureSearch(BaseEstimator):
     random_state: Seed
     classes_: Labels
 
-    def _read_training(self, X: Any, y: Any) -> tuple[Floats, Ints]:
-        """Check the parameters and the data, set `classes_`, and give the labels as codes."""
+    def _read_training(self, X: Any, y: Any) -> Rows:
+        """Validate the parameters and data, set `classes_`, and return `X` and the class codes."""
         validate_params(self)
         if isinstance(self.estimator, BaseEstimator) and is_regressor(self.estimator):
             raise ValueError(f"estimator must be a classifier; {self.estimator!r} is a regressor")
@@ -68,42 +69,46 @@ class FeatureSearch(BaseEstimator):
         return rows, codes
 
     def _learner(self, rng: np.random.Generator) -> Learner:
-        if self.estimator is None or len(self.classes_) == 1:  # many classifiers refuse one class
+        if self.estimator is None or len(self.classes_) == 1:  # many classifiers need two classes
             return TreeLearner(len(self.classes_), int(self.min_samples_split))
         return EstimatorLearner(self.estimator, len(self.classes_), rng)
 
     def _candidates(self, learner: Learner, X: Floats, y: Ints, rng: np.random.Generator) -> Ints:
-        """The features to search among: for the tree, in a random order that breaks its ties.
+        """Return the features to search among. For the tree they are shuffled, to break ties.
 
-        The swarm cannot search hundreds. It gets those that do most in a tree on all of them.
+        A swarm cannot search hundreds of features, so it gets the `search_features` with the
+        highest Gini importance in a tree fitted on all of them.
         """
         if not isinstance(learner, TreeLearner):
             return np.arange(X.shape[1])
         features, most = rng.permutation(X.shape[1]), self.search_features
         if most is None or len(features) <= most or not y.any():
             return features
-        limit = _AUTO_MOST_ROWS if self.search_rows == "auto" else self.search_rows
-        gains = learner.fit(*thin(X, y, limit, rng), features).gains(len(features))[features]
+        limit = _AUTO_MAX_ROWS if self.search_rows == "auto" else self.search_rows
+        gains = learner.fit(*subsample(X, y, limit, rng), features).gains(len(features))[features]
         return features[np.sort(np.argsort(-gains, kind="stable")[:most])]
 
     def _select(
         self, learner: Learner, features: Ints, splits: Iterable[Split], rng: np.random.Generator
-    ) -> Found:
-        """Those `features` with the best mean AUCarea over the splits that can be scored."""
+    ) -> SearchResult:
+        """Search for the subset of `features` with the best mean AUCarea over `splits`.
+
+        A split is skipped unless both of its parts hold at least two classes.
+        """
         limit = self.search_rows
         if limit == "auto":
-            limit = min(max(_AUTO_CELLS // self.n_features_in_, _AUTO_FEWEST_ROWS), _AUTO_MOST_ROWS)
+            limit = min(max(_AUTO_CELLS // self.n_features_in_, _AUTO_MIN_ROWS), _AUTO_MAX_ROWS)
 
-        def part(X: Floats, y: Ints) -> tuple[Floats, Ints]:
-            X, y = thin(X, y, limit, rng)
+        def part(X: Floats, y: Ints) -> Rows:
+            X, y = subsample(X, y, limit, rng)
             return X.take(features, axis=1), y
 
-        trials = [
-            learner.fitness(*part(X, y), *part(X_held, y_held))
-            for X, y, X_held, y_held in splits
-            if len(np.unique(y)) > 1 and len(np.unique(y_held)) > 1
+        scorers = [
+            learner.fitness(*part(X, y), *part(X_val, y_val))
+            for X, y, X_val, y_val in splits
+            if len(np.unique(y)) > 1 and len(np.unique(y_val)) > 1
         ]
-        if not trials:
+        if not scorers:
             return keep_all(features)
         swarm = Swarm(
             self.n_particles,
@@ -114,24 +119,24 @@ class FeatureSearch(BaseEstimator):
             self.social,
             self.patience,
         )
-        return swarm.search(lambda masks: np.mean([t(masks) for t in trials], 0), features, rng)
+        return swarm.search(lambda masks: np.mean([s(masks) for s in scorers], 0), features, rng)
 
 
-def thin(X: Floats, y: Ints, limit: int | None, rng: np.random.Generator) -> tuple[Floats, Ints]:
-    """At most `limit` random rows, taken from the classes in turn so that the rare ones stay whole.
+def subsample(X: Floats, y: Ints, limit: int | None, rng: np.random.Generator) -> Rows:
+    """Draw at most `limit` rows, round-robin over the classes, so that rare ones stay whole.
 
-    The limit gives way where it would leave fewer than ten rows a class.
+    The limit is raised where it would allow fewer than ten rows for each class.
     """
     if limit is None or len(y) <= limit:
         return X, y
-    limit = max(limit, _FEWEST_PER_CLASS * len(np.unique(y)))
+    limit = max(limit, _MIN_PER_CLASS * len(np.unique(y)))
     shuffled = shuffle_by_class(y, rng)
-    turn = np.arange(len(y)) - np.searchsorted(y[shuffled], y[shuffled])
-    kept = shuffled[np.argsort(turn, kind="stable")[:limit]]
+    rank_in_class = np.arange(len(y)) - np.searchsorted(y[shuffled], y[shuffled])
+    kept = shuffled[np.argsort(rank_in_class, kind="stable")[:limit]]
     return X[kept], y[kept]
 
 
 def shuffle_by_class(y: Ints, rng: np.random.Generator) -> Ints:
-    """The row indices, class after class, in random order within each."""
+    """Return the row indices sorted by class, in random order within each class."""
     shuffled = rng.permutation(len(y))
     return shuffled[np.argsort(y[shuffled], kind="stable")]

@@ -1,4 +1,4 @@
-"""IDESF's feature search as a scikit-learn selector."""
+"""Provides IDESF's feature search as a scikit-learn selector."""
 
 from collections.abc import Iterator
 from numbers import Integral
@@ -14,24 +14,56 @@ from imbframe.methods.idesf.search import FeatureSearch, SearchRows, Split, shuf
 
 
 class SPSO(Selector, FeatureSearch):
-    """Select the features with the best cross-validated AUCarea, by a simplified particle swarm.
+    """A feature selector that maximises cross-validated AUCarea by a simplified particle swarm.
 
-    The search of Cui, Xu and Zhu's IDESF. Where no fold has two classes both to fit on and to
-    score, there is no search.
+    This is the feature search of Cui, Xu and Zhu's IDESF. The search is skipped if no fold has two
+    classes in both its training and its validation rows.
 
     Parameters
     ----------
-    estimator : the classifier that subsets are tried with; by default the built-in tree.
-    cv : the number of stratified folds that a subset's fitness is averaged over.
-    n_particles, max_iter, patience, threshold, inertia, cognitive, social, search_features,
-        search_rows, min_samples_split : as in `IDESF`.
-    random_state : the seed, also of `estimator`.
+    estimator : classifier, default=None
+        The classifier that evaluates feature subsets. None uses the built-in Gini tree.
+    cv : int, default=5
+        The number of stratified folds that a subset's fitness is averaged over.
+    n_particles : int, default=50
+        The number of particles in a swarm.
+    max_iter : int, default=40
+        The most moves that a swarm makes. It stops earlier at a fitness of 1.
+    patience : int or None, default=None
+        Stop after this many moves in a row without a better subset. None disables this.
+    threshold : float, default=0.0
+        A feature is selected if the particle's coordinate for it exceeds this. Coordinates start
+        uniform on (0, 1).
+    inertia : float, default=0.8
+        The weight of a particle's current position in its next one.
+    cognitive : float, default=2.0
+        The weight of a particle's attraction to its own best position.
+    social : float, default=2.0
+        The weight of a particle's attraction to the swarm's best position.
+    search_features : int or None, default=32
+        With the built-in tree, the swarm searches only this many features: those of highest Gini
+        importance in a tree fitted on all of them. None searches all.
+    search_rows : int, "auto" or None, default="auto"
+        The most rows that a candidate subset is fitted on, and the most that it is scored on.
+        "auto" is 40,000 / n_features, clipped to between 500 and 2,000. None uses all rows.
+    min_samples_split : int, default=2
+        The fewest rows in a node that the built-in tree splits.
+    random_state : int, RandomState instance or None, default=None
+        The random seed. It also replaces any seed of `estimator`.
 
     Attributes
     ----------
-    support_ : the mask (features,) of those selected.
-    fitness_ : their AUCarea in the search, which flatters them; NaN if there was no search.
-    n_iter_ : how many times the swarm was scored: at its start, and after each move.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    support_ : ndarray of bool of shape (n_features,)
+        The mask of the selected features.
+    fitness_ : float
+        Their cross-validated AUCarea, or NaN if there was no search. It is optimistic, because the
+        search maximised it.
+    n_iter_ : int
+        The number of times that the swarm was evaluated: once at the start, and after each move.
+    n_features_in_ : int
+        The number of features seen in fitting.
 
     Examples
     --------
@@ -90,9 +122,9 @@ class SPSO(Selector, FeatureSearch):
 
 
 def stratified_folds(X: Floats, y: Ints, count: int, rng: np.random.Generator) -> Iterator[Split]:
-    """Deal each class round the folds. Unlike scikit-learn's, this takes classes of any size."""
+    """Yield stratified train/validation splits. Unlike scikit-learn's, any class size works."""
     fold = np.empty(len(y), dtype=np.int64)
     fold[shuffle_by_class(y, rng)] = np.arange(len(y)) % count
     for number in range(min(count, len(y))):
-        held = fold == number
-        yield X[~held], y[~held], X[held], y[held]
+        in_fold = fold == number
+        yield X[~in_fold], y[~in_fold], X[in_fold], y[in_fold]

@@ -1,4 +1,4 @@
-"""Hold BLAS to one thread, where the last bits of a result would depend on how work is split."""
+"""Limits BLAS to one thread, so that rounding does not depend on how work is split."""
 
 import threading
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ _holders = 0
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """A context or decorator. The limit is process-wide, so the last thread out lifts it."""
+    """Limit BLAS to one thread, as a context manager or a decorator.
+
+    The limit is process-wide, so it is reference-counted: the last thread to exit removes it.
+    """
     global _holders
     with _lock:
         if _holders == 0:

@@ -1,4 +1,4 @@
-"""Gather points into blocks that lie close together, so that a search can pass most of them by."""
+"""Partitions points into compact blocks, so that a neighbour search can skip most of them."""
 
 import numpy as np
 
@@ -6,38 +6,39 @@ from imbframe.compiled import Floats, Ints, inlined, kernel
 
 
 @kernel
-def in_blocks(points: Floats, most: int, by_place: bool) -> tuple[Ints, Ints]:
-    """An order of the points, and where in it each block of at most `most` starts and ends.
+def partition(points: Floats, max_size: int, spatial: bool) -> tuple[Ints, Ints]:
+    """Split the points into blocks of at most `max_size`. Returns their order and block edges.
 
-    With `by_place`, these are the leaves of a k-d tree. Equal points always keep their order.
+    With `spatial`, the blocks are the leaves of a k-d tree; otherwise they are consecutive runs.
+    Equal points always keep their order.
     """
     order, spare = np.arange(len(points)), np.empty(len(points), dtype=np.int64)
     edges, stops = np.zeros(len(points) + 1, np.int64), np.empty(len(points) + 1, np.int64)
     count, depth, stops[0] = 0, 0, len(points)
     while depth >= 0:
         rows = order[edges[count] : stops[depth]]
-        if len(rows) <= most:
+        if len(rows) <= max_size:
             edges[count + 1] = stops[depth]
             count, depth = count + 1, depth - 1
         else:
-            lower = _halve(points, rows, spare) if by_place else 0
+            lower = _split_at_mean(points, rows, spare) if spatial else 0
             depth += 1
-            stops[depth] = edges[count] + (lower if 0 < lower < len(rows) else most)
+            stops[depth] = edges[count] + (lower if 0 < lower < len(rows) else max_size)
     return order, edges[: count + 1]
 
 
 @inlined
-def _halve(points: Floats, rows: Ints, spare: Ints) -> int:
-    """Put first the rows below the mean of the feature that varies most; return their number."""
-    feature, cut, widest = 0, 0.0, -1.0
+def _split_at_mean(points: Floats, rows: Ints, spare: Ints) -> int:
+    """Move the rows below the mean of the most spread feature to the front; return their count."""
+    feature, cut, max_spread = 0, 0.0, -1.0
     for j in range(points.shape[1]):
         mean = spread = 0.0
         for row in rows:
             mean += points[row, j] / len(rows)
         for row in rows:
             spread += abs(points[row, j] - mean)
-        if spread > widest:
-            feature, cut, widest = j, mean, spread
+        if spread > max_spread:
+            feature, cut, max_spread = j, mean, spread
     lower = 0
     for i in range(len(rows)):
         row = spare[i - lower] = rows[lower] = rows[i]
@@ -48,8 +49,11 @@ def _halve(points: Floats, rows: Ints, spare: Ints) -> int:
 
 
 @kernel
-def box_gaps(queries: Floats, points: Floats, rows: Ints, gaps: Floats) -> None:
-    """Write a little less than each query's squared distance from the box around those points."""
+def box_distances(queries: Floats, points: Floats, rows: Ints, gaps: Floats) -> None:
+    """Write into `gaps` a lower bound on each query's squared distance to the points `rows`.
+
+    The bound is just under the squared distance to their bounding box.
+    """
     for q in range(len(queries)):
         gaps[q] = 0.0
     for j in range(points.shape[1]):

@@ -1,4 +1,4 @@
-"""Bounded codes for categorical features, however many values they take."""
+"""Encodes categorical features as a bounded number of codes, however many values they take."""
 
 from typing import Any
 
@@ -6,12 +6,14 @@ import numpy as np
 
 from imbframe.compiled import Floats, Ints, kernel
 
-MISSING, OTHER = 0, 1  # the two codes that stand for no single value
-_RETENTION = 0.9  # of a value's count, from one chunk to the next
+MISSING, OTHER = 0, 1  # the reserved codes: for NaN, and for a value without a code of its own
+_DECAY = 0.9  # each value's count is multiplied by this at every chunk
 
 
 class Categories:
-    """Give each feature's commonest recent values a code below `slots`; the rest share `OTHER`.
+    """An ordinal encoder that keeps codes for each feature's most frequent recent values.
+
+    Codes are below `slots`. All other values share the code `OTHER`.
 
     >>> table = Categories(features=1, slots=4)
     >>> table.learn(np.array([[7.0], [9.0], [9.0]]))
@@ -25,15 +27,15 @@ class Categories:
         self.counts = np.zeros((features, slots))
 
     def codes(self, X: Floats) -> Ints:
-        """The code of each value in `X` (rows, features)."""
+        """Return the code of each value in `X` (rows, features)."""
         return _look_up(self.values, np.ascontiguousarray(X))
 
     def learn(self, X: Floats) -> None:
-        """Count a chunk. A new value takes a free code, or that of one less than half as common."""
-        self.counts *= _RETENTION
+        """Count a chunk. A new value takes a free code, or evicts one under half as frequent."""
+        self.counts *= _DECAY
         ordered = X.T.copy()
         ordered.sort()
-        _admit(self.values, self.counts, ordered)
+        _update_counts(self.values, self.counts, ordered)
 
     def get_state(self) -> dict[str, Any]:
         return {"values": self.values.copy(), "counts": self.counts.copy()}
@@ -60,8 +62,8 @@ def _look_up(values: Floats, X: Floats) -> Ints:
 
 
 @kernel
-def _admit(values: Floats, counts: Floats, ordered: Floats) -> None:
-    """`ordered` holds each feature's values in the chunk, sorted."""
+def _update_counts(values: Floats, counts: Floats, ordered: Floats) -> None:
+    """Add a chunk's counts, and assign codes to new values. `ordered` is sorted by feature."""
     seen, sizes = np.empty(ordered.shape[1]), np.empty(ordered.shape[1], np.int64)
     for j in range(len(ordered)):
         distinct = 0

@@ -1,4 +1,4 @@
-"""Standardisation that survives missing values, constant columns and any magnitude."""
+"""Standardises features, tolerating missing values, constant columns and any magnitude."""
 
 import numpy as np
 
@@ -7,7 +7,11 @@ from imbframe.compiled import Floats, kernel
 
 @kernel
 def fit_scaling(X: Floats) -> Floats:
-    """Three rows for `standardise`: each column's peak, then the mean and 1/σ of column / peak."""
+    """Return the statistics (3, features) that `standardise` needs.
+
+    The rows are each column's peak (its largest absolute value), then the mean and 1/σ of column /
+    peak.
+    """
     rows, width = X.shape
     peak = np.full(width, 1e-300)  # dividing by it first keeps the squares of 1e308 finite
     count, mean, squares = np.zeros(width), np.zeros(width), np.zeros(width)
@@ -35,7 +39,7 @@ def fit_scaling(X: Floats) -> Floats:
 
 @kernel
 def standardise(X: Floats, scaling: Floats) -> Floats:
-    """`X` in standard deviations from the mean; 0 for a missing value or a constant column."""
+    """Return the z-scores of `X`, with 0 for a missing value or a constant column."""
     peak, mean, factor = scaling[0], scaling[1], scaling[2]
     Z = np.empty(X.shape)
     for i in range(len(X)):

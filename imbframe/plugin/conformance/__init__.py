@@ -1,4 +1,6 @@
-"""The conformance kit: what the engine relies on, as cases for pytest or `plugins check`.
+"""The conformance kit checks that a component behaves as the engine expects.
+
+Run it with `imbframe plugins check`, or from pytest:
 
 @pytest.mark.parametrize("case", cases("imbframe-mine"), ids=str)
 def test_it_conforms(case):

@@ -1,4 +1,4 @@
-"""Which checks a component must pass, and how a failure is told."""
+"""Selects the checks that apply to a component, and reports their failures."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,11 +13,11 @@ from imbframe.plugin.conformance.checks import CHECKS
 from imbframe.plugin.conformance.subject import Nonconformance, Subject
 from imbframe.plugin.registry import BUILT_IN, Entry, Registry
 
-_TO_BUILD = "Its factory must import, and make it from its defaults and the given parameters."
+_BUILD_REMEDY = "Its factory must import, and accept its defaults and the given parameters."
 
 
 class Uncheckable(UserError):
-    """A component cannot be made here, through no fault of its own."""
+    """Raised when a component cannot be checked: it needs a parameter or an optional extra."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,14 @@ class Case:
         return f"{self.component}:{self.check}"
 
     def run(self) -> None:
-        """Raises `Nonconformance` if the component fails."""
+        """Run the check, and raise `Nonconformance` if the component fails it."""
         try:
-            with warnings.catch_warnings(action="ignore"):  # these rows are meant to be awkward
+            with warnings.catch_warnings(action="ignore"):  # the data are edge cases on purpose
                 self._test()
         except Exception as error:
-            seen = str(error) if isinstance(error, Nonconformance) else f"it raised {error!r}"
-            seen = ", ".join([seen, *getattr(error, "__notes__", ())])
-            message = f"{self.component} fails {self.check}: {seen}. {self._remedy}"
+            observed = str(error) if isinstance(error, Nonconformance) else f"it raised {error!r}"
+            observed = ", ".join([observed, *getattr(error, "__notes__", ())])
+            message = f"{self.component} fails {self.check}: {observed}. {self._remedy}"
             raise Nonconformance(message) from error
 
 
@@ -49,10 +49,10 @@ def cases(
     parameters: Mapping[str, Mapping[str, Any]] | None = None,
     registry: Registry | None = None,
 ) -> list[Case]:
-    """The cases of an installed plugin's components, or of the one component `name`.
+    """Return the cases for an installed plugin's components, or for the one component `name`.
 
-    `parameters` are by component. It raises if the plugin did not load or a required parameter is
-    missing, since pytest would pass over an empty list.
+    `parameters` maps a component's name to its parameters. This raises if the plugin did not load
+    or a required parameter is missing, because pytest would silently skip an empty list.
 
     >>> str(cases("logreg")[0])
     'logreg:shapes'
@@ -68,15 +68,16 @@ def cases(
 
 
 def cases_of(entry: Entry, parameters: Mapping[str, Any]) -> list[Case]:
+    """Return the cases for one component, or a single failing case if it cannot be built."""
     subject = Subject(entry, parameters)
     try:
-        _require_makeable(subject)
-        made = subject.make()
+        _require_buildable(subject)
+        instance = subject.build()
     except Uncheckable:
         raise
     except Exception:
-        return [Case(entry.name, "building", subject.make, _TO_BUILD)]
-    roles = {subject.role(made), *(["mixed"] if takes_raw_features(made) else [])}
+        return [Case(entry.name, "building", subject.build, _BUILD_REMEDY)]
+    roles = {subject.role(instance), *(["mixed"] if takes_raw_features(instance) else [])}
     return [
         Case(entry.name, check.name, partial(check.test, subject), check.remedy)
         for check in CHECKS
@@ -85,6 +86,7 @@ def cases_of(entry: Entry, parameters: Mapping[str, Any]) -> list[Case]:
 
 
 def failures(cases: Iterable[Case]) -> Iterator[str]:
+    """Run the cases, and yield the message of each that fails."""
     for case in cases:
         try:
             case.run()
@@ -92,11 +94,11 @@ def failures(cases: Iterable[Case]) -> Iterator[str]:
             yield str(failure)
 
 
-def _require_makeable(subject: Subject) -> None:
+def _require_buildable(subject: Subject) -> None:
     try:
         defaults = subject.entry.component.parameters() | dict(subject.parameters)
     except ImportError as error:
-        if subject.entry.source == BUILT_IN:  # it belongs to an extra
+        if subject.entry.source == BUILT_IN:  # it needs an optional extra
             raise Uncheckable(f"{subject.entry.name} is not installed: {error}") from error
         raise
     if missing := [key for key, value in defaults.items() if value is Parameter.empty]:

@@ -1,4 +1,4 @@
-"""The checks. Each one's docstring is the remedy that is shown when it fails."""
+"""Defines the conformance checks. A check's docstring is the remedy shown when it fails."""
 
 import pickle
 from collections.abc import Callable, Iterator
@@ -10,16 +10,16 @@ from time import time
 import numpy as np
 
 from imbframe.methods.base.tags import STREAM_METHODS
-from imbframe.plugin.conformance.stored import stored
 from imbframe.plugin.conformance.subject import (
     CHUNK,
     Subject,
+    all_equal,
     chunks,
-    learn,
+    learn_chunks,
+    make_rows,
     require,
-    require_scores,
-    rows,
-    same,
+    require_proba,
+    round_trip,
 )
 from imbframe.plugin.hooks import CodecUnavailable, Token
 
@@ -33,8 +33,10 @@ _SIZES = 100, 20  # two chunks
 
 @dataclass(frozen=True)
 class Check:
+    """A named test, the roles of component that it applies to, and the remedy for a failure."""
+
     name: str
-    roles: tuple[str, ...]  # kinds of component, "stream", or "mixed" for those that declare it
+    roles: tuple[str, ...]  # component kinds, "stream" (stream learners), "mixed" (raw features)
     test: Test
     remedy: str
 
@@ -43,6 +45,8 @@ CHECKS: list[Check] = []
 
 
 def _check(*roles: str) -> Callable[[Test], Test]:
+    """Register the decorated function as a check of the components with these roles."""
+
     def add(test: Test) -> Test:
         remedy = " ".join((getdoc(test) or "").split())
         CHECKS.append(Check(test.__name__.replace("_", "-"), roles, test, remedy))
@@ -53,6 +57,7 @@ def _check(*roles: str) -> Callable[[Test], Test]:
 
 @contextmanager
 def _given(what: str) -> Iterator[None]:
+    """Add a description of the input to any exception raised in the block."""
     try:
         yield
     except Exception as error:
@@ -66,101 +71,101 @@ def shapes(subject: Subject) -> None:
     for each row; and predict_proba a probability for each row and each of classes_."""
     for sizes in (_SIZES, (80, 25, 15)):
         with _given(f"{len(sizes)} classes"):
-            subject.outcome(*rows(*sizes))
+            subject.exercise(*make_rows(*sizes))
 
 
 @_check(*_ESTIMATORS)
 def seeding(subject: Subject) -> None:
     """Take a parameter named random_state, and draw every random number from it."""
-    first, second = (subject.outcome(*rows(*_SIZES)) for _ in range(2))
-    require(same(first, second), "two runs with the same seed differ")
+    first, second = (subject.exercise(*make_rows(*_SIZES)) for _ in range(2))
+    require(all_equal(first, second), "two runs with the same seed differ")
 
 
 @_check(*_ESTIMATORS)
 def input_unchanged(subject: Subject) -> None:
     """Copy X and y before changing them: other models are given the same arrays."""
-    X, y = rows(*_SIZES)
-    made = subject.make()
-    subject.outcome(X, y, made)
-    require(same((X, y), rows(*_SIZES)), "learning changed X or y")
+    X, y = make_rows(*_SIZES)
+    instance = subject.build()
+    subject.exercise(X, y, instance)
+    require(all_equal((X, y), make_rows(*_SIZES)), "learning changed X or y")
     if subject.entry.kind != "sampler":
-        subject.apply(made, X)
-        require(same((X, y), rows(*_SIZES)), "answering changed X")
+        subject.apply(instance, X)
+        require(all_equal((X, y), make_rows(*_SIZES)), "predicting changed X")
 
 
 @_check(*_FITTED)
 def pure_prediction(subject: Subject) -> None:
     """Change nothing in predict_proba or transform, not even a random generator: a restarted
-    daemon does not repeat the calls of the one before."""
-    (X, y), (others, _) = rows(*_SIZES), rows(30, 30)
-    model = subject.train(subject.make(), X, y)
+    daemon does not replay earlier calls."""
+    (X, y), (others, _) = make_rows(*_SIZES), make_rows(30, 30)
+    model = subject.train(subject.build(), X, y)
     before = subject.apply(model, X)
     subject.apply(model, others)
-    require(np.array_equal(before, subject.apply(model, X)), "the same rows got another answer")
+    require(np.array_equal(before, subject.apply(model, X)), "a repeated prediction differs")
     if subject.role(model) == "stream":
-        twin = subject.train(subject.make(), X, y)
-        later = [subject.apply(subject.train(each, X, y), X) for each in (model, twin)]
+        control = subject.train(subject.build(), X, y)
+        later = [subject.apply(subject.train(each, X, y), X) for each in (model, control)]
         require(np.array_equal(later[0], later[1]), "it learns differently after it has predicted")
 
 
 @_check(*_FITTED)
 def batching(subject: Subject) -> None:
-    """Answer each row from what was learned, never from statistics of the rows beside it: the
-    daemon's batches end wherever a poll does."""
-    X, y = rows(*_SIZES)
-    model = subject.train(subject.make(), X, y)
-    apart = np.vstack([subject.apply(model, part) for part in np.split(X, [1, 2, 9])])
+    """Compute each row's output from the fitted model, never from statistics of its batch: the
+    daemon's batches depend on what each Kafka poll returns."""
+    X, y = make_rows(*_SIZES)
+    model = subject.train(subject.build(), X, y)
+    in_parts = np.vstack([subject.apply(model, part) for part in np.split(X, [1, 2, 9])])
     together = subject.apply(model, X)
-    require(np.allclose(apart, together, atol=1e-6), "a row's answer depends on its batch")
+    require(np.allclose(in_parts, together, atol=1e-6), "a row's output depends on its batch")
 
 
 @_check(*_ESTIMATORS)
 def tiny_chunks(subject: Subject) -> None:
-    """Make do with the rows there are, and keep every class: use fewer neighbours, folds or
-    clusters, or return the rows as they came."""
+    """Handle very small classes, and keep every class: use fewer neighbours, folds or clusters,
+    or return the rows unchanged."""
     for sizes, width in (((1, 1), 4), ((20, 1), 4), ((20, 3), 4), ((20, 10), 1)):
         with _given(f"classes of {sizes[0]} and {sizes[1]} rows in {width} columns"):
-            subject.outcome(*rows(*sizes, width=width))
+            subject.exercise(*make_rows(*sizes, width=width))
 
 
 @_check("sampler", "stream")
 def one_class_chunks(subject: Subject) -> None:
     """Expect chunks without a rare class, and classes that first appear late. partial_fit is not
-    told the classes: classes_ must hold all that it has met so far."""
-    made = subject.make()
+    told the classes: classes_ must hold every class seen so far."""
+    instance = subject.build()
     if subject.entry.kind == "sampler":
-        subject.outcome(*rows(20), made)
+        subject.exercise(*make_rows(20), instance)
         return
     seen = []
     for sizes in ((0, CHUNK), (CHUNK - 9, 9), (CHUNK,), (CHUNK - 9, 0, 9), (CHUNK,)):
-        X, y = rows(*sizes)
+        X, y = make_rows(*sizes)
         seen.append(y)
         with _given(f"the classes {np.unique(y).tolist()} in chunk {len(seen)}"):
-            made.partial_fit(X, y)
-            require_scores(made, subject.apply(made, X), len(X), np.concatenate(seen))
+            instance.partial_fit(X, y)
+            require_proba(instance, subject.apply(instance, X), len(X), np.concatenate(seen))
 
 
 @_check(*_ESTIMATORS)
 def string_labels(subject: Subject) -> None:
     """The engine's labels are always strings. Encode them with np.unique(y, return_inverse=True),
-    give them back as they came, and order predict_proba's columns as classes_."""
-    X, codes = rows(*_SIZES)
-    y, made = np.array(["usual", "rare"])[codes], subject.make()  # not in sorted order
-    subject.outcome(X, y, made)
+    return the original labels, and order predict_proba's columns as classes_."""
+    X, codes = make_rows(*_SIZES)
+    y, instance = np.array(["usual", "rare"])[codes], subject.build()  # not in sorted order
+    subject.exercise(X, y, instance)
     if subject.entry.kind == "classifier":
-        rare = subject.apply(made, X)[:, list(made.classes_).index("rare")]
-        lead = rare[y == "rare"].mean() - rare[y == "usual"].mean()
-        require(lead > -0.1, "the column of a class is higher for the rows of the other class")
+        rare = subject.apply(instance, X)[:, list(instance.classes_).index("rare")]
+        margin = rare[y == "rare"].mean() - rare[y == "usual"].mean()
+        require(margin > -0.1, "the column of a class is higher for the rows of the other class")
 
 
 @_check("mixed")
 def mixed_input(subject: Subject) -> None:
-    """Its tags say that it takes missing values and categories. Handle NaN in any column, and any
-    number, seen or not, in those named by `categorical`, inventing none; or drop the tags."""
-    X, y = rows(*_SIZES)
+    """Its tags declare missing values and categories. Handle NaN in any column and unseen values
+    in the `categorical` columns, and invent no category; or drop the tags."""
+    X, y = make_rows(*_SIZES)
     X[:, 0] = np.array([0.0, 7.0, 4e9])[np.arange(len(X)) % 3]
     X[np.random.default_rng(0).random(X.shape) < 0.1] = np.nan
-    result = subject.outcome(X, y, subject.make(categorical=[0]))
+    result = subject.exercise(X, y, subject.build(categorical=[0]))
     if subject.entry.kind == "sampler":
         require(np.isin(result[0][:, 0], X[:, 0]).all(), "fit_resample made up a category")
 
@@ -169,21 +174,21 @@ def mixed_input(subject: Subject) -> None:
 def pickling(subject: Subject) -> None:
     """It is fitted in another process, so it must pickle, before and after. Keep no lambda, local
     class, lock or open file in it."""
-    X, y = rows(*_SIZES)
-    made = pickle.loads(pickle.dumps(subject.make()))
-    subject.outcome(X, y, made)
-    copy = pickle.loads(pickle.dumps(made))
+    X, y = make_rows(*_SIZES)
+    instance = pickle.loads(pickle.dumps(subject.build()))
+    subject.exercise(X, y, instance)
+    copy = pickle.loads(pickle.dumps(instance))
     if subject.entry.kind != "sampler":
-        alike = np.array_equal(subject.apply(made, X), subject.apply(copy, X))
-        require(alike, "its pickled copy answers differently")
+        equal = np.array_equal(subject.apply(instance, X), subject.apply(copy, X))
+        require(equal, "its pickled copy predicts differently")
 
 
 @_check("classifier")
 def stream_methods(subject: Subject) -> None:
     """A stream learner needs partial_fit, get_state and set_state. With fewer it is refitted from
-    nothing each chunk: add the rest, or remove get_state and set_state."""
-    made = subject.make()
-    missing = [name for name in STREAM_METHODS if not hasattr(made, name)]
+    scratch each chunk: add the rest, or remove get_state and set_state."""
+    instance = subject.build()
+    missing = [name for name in STREAM_METHODS if not hasattr(instance, name)]
     require({"get_state", "set_state"} <= set(missing), f"it lacks {' and '.join(missing)}")
 
 
@@ -191,28 +196,28 @@ def stream_methods(subject: Subject) -> None:
 def plain_state(subject: Subject) -> None:
     """State is saved without pickle. Return only dicts, lists, strings, numbers, None and arrays
     of numbers or text. In place of a random generator, keep a seed and a count of chunks."""
-    stored(subject.train(subject.make(), *rows(*_SIZES)).get_state())
+    round_trip(subject.train(subject.build(), *make_rows(*_SIZES)).get_state())
 
 
 @_check("stream")
 def restoring(subject: Subject) -> None:
-    """get_state must return all that later answers depend on, counters and seeds too, and
+    """get_state must return all that later predictions depend on, counters and seeds too, and
     set_state must put it all back into a new object."""
-    X, y = rows(5 * CHUNK, CHUNK)
+    X, y = make_rows(5 * CHUNK, CHUNK)
     parts = chunks(X, y)
-    model, restored = learn(subject.make(), parts[:3]), subject.make()
-    restored.set_state(stored(model.get_state()))
+    model, restored = learn_chunks(subject.build(), parts[:3]), subject.build()
+    restored.set_state(round_trip(model.get_state()))
     for count in range(4):
-        answers = [(subject.apply(each, X), each.classes_) for each in (model, restored)]
-        require(same(*answers), f"a restored copy answers differently after {count} more chunks")
+        outputs = [(subject.apply(each, X), each.classes_) for each in (model, restored)]
+        require(all_equal(*outputs), f"a restored copy diverges after {count} more chunks")
         for each in (model, restored):
-            learn(each, parts[3 + count :][:1])
+            learn_chunks(each, parts[3 + count :][:1])
 
 
 @_check("codec")
 def bad_payloads(subject: Subject) -> None:
     """decode must return a dict, or raise ValueError, which makes the message a dead letter."""
-    codec = subject.make()
+    codec = subject.build()
     for payload in (b"", b"\xff\xfe\xfd" * 7, b"[1, 2]", b"7", b'{"a": ', b"a,b\n"):
         with _given(repr(payload)), suppress(ValueError, CodecUnavailable):
             record = codec.decode(payload)
@@ -222,6 +227,6 @@ def bad_payloads(subject: Subject) -> None:
 @_check("token provider")
 def gives_a_token(subject: Subject) -> None:
     """token must return a Token: its text, and its expiry in seconds since 1970."""
-    value, expires_at, _ = Token(*subject.make().token())
+    value, expires_at, _ = Token(*subject.build().token())
     require(isinstance(value, str) and value, "the token is empty, or not text")
     require(0 < expires_at - time() < 10 * 365 * 86_400, f"the token expires at {expires_at}")

@@ -1,4 +1,4 @@
-"""Write a new plugin from the files beside this one."""
+"""Generates a new plugin from the template files in this package."""
 
 import re
 from importlib.metadata import version
@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from imbframe.errors import UserError
-from imbframe.plugin.builtins import ELSEWHERE
+from imbframe.plugin.builtins import PLUGIN_BY_COMPONENT
 from imbframe.plugin.registry import Registry
 
 _NAME = re.compile(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*")
@@ -28,9 +28,9 @@ def write_plugin(folder: Path, registry: Registry) -> str:
             f"{name!r} cannot name a plugin. Start with a letter, and use lower-case letters, "
             "digits and hyphens, as in my-model."
         )
-    if owner := ({e.name: e.source for e in registry} | ELSEWHERE).get(name):
+    if owner := ({e.name: e.source for e in registry} | PLUGIN_BY_COMPONENT).get(name):
         raise UserError(f"The name {name!r} is taken by {owner}. Choose another.")
-    words = {
+    variables = {
         "name": name,
         "distribution": f"imbframe-{name}".replace("_", "-"),
         "module": f"imbframe_{name}".replace("-", "_"),
@@ -40,10 +40,10 @@ def write_plugin(folder: Path, registry: Registry) -> str:
         if folder.exists() and any(folder.iterdir()):
             raise UserError(f"{folder} is not empty. Choose another name, or remove it.")
         for target, source in _FILES.items():
-            path = folder / Template(target).substitute(words)
+            path = folder / Template(target).substitute(variables)
             path.parent.mkdir(parents=True, exist_ok=True)
             text = (files(__name__) / source).read_text("utf-8") if source else ""
-            path.write_text(Template(text).substitute(words), "utf-8")
+            path.write_text(Template(text).substitute(variables), "utf-8")
     except OSError as error:
         raise UserError(f"Cannot write the plugin into {folder}: {error.strerror}.") from error
     return name

@@ -17,7 +17,7 @@ def test_it_conforms(case):
 
 
 def test_aue2_weighs_a_member_by_its_squared_error_and_a_new_one_as_faultless():
-    X, y = np.zeros((100, 1)), np.arange(100) < 20  # no feature helps, so a tree answers 0.2
+    X, y = np.zeros((100, 1)), np.arange(100) < 20  # no feature helps, so a tree predicts 0.2
     model = AUE2(chunk_size=100).partial_fit(X, y).partial_fit(X, y)
 
     chance = 0.2 * 0.8**2 + 0.8 * 0.2**2  # which is also that tree's error

@@ -1,4 +1,4 @@
-"""imbalanced-learn for imbframe. Only names live here, so that loading the plugin costs nothing."""
+"""Registers imbalanced-learn's methods with imbframe. They are imported only when used."""
 
 from typing import Any
 

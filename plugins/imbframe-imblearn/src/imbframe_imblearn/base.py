@@ -1,4 +1,4 @@
-"""What the wrappers of imbalanced-learn's samplers share."""
+"""Defines the base class of the wrappers around imbalanced-learn's samplers."""
 
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -9,7 +9,7 @@ from imbframe.parts import Interval, Sampler
 
 
 class ChunkSampler(Sampler):
-    """A sampler of finite numbers, which adapts to a chunk that imbalanced-learn would refuse."""
+    """A sampler of finite numbers that also handles chunks which imbalanced-learn rejects."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **Sampler._parameter_constraints,

@@ -1,4 +1,4 @@
-"""Oversamplers, which grow each class on its own, with as many neighbours as it has."""
+"""Wraps imbalanced-learn's oversamplers, lowering `k_neighbors` to fit each class."""
 
 from typing import Any
 
@@ -13,17 +13,21 @@ _BORDER_NEIGHBORS, _EDIT_NEIGHBORS = 10, 3  # imbalanced-learn's defaults
 
 
 class SMOTE(ChunkSampler):
-    """Grow the smaller classes by interpolation (Chawla et al.).
+    """An oversampler that interpolates between same-class neighbours (Chawla et al.).
 
     Parameters
     ----------
-    ratio : the size, as a share of the largest class, up to which each other class grows.
-    k_neighbors : the most neighbours that a row is interpolated with.
-    random_state : the seed.
+    ratio : float, default=1.0
+        The target size of each smaller class, as a fraction of the largest.
+    k_neighbors : int, default=5
+        The number of neighbours to interpolate a row with. It is lowered for a class with fewer.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
 
     Attributes
     ----------
-    n_fallback_ : rows made in a simpler way, because the method could not work on their class.
+    n_fallback_ : int
+        The number of rows made by a simpler method, because this one did not work on their class.
     """
 
     def __init__(self, ratio: float = 1.0, *, k_neighbors: int = 5, random_state: Seed = None):
@@ -35,55 +39,121 @@ class SMOTE(ChunkSampler):
         sizes, self.n_fallback_ = np.bincount(y), 0
         extra, parts = shortfall(sizes, self.ratio), [(X, y)]
         for code in np.flatnonzero(extra):
-            goal = {
+            target = {
                 "sampling_strategy": {code: sizes[code] + extra[code]},
                 "random_state": rng.integers(2**31),
             }
             if k := min(self.k_neighbors, sizes[code] - 1):
-                rows, codes = self._grow(X, y, k, goal)
+                rows, codes = self._grow(X, y, k, target)
             else:
-                rows, codes = over_sampling.RandomOverSampler(**goal).fit_resample(X, y)
+                rows, codes = over_sampling.RandomOverSampler(**target).fit_resample(X, y)
                 self.n_fallback_ += len(codes) - len(y)
             parts.append((rows[len(y) :], codes[len(y) :]))
         return np.vstack([rows for rows, _ in parts]), np.hstack([codes for _, codes in parts])
 
-    def _grow(self, X: Floats, y: Ints, k: int, goal: dict[str, Any]) -> tuple[Floats, Ints]:
-        """The rows, followed by the new ones of one class."""
-        return over_sampling.SMOTE(k_neighbors=k, **goal).fit_resample(X, y)
+    def _grow(self, X: Floats, y: Ints, k: int, target: dict[str, Any]) -> tuple[Floats, Ints]:
+        """Return the input rows, followed by the new rows of the one class in `target`."""
+        return over_sampling.SMOTE(k_neighbors=k, **target).fit_resample(X, y)
 
 
 class ADASYN(SMOTE):
-    """ADASYN (He et al.); plain SMOTE for a class that has no other class near it."""
+    """A SMOTE that adds most rows where other classes are near (He et al.).
 
-    def _grow(self, X: Floats, y: Ints, k: int, goal: dict[str, Any]) -> tuple[Floats, Ints]:
+    It falls back to plain SMOTE for a class that has no other-class neighbours.
+
+    Parameters
+    ----------
+    ratio : float, default=1.0
+        The target size of each smaller class, as a fraction of the largest.
+    k_neighbors : int, default=5
+        The number of neighbours to interpolate a row with. It is lowered for a class with fewer.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
+
+    Attributes
+    ----------
+    n_fallback_ : int
+        The number of rows made by a simpler method, because this one did not work on their class.
+    """
+
+    def _grow(self, X: Floats, y: Ints, k: int, target: dict[str, Any]) -> tuple[Floats, Ints]:
         try:
-            return over_sampling.ADASYN(n_neighbors=k, **goal).fit_resample(X, y)
-        except (RuntimeError, ValueError):  # no row has a stranger near, or all shares round to 0
-            rows, codes = super()._grow(X, y, k, goal)
+            return over_sampling.ADASYN(n_neighbors=k, **target).fit_resample(X, y)
+        except (RuntimeError, ValueError):  # no other-class neighbours, or all quotas round to 0
+            rows, codes = super()._grow(X, y, k, target)
             self.n_fallback_ += len(codes) - len(y)
             return rows, codes
 
 
 class BorderlineSMOTE1(SMOTE):
-    """Borderline-SMOTE (Han et al.). A class that has no row on a border does not grow."""
+    """A SMOTE that starts only from rows on a class border (Han et al.).
+
+    A class that has no such row is not oversampled.
+
+    Parameters
+    ----------
+    ratio : float, default=1.0
+        The target size of each smaller class, as a fraction of the largest.
+    k_neighbors : int, default=5
+        The number of neighbours to interpolate a row with. It is lowered for a class with fewer.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
+
+    Attributes
+    ----------
+    n_fallback_ : int
+        The number of rows made by a simpler method, because this one did not work on their class.
+    """
 
     _kind = "borderline-1"
 
-    def _grow(self, X: Floats, y: Ints, k: int, goal: dict[str, Any]) -> tuple[Floats, Ints]:
-        judges = min(_BORDER_NEIGHBORS, len(y) - 1)
+    def _grow(self, X: Floats, y: Ints, k: int, target: dict[str, Any]) -> tuple[Floats, Ints]:
+        m = min(_BORDER_NEIGHBORS, len(y) - 1)
         return over_sampling.BorderlineSMOTE(
-            k_neighbors=k, m_neighbors=judges, kind=self._kind, **goal
+            k_neighbors=k, m_neighbors=m, kind=self._kind, **target
         ).fit_resample(X, y)
 
 
 class BorderlineSMOTE2(BorderlineSMOTE1):
-    """Borderline-SMOTE that also interpolates, up to halfway, towards other classes."""
+    """A Borderline-SMOTE that also interpolates, up to halfway, towards other classes.
+
+    Parameters
+    ----------
+    ratio : float, default=1.0
+        The target size of each smaller class, as a fraction of the largest.
+    k_neighbors : int, default=5
+        The number of neighbours to interpolate a row with. It is lowered for a class with fewer.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
+
+    Attributes
+    ----------
+    n_fallback_ : int
+        The number of rows made by a simpler method, because this one did not work on their class.
+    """
 
     _kind = "borderline-2"
 
 
 class SMOTEENN(SMOTE):
-    """SMOTE, then drop rows with another class near (Batista et al.), but never a whole class."""
+    """A sampler that applies SMOTE, then edited nearest neighbours (Batista et al.).
+
+    The second step drops rows that have an other-class neighbour, but never a whole class.
+
+    Parameters
+    ----------
+    ratio : float, default=1.0
+        The target size of each smaller class, as a fraction of the largest.
+    k_neighbors : int, default=5
+        The number of neighbours to interpolate a row with. It is lowered for a class with fewer.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
+
+    Attributes
+    ----------
+    n_fallback_ : int
+        The number of rows made by a simpler method, because this one did not work on their class.
+    """
 
     def _resample(self, X: Floats, y: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
         X, y = super()._resample(X, y, rng)
@@ -98,7 +168,15 @@ class SMOTEENN(SMOTE):
 
 
 class RandomOver(ChunkSampler):
-    """Copy rows of the smaller classes at random, until each is `ratio` of the largest."""
+    """An oversampler that copies random rows of the smaller classes.
+
+    Parameters
+    ----------
+    ratio : float, default=1.0
+        The target size of each smaller class, as a fraction of the largest.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
+    """
 
     def __init__(self, ratio: float = 1.0, *, random_state: Seed = None) -> None:
         self.ratio = ratio
@@ -108,7 +186,7 @@ class RandomOver(ChunkSampler):
         if not y.any():
             return X, y
         sizes = np.bincount(y)
-        goal = dict(enumerate(sizes + shortfall(sizes, self.ratio)))
+        target = dict(enumerate(sizes + shortfall(sizes, self.ratio)))
         return over_sampling.RandomOverSampler(
-            sampling_strategy=goal, random_state=rng.integers(2**31)
+            sampling_strategy=target, random_state=rng.integers(2**31)
         ).fit_resample(X, y)

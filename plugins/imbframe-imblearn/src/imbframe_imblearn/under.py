@@ -1,4 +1,4 @@
-"""Undersamplers, which cut each class until the smallest is `ratio` of it."""
+"""Wraps imbalanced-learn's undersamplers, which shrink the larger classes."""
 
 import warnings
 from typing import Any
@@ -12,7 +12,15 @@ from imbframe_imblearn.base import ChunkSampler
 
 
 class RandomUnder(ChunkSampler):
-    """Keep rows of the larger classes at random."""
+    """An undersampler that keeps random rows of the larger classes.
+
+    Parameters
+    ----------
+    ratio : float, default=1.0
+        Each class is shrunk until the smallest class is at least this fraction of it.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
+    """
 
     def __init__(self, ratio: float = 1.0, *, random_state: Seed = None) -> None:
         self.ratio = ratio
@@ -20,41 +28,61 @@ class RandomUnder(ChunkSampler):
 
     def _resample(self, X: Floats, y: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
         sizes = np.bincount(y)
-        most = int(sizes.min() / self.ratio + 1e-9)
-        goal = dict.fromkeys(np.flatnonzero(sizes > most), most)
-        if not goal:
+        max_size = int(sizes.min() / self.ratio + 1e-9)
+        target = dict.fromkeys(np.flatnonzero(sizes > max_size), max_size)
+        if not target:
             return X, y
         method = self._method(int(sizes.min()), int(rng.integers(2**31)))
         # k-means warns when a class has fewer distinct rows than centres.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return method.set_params(sampling_strategy=goal).fit_resample(X, y)
+            return method.set_params(sampling_strategy=target).fit_resample(X, y)
 
-    def _method(self, fewest: int, seed: int) -> Any:
-        """imbalanced-learn's sampler, for a chunk whose smallest class has `fewest` rows."""
+    def _method(self, min_size: int, seed: int) -> Any:
+        """Build imbalanced-learn's sampler. `min_size` is the size of the smallest class."""
         return under_sampling.RandomUnderSampler(random_state=seed)
 
 
 class NearMiss(RandomUnder):
-    """NearMiss-1 (Mani and Zhang): keep rows closest to `k_neighbors` of the smallest class."""
+    """An undersampler that keeps the rows nearest to the smallest class (Mani and Zhang).
 
-    random_state = 0  # it draws nothing
+    This is NearMiss-1.
+
+    Parameters
+    ----------
+    ratio : float, default=1.0
+        Each class is shrunk until the smallest class is at least this fraction of it.
+    k_neighbors : int, default=3
+        The number of nearest rows of the smallest class that a row's distance is averaged over.
+    """
+
+    random_state = 0  # NearMiss is deterministic
 
     def __init__(self, ratio: float = 1.0, *, k_neighbors: int = 3) -> None:
         self.ratio = ratio
         self.k_neighbors = k_neighbors
 
-    def _method(self, fewest: int, seed: int) -> Any:
-        return under_sampling.NearMiss(n_neighbors=min(self.k_neighbors, fewest))
+    def _method(self, min_size: int, seed: int) -> Any:
+        return under_sampling.NearMiss(n_neighbors=min(self.k_neighbors, min_size))
 
 
 class ClusterCentroids(RandomUnder):
-    """Replace a class by its k-means centres or, if `real`, by the row nearest to each."""
+    """An undersampler that replaces each larger class by its k-means centres.
+
+    Parameters
+    ----------
+    ratio : float, default=1.0
+        Each class is shrunk until the smallest class is at least this fraction of it.
+    real : bool, default=False
+        Whether to use the real row nearest to each centre, instead of the centre itself.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
+    """
 
     def __init__(self, ratio: float = 1.0, *, real: bool = False, random_state: Seed = None):
         self.ratio = ratio
         self.real = real
         self.random_state = random_state
 
-    def _method(self, fewest: int, seed: int) -> Any:
+    def _method(self, min_size: int, seed: int) -> Any:
         voting = "hard" if self.real else "soft"
         return under_sampling.ClusterCentroids(voting=voting, random_state=seed)

@@ -1,9 +1,9 @@
-"""LightGBM for imbframe. Only its name lives here, so that loading the plugin costs nothing."""
+"""Registers LightGBM with imbframe. The library is imported only when it is used."""
 
 from imbframe.plugin import Component, Components, hookimpl
 
 
 @hookimpl
 def imbframe_classifiers() -> Components:
-    summary = "LightGBM's boosted trees, on categories and missing values as they are"
+    summary = "LightGBM's boosted trees, with native categories and missing values"
     return {"lightgbm": Component("imbframe_lightgbm.model:LightGBM", summary)}

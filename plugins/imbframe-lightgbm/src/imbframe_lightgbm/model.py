@@ -1,4 +1,4 @@
-"""LightGBM as a classifier that takes imbframe's categories and missing values."""
+"""Wraps LightGBM as a classifier that takes imbframe's categories and missing values."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
@@ -19,15 +19,39 @@ _OPTIONS = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "ve
 
 
 class LightGBM(ClassifierMixin, BaseEstimator):
-    """Gradient-boosted trees (Ke et al.).
+    """A classifier of gradient-boosted trees (Ke et al.).
 
     Parameters
     ----------
-    n_estimators, learning_rate, num_leaves, min_child_samples, reg_lambda : as in LightGBM.
-    balanced : whether each class weighs the same.
-    options : any other parameters of LightGBM, such as `{"max_bin": 63}`.
-    categorical : indices or names of categorical columns, besides a DataFrame's text columns.
-    random_state : the seed.
+    n_estimators : int, default=100
+        The number of boosting rounds.
+    learning_rate : float, default=0.1
+        The shrinkage applied to each tree.
+    num_leaves : int, default=31
+        The most leaves in a tree.
+    min_child_samples : int, default=20
+        The fewest rows in a leaf.
+    reg_lambda : float, default=0.0
+        The L2 penalty on the leaves' values.
+    balanced : bool, default=True
+        Whether to weigh rows so that each class has the same total weight.
+    options : mapping, default=None
+        Any other parameters of LightGBM, such as `{"max_bin": 63}`.
+    categorical : sequence of int or str, default=None
+        The indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    booster_ : lightgbm.Booster
+        The fitted model.
+    encoder_ : OrdinalEncoder
+        The encoder of the categorical columns. It exists only if there are any.
+    n_features_in_ : int
+        The number of features seen in fitting.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -64,6 +88,7 @@ class LightGBM(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Fit the trees to `X` (rows, features) and labels `y` (rows,)."""
         self._validate_params()
         X = read_mixed(self, X, reset=True)
         self.classes_, codes = read_labels(y, X)
@@ -80,6 +105,7 @@ class LightGBM(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: Any) -> Floats:
+        """Return the probabilities (rows, classes), in the order of `classes_`."""
         check_is_fitted(self, "booster_")
         X = self._encode(read_mixed(self, X, reset=False))
         if len(self.classes_) == 1:
@@ -88,8 +114,9 @@ class LightGBM(ClassifierMixin, BaseEstimator):
         return proba if proba.ndim == 2 else np.column_stack([1 - proba, proba])
 
     def predict(self, X: Any) -> Labels:
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        """Return the most probable class of each row."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
 
     def _settings(self) -> dict[str, Any]:
         shared = ("learning_rate", "num_leaves", "min_child_samples", "reg_lambda")
@@ -100,7 +127,7 @@ class LightGBM(ClassifierMixin, BaseEstimator):
         return {**_OPTIONS, **settings, **(self.options or {})}
 
     def _encode(self, X: Floats) -> Floats:
-        """LightGBM wants small whole numbers for categories. An unseen one counts as missing."""
+        """Encode categories as the small integers that LightGBM needs; unseen ones become NaN."""
         if self.categorical_.any():
             X = X.copy()
             X[:, self.categorical_] = self.encoder_.transform(X[:, self.categorical_])

@@ -1,4 +1,4 @@
-"""Rivals of imbframe's methods. Only names live here, so that loading the plugin costs nothing."""
+"""Registers the papers' baseline methods with imbframe. They are imported only when used."""
 
 from imbframe.plugin import Component, Components, hookimpl
 

@@ -1,4 +1,4 @@
-"""AUE2 (Brzezinski and Stefanowski): incremental trees, weighted by their error on each chunk."""
+"""Implements AUE2 (Brzezinski and Stefanowski), the accuracy updated ensemble."""
 
 from typing import Any, ClassVar
 
@@ -11,11 +11,31 @@ _EPSILON = 1e-12  # keeps a weight finite
 
 
 class AUE2(ChunkEnsemble):
-    """The accuracy updated ensemble. It follows drift, and does nothing about skew.
+    """An ensemble of incremental learners, weighted by their squared error on the latest chunk.
+
+    It adapts to drift, but does nothing about class imbalance.
+
+    Parameters
+    ----------
+    estimator : StreamClassifier, default=None
+        The base learner. None uses a Hoeffding tree.
+    n_estimators : int, default=15
+        The largest number of members.
+    chunk_size : int, default=1000
+        The number of rows learned at a time.
+    policy : Policy or None, default="raw"
+        How `predict` picks a class, as in `HoeffdingTree`. "raw" takes the highest vote.
+    categorical : sequence of int or str, default=None
+        The indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
 
     Attributes
     ----------
-    weights_ : each member's share of the vote, oldest first.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    weights_ : ndarray of shape (n_members,)
+        Each member's share of the vote, oldest first.
     """
 
     _tree: ClassVar[dict[str, Any]] = {"grace_period": 100, "delta": 0.01}
@@ -25,14 +45,16 @@ class AUE2(ChunkEnsemble):
         self.weights_ = np.empty(0)
 
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
-        shares = np.bincount(y) / len(y)
-        chance = shares @ (1 - shares) ** 2
+        priors = np.bincount(y) / len(y)
+        random_mse = priors @ (1 - priors) ** 2
         errors = [self._error(member, X, y) for member in self._members]
         if len(errors) == self.n_estimators:
             worst = int(np.argmax(errors))
             del self._members[worst], errors[worst]
         self._members.append(self._new_learner())
-        weights = 1 / (chance + np.array([*errors, 0.0]) + _EPSILON)  # the new one is faultless
+        weights = 1 / (
+            random_mse + np.array([*errors, 0.0]) + _EPSILON
+        )  # the new member's error: 0
         self.weights_ = weights / weights.sum()
         for member in self._members:
             member.learn(X, y, self._labels, rng)

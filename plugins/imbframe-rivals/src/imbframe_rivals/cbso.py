@@ -1,4 +1,4 @@
-"""CBSO (Barua, Islam and Murase): cluster-based synthetic oversampling."""
+"""Implements CBSO (Barua, Islam and Murase), cluster-based synthetic oversampling."""
 
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -11,15 +11,23 @@ from imbframe.parts import Floats, Interval, Ints, Sampler, Seed, embed, extend,
 
 
 class CBSO(Sampler):
-    """Interpolate from rows with other classes near them, towards any row of their cluster.
+    """An oversampler that interpolates between a seed row and a random row of its cluster.
+
+    A row is chosen as a seed in proportion to its number of other-class neighbours.
 
     Parameters
     ----------
-    ratio : the size, as a share of the largest class, up to which each other class grows.
-    k_neighbors : how many neighbours decide how often a row is a seed.
-    reach : the longest link within a cluster, in mean distances to the nearest neighbour.
-    categorical : indices or names of categorical columns, besides a DataFrame's text columns.
-    random_state : the seed.
+    ratio : float, default=1.0
+        The target size of each smaller class, as a fraction of the largest.
+    k_neighbors : int, default=5
+        The number of neighbours among which other-class rows are counted.
+    reach : float, default=1.3
+        The single-linkage distance threshold, as a multiple of the class's mean distance to the
+        nearest neighbour.
+    categorical : sequence of int or str, default=None
+        The indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -49,17 +57,17 @@ class CBSO(Sampler):
         for code in np.flatnonzero(extra):
             members = np.flatnonzero(y == code)
             near = nearest(space[members], space, self.k_neighbors, skip=members)
-            strangers = (y[near] != code).sum(axis=1)
-            chances = strangers / strangers.sum() if strangers.any() else None
-            seeds = rng.choice(len(members), extra[code], p=chances)
-            partners = mates(clusters(space[members], self.reach), seeds, rng)
+            n_other = (y[near] != code).sum(axis=1)
+            weights = n_other / n_other.sum() if n_other.any() else None
+            seeds = rng.choice(len(members), extra[code], p=weights)
+            partners = pick_partners(clusters(space[members], self.reach), seeds, rng)
             gaps = rng.random((len(seeds), 1))
             X = extend(X, members[seeds], members[partners], gaps, self.categorical_)
         return X, np.concatenate([y, np.repeat(np.arange(len(extra)), extra)])
 
 
 def clusters(points: Floats, reach: float) -> Ints:
-    """Each point's cluster by single linkage, which is DBSCAN with every point a core."""
+    """Return each point's single-linkage cluster, computed as DBSCAN with `min_samples=1`."""
     if len(points) == 1:
         return np.zeros(1, dtype=np.int64)
     closest = nearest(points, points, 1, skip=np.arange(len(points)))[:, 0]
@@ -67,8 +75,8 @@ def clusters(points: Floats, reach: float) -> Ints:
     return DBSCAN(max(reach * spacing, 1e-12), min_samples=1).fit_predict(points)
 
 
-def mates(cluster: Ints, seeds: Ints, rng: np.random.Generator) -> Ints:
-    """For each seed, a random point of its cluster."""
+def pick_partners(cluster: Ints, seeds: Ints, rng: np.random.Generator) -> Ints:
+    """Return, for each seed, a random point of its cluster."""
     sizes = np.bincount(cluster)
     starts, own = np.cumsum(sizes) - sizes, cluster[seeds]
     return np.argsort(cluster, kind="stable")[starts[own] + rng.integers(sizes[own])]

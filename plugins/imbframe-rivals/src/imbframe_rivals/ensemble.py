@@ -1,4 +1,4 @@
-"""What AUE2 and Learn++.NIE share: their tree, their parameters, and members of different ages."""
+"""Defines the base class and the default Hoeffding tree of AUE2 and Learn++.NIE."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -18,7 +18,7 @@ from imbframe.parts import (
     StreamClassifier,
 )
 
-# MOA's settings, with all that imbframe's tree does about skew and drift turned off.
+# MOA's settings, with the tree's handling of class imbalance and drift turned off.
 vfdt = partial(
     HoeffdingTree,
     grace_period=200,
@@ -34,15 +34,7 @@ vfdt = partial(
 
 
 class ChunkEnsemble(StreamClassifier):
-    """An ensemble that gains a member with each chunk.
-
-    Parameters
-    ----------
-    estimator : the base learner, any `StreamClassifier`; by default a Hoeffding tree.
-    n_estimators : the most members.
-
-    The other parameters are those of `HoeffdingTree`, but the vote itself decides by default.
-    """
+    """The base class of ensembles that add a member for each chunk. See `AUE2` for parameters."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **StreamClassifier._parameter_constraints,
@@ -76,7 +68,7 @@ class ChunkEnsemble(StreamClassifier):
         return learner
 
     def _mean_scores(self, learners: Sequence[Embedded], X: Floats) -> Floats:
-        """(rows, classes). A learner gives 0 to the classes that appeared after its last chunk."""
+        """Average the learners' scores (rows, classes). Each gives 0 to classes it has not seen."""
         total = np.zeros((len(X), len(self._labels)))
         for learner in learners:
             scores = learner.scores(X)

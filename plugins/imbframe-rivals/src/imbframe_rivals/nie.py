@@ -1,4 +1,4 @@
-"""Learn++.NIE (Ditzler and Polikar): a bag from each chunk, weighted by its recent G-mean."""
+"""Implements Learn++.NIE (Ditzler and Polikar), for nonstationary, imbalanced environments."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,8 @@ from imbframe_rivals.ensemble import ChunkEnsemble
 
 BAG_SIZE = 5
 _SLOPE, _OFFSET = 0.5, 10  # of the sigmoid over a bag's age, in chunks
-_MEMORY = 100  # ratios kept of a bag; the sigmoid gives older ones no weight
-_LEAST_ERROR = 1e-3  # keeps a weight finite
+_MAX_RATIOS = 100  # error ratios kept for a bag; the sigmoid gives older ones no weight
+_MIN_ERROR = 1e-3  # keeps a weight finite
 
 
 @dataclass
@@ -22,11 +22,32 @@ class _Bag:
 
 
 class LearnNIE(ChunkEnsemble):
-    """Learn++ for nonstationary, imbalanced environments. When full, it drops its lightest bag.
+    """An ensemble that adds a bag of undersampled learners for each chunk.
+
+    Each bag is one member, weighted by its recent G-mean. When the ensemble is full, the bag with
+    the lowest weight is dropped.
+
+    Parameters
+    ----------
+    estimator : StreamClassifier, default=None
+        The base learner. None uses a Hoeffding tree.
+    n_estimators : int, default=15
+        The largest number of members.
+    chunk_size : int, default=1000
+        The number of rows learned at a time.
+    policy : Policy or None, default="raw"
+        How `predict` picks a class, as in `HoeffdingTree`. "raw" takes the highest vote.
+    categorical : sequence of int or str, default=None
+        The indices or names of categorical columns, besides a DataFrame's text columns.
+    random_state : int, RandomState instance or None, default=None
+        The random seed.
 
     Attributes
     ----------
-    weights_ : each bag's share of the vote, oldest first.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    weights_ : ndarray of shape (n_members,)
+        Each bag's share of the vote, oldest first.
     """
 
     @property
@@ -39,15 +60,15 @@ class LearnNIE(ChunkEnsemble):
 
     def _learn(self, X: Floats, y: Ints, classes: int, rng: np.random.Generator) -> None:
         if self._bags and (y == y[0]).all():
-            return  # G-mean is undefined, so no bag could be judged
+            return  # G-mean is undefined, so no bag could be weighted
         self._bags.append(_Bag([self._new_learner() for _ in range(BAG_SIZE)], []))
         for learner in self._bags[-1].learners:
             rows = undersample(y, rng)
             learner.learn(X[rows], y[rows], self._labels, rng)
         for bag in self._bags:
             quality = gmean(y, self._mean_scores(bag.learners, X).argmax(axis=1))
-            error = float(np.clip(1 - np.nan_to_num(quality), _LEAST_ERROR, 0.5))
-            bag.ratios = [*bag.ratios, error / (1 - error)][-_MEMORY:]
+            error = float(np.clip(1 - np.nan_to_num(quality), _MIN_ERROR, 0.5))
+            bag.ratios = [*bag.ratios, error / (1 - error)][-_MAX_RATIOS:]
         if len(self._bags) > self.n_estimators:
             del self._bags[self.weights_[:-1].argmin()]
 
@@ -69,13 +90,13 @@ class LearnNIE(ChunkEnsemble):
 
 
 def undersample(y: Ints, rng: np.random.Generator) -> Ints:
-    """All rows of the smaller classes, and a `BAG_SIZE`-th of the chunk from the largest."""
+    """Select all rows of the smaller classes, and `len(y) // BAG_SIZE` rows of the largest."""
     largest = y == np.bincount(y).argmax()
     drawn = rng.permutation(np.flatnonzero(largest))[: max(len(y) // BAG_SIZE, 1)]
     return np.concatenate([np.flatnonzero(~largest), drawn])
 
 
 def vote_weight(ratios: list[float]) -> float:
-    """ln(1 / mean ratio), in which the last `_OFFSET` chunks or so count."""
+    """Return a bag's weight, ln(1 / mean error ratio), over about the last `_OFFSET` chunks."""
     age = np.arange(len(ratios))[::-1]
     return max(-float(np.log(np.average(ratios, weights=expit(_SLOPE * (_OFFSET - age))))), 0.0)

@@ -6,7 +6,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 from imbframe.metrics import auc
-from imbframe.plugin.conformance.subject import rows
+from imbframe.plugin.conformance.subject import make_rows
 from imbframe.plugin.registry import Registry
 from tests.support.records import answer, make_engine, stream
 
@@ -29,7 +29,7 @@ def make(name, **parameters):
         "adwebdo+svm-rfe+logreg",
     ],
 )
-def test_a_companion_learns_records_with_categories(model):
+def test_a_scikit_learn_model_learns_records_with_categories(model):
     records = stream(599, share=0.25)
     answers = answer(make_engine(model=[model], chunk=300), records)[300:]
     truth = [record["label"] for record in records[300:]]
@@ -37,13 +37,13 @@ def test_a_companion_learns_records_with_categories(model):
 
 
 def test_the_svms_scores_rank_rows_as_its_margins_do():
-    X, y = rows(60, 1)
+    X, y = make_rows(60, 1)
     scores, margins = make("svm").fit(X, y).predict_proba(X), SVC().fit(X, y).decision_function(X)
     assert np.argsort(scores[:, 1]).tolist() == np.argsort(margins).tolist()
 
 
 def test_knn_is_scikit_learns_until_it_runs_out_of_rows():
-    X, y = rows(30, 10)
+    X, y = make_rows(30, 10)
     expected = KNeighborsClassifier().fit(X, y).predict_proba(X + 1)
     assert np.array_equal(make("knn").fit(X, y).predict_proba(X + 1), expected)
     # Each of two rows counts three times: three of the nearer, two of the other.
@@ -52,6 +52,6 @@ def test_knn_is_scikit_learns_until_it_runs_out_of_rows():
 
 @pytest.mark.parametrize("name", ["anova", "svm-rfe"])
 def test_a_selector_keeps_the_half_that_tells_the_classes_apart(name):
-    X, y = rows(150, 50, width=2)
+    X, y = make_rows(150, 50, width=2)
     X = np.hstack([np.random.default_rng(0).normal(size=X.shape), X])
     assert make(name).fit(X, y).get_support().tolist() == [False, False, True, True]

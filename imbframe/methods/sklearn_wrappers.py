@@ -1,4 +1,4 @@
-"""The papers' companions from scikit-learn that would refuse the smallest chunks as they are."""
+"""Wraps the scikit-learn estimators that would otherwise fail on very small chunks."""
 
 from math import ceil
 from typing import Any, Self
@@ -16,9 +16,9 @@ from imbframe.methods.base.validation import Seed
 
 
 class SVM(SVC):
-    """scikit-learn's SVC, whose margins are squashed into scores.
+    """scikit-learn's SVC, with the softmax of its margins as `predict_proba`.
 
-    Its own probabilities need a cross-validation, which a chunk with one minority row cannot give.
+    SVC's own probabilities need cross-validation, which fails on a chunk with one minority row.
     """
 
     def predict_proba(self, X: Any) -> Floats:
@@ -29,7 +29,7 @@ class SVM(SVC):
 
 
 class KNN(KNeighborsClassifier):
-    """With fewer rows than neighbours, each row counts several times."""
+    """scikit-learn's k-NN classifier. It repeats the rows if they are fewer than `n_neighbors`."""
 
     def fit(self, X: Any, y: Any) -> Self:
         if 0 < len(y) < self.n_neighbors:
@@ -39,7 +39,7 @@ class KNN(KNeighborsClassifier):
 
 
 class ANOVA(SupportMixin, SelectPercentile):
-    """It keeps the best feature, even where the percentile rounds to none."""
+    """scikit-learn's `SelectPercentile`, except that it always keeps at least the best feature."""
 
     def fit(self, X: Any, y: Any) -> Self:
         plain = SelectPercentile(**self.get_params()).fit(X, y)
@@ -49,6 +49,8 @@ class ANOVA(SupportMixin, SelectPercentile):
 
 
 class _RFE(RFE):
+    """scikit-learn's `RFE`, except that it accepts a single feature."""
+
     def fit(self, X: Any, y: Any) -> Self:
         if np.shape(X)[1] > 1:
             return super().fit(X, y)
@@ -58,6 +60,6 @@ class _RFE(RFE):
 
 
 def svm_rfe(n_features_to_select: float = 0.5, step: float = 0.1, random_state: Seed = None) -> RFE:
-    """Drop the features to which a linear SVM gives least weight, `step` of them at a time."""
-    machine = LinearSVC(class_weight="balanced", random_state=random_state)
-    return _RFE(machine, n_features_to_select=n_features_to_select, step=step)
+    """Build a selector that drops a linear SVM's lowest-weighted features, `step` at a time."""
+    svm = LinearSVC(class_weight="balanced", random_state=random_state)
+    return _RFE(svm, n_features_to_select=n_features_to_select, step=step)

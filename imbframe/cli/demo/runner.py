@@ -1,4 +1,4 @@
-"""The demo's moving parts: an embedded broker, the real daemon as a process, and a feeder."""
+"""Runs the demo: an embedded broker, the real daemon as a subprocess, and a producer."""
 
 import json
 import os
@@ -27,60 +27,64 @@ from imbframe.io.kafka.topics import TopicSpec, create_topic
 
 MODELS = ("blend", "ecisd")
 RATE = 3000  # records a second, slow enough to watch
-_AHEAD = 5000  # records that may be unanswered: the broker keeps only 5 MiB a partition
+_MAX_LAG = 5000  # records that may be unanswered: the broker keeps only 5 MiB a partition
 _INPUT, _OUTPUT = "payments", "verdicts"
 
-Metrics = dict[tuple[str, ...], float]  # by name, then the labels' values in the labels' order
+Metrics = dict[tuple[str, ...], float]  # keyed by (metric name, *label values)
 
 
 @dataclass(frozen=True)
-class Moment:
+class Status:
+    """The demo's progress at one moment, with the metrics scraped from the daemon."""
+
     answered: int  # counted on the output topic
     metrics: Metrics
 
 
-class Stage:
+class DemoRunner:
+    """Feeds payments to a running daemon, and follows its log, answers and metrics."""
+
     def __init__(self, cluster: Cluster, daemon: "subprocess.Popen[str]") -> None:
         self._cluster, self._daemon = cluster, daemon
-        self.brokers, self.port, self._last_words = cluster.brokers, 0, ""
+        self.brokers, self.port, self._last_log = cluster.brokers, 0, ""
         self._feeder = Feeder(cluster, _INPUT, rate=RATE, partition=0)
-        self._listener = Thread(target=lambda: [*map(self._hear, daemon.stderr or ())], daemon=True)
+        self._log = map(self._read_log, daemon.stderr or ())
+        self._log_reader = Thread(target=lambda: list(self._log), daemon=True)
 
-    def await_daemon(self, say: Callable[[str], None]) -> None:
-        assert self._daemon.stderr is not None
-        for line in self._daemon.stderr:
-            message = self._hear(line)
+    def wait_until_ready(self, report: Callable[[str], None]) -> None:
+        """Read the daemon's log until it starts consuming, and note its metrics port."""
+        for message in self._log:
             if found := re.search(r":(\d+)/metrics", message):
                 self.port = int(found[1])
             elif message.startswith("Compiling"):
-                say(message)
+                report(message)
             elif " reads " in message:
-                self._listener.start()
+                self._log_reader.start()
                 return
-        raise UserError(f"The daemon did not start: {self._last_words}")
+        raise UserError(f"The daemon did not start: {self._last_log}")
 
-    def play(self, rows: int) -> Iterator[Moment]:
-        """Feed the stream, and yield how things stand a few times a second and at the end."""
+    def run(self, rows: int) -> Iterator[Status]:
+        """Feed `rows` payments, and yield the status five times a second and at the end."""
         with self._cluster.consumer("demo") as reader:
             partitions = self._cluster.metadata(10, _OUTPUT).topics[_OUTPUT].partitions
             reader.assign([TopicPartition(_OUTPUT, p, OFFSET_BEGINNING) for p in partitions])
             progress, sent, answered = self._feeder.send(payments(rows)), 0, 0
             while answered < rows:
-                frame = time.monotonic() + 0.2
-                while time.monotonic() < frame:
-                    feeding = sent < min(rows, answered + _AHEAD)
+                deadline = time.monotonic() + 0.2
+                while time.monotonic() < deadline:
+                    feeding = sent < min(rows, answered + _MAX_LAG)
                     sent = next(progress) if feeding else sent
                     messages = reader.consume(1000, 0 if feeding else 0.02)
                     answered += sum(not message.error() for message in messages)
                 if self._daemon.poll() is not None:
-                    raise UserError(f"The daemon stopped: {self._last_words}")
-                yield Moment(answered, self._scrape())
+                    raise UserError(f"The daemon stopped: {self._last_log}")
+                yield Status(answered, self._scrape())
 
     def close(self) -> None:
-        """Stop the daemon, and hear it out before its pipe is closed."""
+        """Stop the daemon, and read its log to the end before the pipe is closed."""
         self._daemon.terminate()
-        if self._listener.is_alive():
-            self._listener.join()
+        if self._log_reader.is_alive():
+            self._log_reader.join()
 
     def _scrape(self) -> Metrics:
         connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
@@ -93,13 +97,15 @@ class Stage:
             for sample in family.samples
         }
 
-    def _hear(self, line: str) -> str:
-        self._last_words = json.loads(line)["message"] if line.startswith("{") else line.strip()
-        return self._last_words
+    def _read_log(self, line: str) -> str:
+        """Return a log line's message, and keep it to report if the daemon exits."""
+        self._last_log = json.loads(line)["message"] if line.startswith("{") else line.strip()
+        return self._last_log
 
 
 @contextmanager
-def staged() -> Iterator[Stage]:
+def start_demo() -> Iterator[DemoRunner]:
+    """Start an embedded broker and a daemon, and stop both when the context exits."""
     with ExitStack() as stack:
         brokers = stack.enter_context(embedded_broker())
         state = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="imbframe-demo-")))
@@ -109,10 +115,10 @@ def staged() -> Iterator[Stage]:
         command += ["--input", _INPUT, "--output", _OUTPUT, "--state", str(state)]
         command += ["--metrics-port", "0", "--log-format", "json"]
         command += [f"--model={model}" for model in MODELS]
-        # The user's own settings are for their own cluster.
+        # The user's IMBFRAME_ variables are meant for their own cluster, not for the demo.
         environment = {k: v for k, v in os.environ.items() if not k.startswith(PREFIX)}
         daemon = stack.enter_context(
             subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
         )
-        stack.callback(daemon.terminate)  # in case the stage cannot be set
-        yield stack.enter_context(closing(Stage(cluster, daemon)))
+        stack.callback(daemon.terminate)  # in case DemoRunner's constructor raises
+        yield stack.enter_context(closing(DemoRunner(cluster, daemon)))
