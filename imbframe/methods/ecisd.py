@@ -1,6 +1,7 @@
 """ECISD (Sun, Wang and Bai): a weighted ensemble of Hoeffding trees, one added each chunk."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -11,7 +12,6 @@ from imbframe.compiled import Floats, Ints, kernel
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval
 from imbframe.methods.base.stream import State, StreamClassifier
-from imbframe.methods.base.validation import Seed
 from imbframe.methods.decision import Cost, Policy
 from imbframe.methods.decision.policies import CostMatrix
 from imbframe.methods.hoeffding.estimator import (
@@ -39,6 +39,7 @@ PAPER: dict[str, Any] = {
 _ALPHA = 1e-6  # keeps a weight finite
 
 
+@dataclass(eq=False, repr=False)
 class ECISD(StreamClassifier):
     """An ensemble classifier for imbalanced streaming data, with defaults made for heavy skew.
 
@@ -103,6 +104,23 @@ class ECISD(StreamClassifier):
     (['fraud', 'ok'], 5)
     """
 
+    n_estimators: int = 15
+    _: KW_ONLY
+    oversampling: float = 3.0
+    k_neighbors: int = 6
+    max_class_rows: int | None = 200
+    cost: CostMatrix | None = None
+    prune: bool = False
+    balanced: bool = True
+    grace_period: int = 100
+    delta: float = 0.01
+    tie_threshold: float = 0.15
+    criterion: str = "hellinger"
+    shrinkage: float = 0.5
+    half_life: float | None = 5000
+    max_depth: int = 20
+    max_leaves: int = 64
+
     _parameter_constraints: ClassVar[Constraints] = {
         **StreamClassifier._parameter_constraints,
         **GROWTH_CONSTRAINTS,
@@ -113,49 +131,6 @@ class ECISD(StreamClassifier):
         "cost": [Mapping, "array-like", None],
         "prune": ["boolean"],
     }
-
-    def __init__(
-        self,
-        n_estimators: int = 15,
-        *,
-        oversampling: float = 3.0,
-        k_neighbors: int = 6,
-        max_class_rows: int | None = 200,
-        cost: CostMatrix | None = None,
-        prune: bool = False,
-        balanced: bool = True,
-        grace_period: int = 100,
-        delta: float = 0.01,
-        tie_threshold: float = 0.15,
-        criterion: str = "hellinger",
-        shrinkage: float = 0.5,
-        half_life: float | None = 5000,
-        max_depth: int = 20,
-        max_leaves: int = 64,
-        chunk_size: int = 1000,
-        policy: Policy | None = None,
-        categorical: Sequence[int | str] | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.oversampling = oversampling
-        self.k_neighbors = k_neighbors
-        self.max_class_rows = max_class_rows
-        self.cost = cost
-        self.prune = prune
-        self.balanced = balanced
-        self.grace_period = grace_period
-        self.delta = delta
-        self.tie_threshold = tie_threshold
-        self.criterion = criterion
-        self.shrinkage = shrinkage
-        self.half_life = half_life
-        self.max_depth = max_depth
-        self.max_leaves = max_leaves
-        self.chunk_size = chunk_size
-        self.policy = policy
-        self.categorical = categorical
-        self.random_state = random_state
 
     @property
     def weights_(self) -> Floats:

@@ -1,5 +1,6 @@
 """Implements FSLDL, feature selection by label distribution learning (Li, Xie and Lu)."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self
 
@@ -16,6 +17,7 @@ from imbframe.methods.numerics.neighbours import embed
 _AUTO_SHARE = 0.2
 
 
+@dataclass(eq=False, repr=False)
 class FSLDL(Selector):
     """A feature selector that keeps the features a softmax model needs for any class.
 
@@ -59,6 +61,13 @@ class FSLDL(Selector):
     array([False,  True])
     """
 
+    n_features: int | None = None
+    _: KW_ONLY
+    threshold: float | Literal["auto"] = "auto"
+    max_iter: int = 100
+    tol: float = 1e-3
+    random_state: Seed = None
+
     _parameter_constraints: ClassVar[Constraints] = {
         "n_features": [Interval(Integral, 1, None, closed="left"), None],
         "threshold": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
@@ -66,21 +75,6 @@ class FSLDL(Selector):
         "tol": [Interval(Real, 0, None, closed="left")],
         "random_state": ["random_state"],
     }
-
-    def __init__(
-        self,
-        n_features: int | None = None,
-        *,
-        threshold: float | Literal["auto"] = "auto",
-        max_iter: int = 100,
-        tol: float = 1e-3,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_features = n_features
-        self.threshold = threshold
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose among the columns of finite numbers `X` (rows, features), for labels `y`."""

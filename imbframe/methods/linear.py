@@ -1,6 +1,6 @@
 """Logistic regression that follows a stream."""
 
-from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import ClassVar
 
@@ -10,8 +10,6 @@ from imbframe.compiled import Floats
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval
 from imbframe.methods.base.stream import State, StreamClassifier
-from imbframe.methods.base.validation import Seed
-from imbframe.methods.decision import Policy
 from imbframe.methods.numerics.async_update import AsyncUpdate
 from imbframe.methods.numerics.reservoir import RESERVOIR_CONSTRAINTS, DecayedReservoir
 from imbframe.methods.numerics.softmax import fit_softmax, output_layer, softmax
@@ -22,6 +20,7 @@ _RATIO = 3.0  # the most that the largest class outweighs the next
 _PASSES = 12  # each fit starts from the last, so these add up
 
 
+@dataclass(eq=False, repr=False)
 class WindowLogistic(StreamClassifier):
     """Softmax regression, refitted each chunk on a decaying reservoir of every class.
 
@@ -55,30 +54,16 @@ class WindowLogistic(StreamClassifier):
     [True, False]
     """
 
+    C: float = 2.0
+    _: KW_ONLY
+    window: int = 600
+    half_life: float = 1200
+
     _parameter_constraints: ClassVar[Constraints] = {
         **StreamClassifier._parameter_constraints,
         **RESERVOIR_CONSTRAINTS,
         "C": [Interval(Real, 0, None, closed="neither")],
     }
-
-    def __init__(
-        self,
-        C: float = 2.0,
-        *,
-        window: int = 600,
-        half_life: float = 1200,
-        chunk_size: int = 1000,
-        policy: Policy | None = None,
-        categorical: Sequence[int | str] | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.C = C
-        self.window = window
-        self.half_life = half_life
-        self.chunk_size = chunk_size
-        self.policy = policy
-        self.categorical = categorical
-        self.random_state = random_state
 
     def _start(self) -> None:
         self._encoder = FeatureEncoder(self.categorical_)

@@ -1,6 +1,6 @@
 """SMOTE (Chawla et al.) followed by the removal of Tomek links."""
 
-from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import ClassVar
 
@@ -9,10 +9,10 @@ import numpy as np
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.base.sampler import Sampler
 from imbframe.methods.base.sklearn_private import Constraints, Interval
-from imbframe.methods.base.validation import Seed
 from imbframe.methods.numerics.neighbours import are_nearest, embed, nearest, nearest_among
 
 
+@dataclass(eq=False, repr=False)
 class SMOTETomek(Sampler):
     """Grow the smaller classes by SMOTE, then drop the larger class's end of each Tomek link.
 
@@ -43,24 +43,15 @@ class SMOTETomek(Sampler):
     [0, 0, 0, 0, 1, 1, 1, 1]
     """
 
+    ratio: float = 1.0
+    _: KW_ONLY
+    k_neighbors: int = 5
+
     _parameter_constraints: ClassVar[Constraints] = {
         **Sampler._parameter_constraints,
         "ratio": [Interval(Real, 0, 1, closed="both")],
         "k_neighbors": [Interval(Integral, 1, None, closed="left")],
     }
-
-    def __init__(
-        self,
-        ratio: float = 1.0,
-        *,
-        k_neighbors: int = 5,
-        categorical: Sequence[int | str] | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.ratio = ratio
-        self.k_neighbors = k_neighbors
-        self.categorical = categorical
-        self.random_state = random_state
 
     def _resample(self, X: Floats, y: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
         sizes = np.bincount(y)

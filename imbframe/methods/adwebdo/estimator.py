@@ -1,6 +1,6 @@
 """Provides ADWEBDO as a sampler."""
 
-from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import ClassVar, Literal
 
@@ -17,11 +17,11 @@ from imbframe.methods.adwebdo.steps import (
 )
 from imbframe.methods.base.sampler import Sampler
 from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions
-from imbframe.methods.base.validation import Seed
 from imbframe.methods.numerics.neighbours import embed, nearest
 from imbframe.methods.smote import shortfall
 
 
+@dataclass(eq=False, repr=False)
 class ADWEBDO(Sampler):
     """An oversampler that drops noise, then adds most rows to large and borderline clusters.
 
@@ -72,6 +72,14 @@ class ADWEBDO(Sampler):
     [0, 0, 0, 0, 1, 1, 1, 1]
     """
 
+    ratio: float = 1.0
+    _: KW_ONLY
+    alpha: float = 0.5
+    k_neighbors: int = 5
+    max_noise: float = 0.1
+    max_clusters: int = 10
+    synthesis: Literal["neighbors", "bounds"] = "neighbors"
+
     _parameter_constraints: ClassVar[Constraints] = {
         **Sampler._parameter_constraints,
         "ratio": [Interval(Real, 0, 1, closed="both")],
@@ -81,27 +89,6 @@ class ADWEBDO(Sampler):
         "max_clusters": [Interval(Integral, 1, None, closed="left")],
         "synthesis": [StrOptions({"neighbors", "bounds"})],
     }
-
-    def __init__(
-        self,
-        ratio: float = 1.0,
-        *,
-        alpha: float = 0.5,
-        k_neighbors: int = 5,
-        max_noise: float = 0.1,
-        max_clusters: int = 10,
-        synthesis: Literal["neighbors", "bounds"] = "neighbors",
-        categorical: Sequence[int | str] | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.ratio = ratio
-        self.alpha = alpha
-        self.k_neighbors = k_neighbors
-        self.max_noise = max_noise
-        self.max_clusters = max_clusters
-        self.synthesis = synthesis
-        self.categorical = categorical
-        self.random_state = random_state
 
     def _resample(self, X: Floats, y: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
         extra = shortfall(np.bincount(y), self.ratio)

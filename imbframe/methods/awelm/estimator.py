@@ -1,6 +1,7 @@
 """Provides AWELM as a scikit-learn classifier."""
 
 from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self, get_args
 
@@ -28,6 +29,7 @@ from imbframe.methods.preprocessing.scaling import fit_scaling, standardise
 _BLOCK = 1024  # rows of the hidden activations H that are computed at a time
 
 
+@dataclass(eq=False, repr=False)
 class AWELM(ClassifierMixin, BaseEstimator):
     """An extreme learning machine (ELM) that weighs rare classes and borderline rows more.
 
@@ -73,6 +75,14 @@ class AWELM(ClassifierMixin, BaseEstimator):
     ['ok', 'fraud']
     """
 
+    n_hidden: int | Literal["auto"] = "auto"
+    _: KW_ONLY
+    C: float | Literal["auto"] = "auto"
+    weighting: Weighting = "adaptive"
+    k_neighbors: int = 5
+    imbalance_ratio: ImbalanceRatio = "minority/majority"
+    random_state: Seed = None
+
     _parameter_constraints: ClassVar[Constraints] = {
         "n_hidden": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
         "C": [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})],
@@ -81,23 +91,6 @@ class AWELM(ClassifierMixin, BaseEstimator):
         "imbalance_ratio": [StrOptions(set(get_args(ImbalanceRatio)))],
         "random_state": ["random_state"],
     }
-
-    def __init__(
-        self,
-        n_hidden: int | Literal["auto"] = "auto",
-        *,
-        C: float | Literal["auto"] = "auto",
-        weighting: Weighting = "adaptive",
-        k_neighbors: int = 5,
-        imbalance_ratio: ImbalanceRatio = "minority/majority",
-        random_state: Seed = None,
-    ) -> None:
-        self.n_hidden = n_hidden
-        self.C = C
-        self.weighting = weighting
-        self.k_neighbors = k_neighbors
-        self.imbalance_ratio = imbalance_ratio
-        self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from finite numbers `X` (rows, features) and labels `y` (rows,)."""

@@ -1,6 +1,7 @@
 """AWELM for streams: the sums behind its output weights add up over chunks, and can decay."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import ClassVar, get_args
 
@@ -13,8 +14,6 @@ from imbframe.methods.awelm.weights import Weighting, class_weights, row_weights
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions
 from imbframe.methods.base.stream import State, StreamClassifier
-from imbframe.methods.base.validation import Seed
-from imbframe.methods.decision import Policy
 from imbframe.methods.numerics.blas import one_blas_thread
 from imbframe.methods.numerics.decay import decay, sample_classes
 from imbframe.methods.numerics.softmax import output_layer, softmax
@@ -27,6 +26,7 @@ _SHARPNESS = 2.0  # logits for each unit of the network's output
 _GAIN = 0.6  # of the batch machine's input weights: few rows a class call for smoother units
 
 
+@dataclass(eq=False, repr=False)
 class StreamingAWELM(StreamClassifier):
     """A weighted extreme learning machine that keeps decaying sums for each class, and no rows.
 
@@ -68,6 +68,13 @@ class StreamingAWELM(StreamClassifier):
     [True, False]
     """
 
+    n_hidden: int = 128
+    _: KW_ONLY
+    C: float = 3.0
+    half_lives: Sequence[float] = (700, 7000)
+    weighting: Weighting = "adaptive"
+    max_class_rows: int | None = 250
+
     _parameter_constraints: ClassVar[Constraints] = {
         **StreamClassifier._parameter_constraints,
         "n_hidden": [Interval(Integral, 1, None, closed="left")],
@@ -76,29 +83,6 @@ class StreamingAWELM(StreamClassifier):
         "weighting": [StrOptions(set(get_args(Weighting)))],
         "max_class_rows": [Interval(Integral, 1, None, closed="left"), None],
     }
-
-    def __init__(
-        self,
-        n_hidden: int = 128,
-        *,
-        C: float = 3.0,
-        half_lives: Sequence[float] = (700, 7000),
-        weighting: Weighting = "adaptive",
-        max_class_rows: int | None = 250,
-        chunk_size: int = 1000,
-        policy: Policy | None = None,
-        categorical: Sequence[int | str] | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_hidden = n_hidden
-        self.C = C
-        self.half_lives = half_lives
-        self.weighting = weighting
-        self.max_class_rows = max_class_rows
-        self.chunk_size = chunk_size
-        self.policy = policy
-        self.categorical = categorical
-        self.random_state = random_state
 
     @property
     def half_life_(self) -> float:

@@ -1,6 +1,7 @@
 """Defines the base class of samplers, which validates input and restores the caller's types."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,18 +13,19 @@ from imbframe.methods.base.sklearn_private import Constraints, validate_params
 from imbframe.methods.base.validation import Seed, draw_seed, read_labels, read_mixed
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Sampler(OneToOneFeatureMixin, BaseEstimator):
     """The base class of imbalanced-learn-style samplers that take categories and missing values.
 
-    A subclass has the parameters `categorical` and `random_state`, and implements `_resample`.
+    A subclass implements `_resample`.
     """
 
     _parameter_constraints: ClassVar[Constraints] = {
         "categorical": ["array-like", None],
         "random_state": ["random_state"],
     }
-    categorical: Sequence[int | str] | None
-    random_state: Seed
+    categorical: Sequence[int | str] | None = None
+    random_state: Seed = None
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
         """Return the resampled `X` (rows, features) and `y` (rows,), as DataFrames if they were.

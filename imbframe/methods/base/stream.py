@@ -1,6 +1,7 @@
 """The base class of all stream learners, and a wrapper that makes one a member of an ensemble."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -22,7 +23,17 @@ State = dict[str, Any]  # named arrays and plain values, which may be nested
 _PROVISIONAL_GROWTH = 1.125  # or a first chunk that comes row by row would be learned 1,000 times
 
 
-class StreamClassifier(ClassifierMixin, BaseEstimator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class _CommonParameters:
+    """The parameters of every stream learner, which one that is a dataclass inherits."""
+
+    chunk_size: int = 1000
+    policy: Policy | None = None
+    categorical: Sequence[int | str] | None = None
+    random_state: Seed = None
+
+
+class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
     """A classifier that learns at exactly every `chunk_size`-th row, however the rows arrive.
 
     Until the first chunk is full, a provisional model predicts. It is refitted whenever the rows
@@ -39,10 +50,6 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):
         "categorical": ["array-like", None],
         "random_state": ["random_state"],
     }
-    chunk_size: int
-    policy: Policy | None
-    categorical: Sequence[int | str] | None
-    random_state: Seed
     classes_: Labels
     _labels: list[Any]
     # Set at each chunk by a model that detects drift itself. The decision stage then does not.

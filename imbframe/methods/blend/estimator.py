@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -14,9 +15,8 @@ from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval
 from imbframe.methods.base.stream import State, StreamClassifier
 from imbframe.methods.base.tags import STREAM_METHODS
-from imbframe.methods.base.validation import Seed, with_columns
+from imbframe.methods.base.validation import with_columns
 from imbframe.methods.blend.ensemble import Ensemble
-from imbframe.methods.decision import Policy
 from imbframe.methods.decision.drift import Drift, DriftDetector, misranks
 from imbframe.methods.ecisd import ECISD
 from imbframe.methods.linear import WindowLogistic
@@ -38,6 +38,7 @@ def default_members() -> dict[str, Any]:
     }
 
 
+@dataclass(eq=False, repr=False)
 class Blend(StreamClassifier):
     """A stacked ensemble of stream learners, weighted by their recent out-of-sample scores.
 
@@ -78,28 +79,15 @@ class Blend(StreamClassifier):
     ['ecisd', 'awelm', 'boosting', 'logistic']
     """
 
+    members: Mapping[str, Any] | Sequence[Any] | None = None
+    _: KW_ONLY
+    n_concepts: int = 3
+
     _parameter_constraints: ClassVar[Constraints] = {
         **StreamClassifier._parameter_constraints,
         "members": [Mapping, list, tuple, None],
         "n_concepts": [Interval(Integral, 0, None, closed="left")],
     }
-
-    def __init__(
-        self,
-        members: Mapping[str, Any] | Sequence[Any] | None = None,
-        *,
-        n_concepts: int = 3,
-        chunk_size: int = 1000,
-        policy: Policy | None = None,
-        categorical: Sequence[int | str] | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.members = members
-        self.n_concepts = n_concepts
-        self.chunk_size = chunk_size
-        self.policy = policy
-        self.categorical = categorical
-        self.random_state = random_state
 
     @property
     def member_weights_(self) -> dict[str, float]:

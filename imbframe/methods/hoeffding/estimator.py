@@ -1,6 +1,6 @@
 """One Hoeffding tree as a scikit-learn estimator."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -10,8 +10,6 @@ from imbframe.compiled import Floats
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions
 from imbframe.methods.base.stream import State, StreamClassifier
-from imbframe.methods.base.validation import Seed
-from imbframe.methods.decision import Policy
 from imbframe.methods.hoeffding.forest import Forest
 from imbframe.methods.hoeffding.layout import GrowthRules
 
@@ -51,6 +49,7 @@ def normalised_weights(chunk: Chunk, balanced: bool) -> Floats:
     return chunk.weights / (totals * np.count_nonzero(totals))[chunk.y]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class HoeffdingTree(StreamClassifier):
     """An incremental decision tree (Domingos and Hulten) with naive Bayes in its leaves.
 
@@ -98,40 +97,19 @@ class HoeffdingTree(StreamClassifier):
     array([ True, False])
     """
 
+    grace_period: int = 200
+    delta: float = 1e-3
+    tie_threshold: float = 0.1
+    criterion: str = "hellinger"
+    balanced: bool = True
+    shrinkage: float = 0.5
+    half_life: float | None = 10_000
+    max_depth: int = 20
+    max_leaves: int = 256
+
     _parameter_constraints: ClassVar[Constraints] = (
         StreamClassifier._parameter_constraints | GROWTH_CONSTRAINTS
     )
-
-    def __init__(
-        self,
-        *,
-        grace_period: int = 200,
-        delta: float = 1e-3,
-        tie_threshold: float = 0.1,
-        criterion: str = "hellinger",
-        balanced: bool = True,
-        shrinkage: float = 0.5,
-        half_life: float | None = 10_000,
-        max_depth: int = 20,
-        max_leaves: int = 256,
-        chunk_size: int = 1000,
-        policy: Policy | None = None,
-        categorical: Sequence[int | str] | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.grace_period = grace_period
-        self.delta = delta
-        self.tie_threshold = tie_threshold
-        self.criterion = criterion
-        self.balanced = balanced
-        self.shrinkage = shrinkage
-        self.half_life = half_life
-        self.max_depth = max_depth
-        self.max_leaves = max_leaves
-        self.chunk_size = chunk_size
-        self.policy = policy
-        self.categorical = categorical
-        self.random_state = random_state
 
     @property
     def n_leaves_(self) -> int:

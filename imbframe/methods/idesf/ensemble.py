@@ -1,5 +1,6 @@
 """Implements the IDESF classifier: a bagged ensemble with resampling and feature selection."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -10,15 +11,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from imbframe.compiled import Floats, Ints, Labels
 from imbframe.methods.base.sklearn_private import Constraints, Interval
-from imbframe.methods.base.validation import Seed, draw_seed, read_numeric
+from imbframe.methods.base.validation import draw_seed, read_numeric
 from imbframe.methods.idesf.learners import MaskedClassifier
 from imbframe.methods.idesf.sampling import two_stage_sample
-from imbframe.methods.idesf.search import FeatureSearch, SearchRows
+from imbframe.methods.idesf.search import FeatureSearch
 from imbframe.methods.idesf.swarm import SearchResult
 from imbframe.methods.idesf.tree import Tree
 from imbframe.methods.numerics.neighbours import embed
 
 
+@dataclass(eq=False, repr=False)
 class IDESF(ClassifierMixin, FeatureSearch):
     """A bagged ensemble for imbalanced multi-class data, with sampling and feature selection.
 
@@ -86,47 +88,18 @@ class IDESF(ClassifierMixin, FeatureSearch):
     ['low', 'mid', 'top']
     """
 
+    n_estimators: int = 20
+    _: KW_ONLY
+    k_neighbors: int = 5
+    patience: int | None = 8
+    n_jobs: int | None = None
+
     _parameter_constraints: ClassVar[Constraints] = {
         **FeatureSearch._parameter_constraints,
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
         "k_neighbors": [Interval(Integral, 1, None, closed="left")],
         "n_jobs": [Integral, None],
     }
-
-    def __init__(
-        self,
-        estimator: Any = None,
-        n_estimators: int = 20,
-        *,
-        k_neighbors: int = 5,
-        n_particles: int = 50,
-        max_iter: int = 40,
-        patience: int | None = 8,
-        threshold: float = 0.0,
-        inertia: float = 0.8,
-        cognitive: float = 2.0,
-        social: float = 2.0,
-        search_features: int | None = 32,
-        search_rows: SearchRows = "auto",
-        min_samples_split: int = 2,
-        n_jobs: int | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.estimator = estimator
-        self.n_estimators = n_estimators
-        self.k_neighbors = k_neighbors
-        self.n_particles = n_particles
-        self.max_iter = max_iter
-        self.patience = patience
-        self.threshold = threshold
-        self.inertia = inertia
-        self.cognitive = cognitive
-        self.social = social
-        self.search_features = search_features
-        self.search_rows = search_rows
-        self.min_samples_split = min_samples_split
-        self.n_jobs = n_jobs
-        self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the ensemble to finite numbers `X` (rows, features) and labels `y` (rows,)."""

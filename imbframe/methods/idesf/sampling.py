@@ -1,6 +1,6 @@
 """Builds IDESF's training sets: a bootstrap, SMOTE, then removal of mutually nearest pairs."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from numbers import Integral
 from typing import ClassVar, NamedTuple
@@ -10,11 +10,11 @@ import numpy as np
 from imbframe.compiled import Bools, Floats, Ints
 from imbframe.methods.base.sampler import Sampler
 from imbframe.methods.base.sklearn_private import Constraints, Interval
-from imbframe.methods.base.validation import Seed
 from imbframe.methods.numerics.neighbours import embed, nearest
 from imbframe.methods.smote import extend, pick_parents, shortfall
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TwoStageSampler(Sampler):
     """A sampler that bootstraps, balances the classes by SMOTE, and cleans their borders.
 
@@ -54,21 +54,12 @@ class TwoStageSampler(Sampler):
     True
     """
 
+    k_neighbors: int = 5
+
     _parameter_constraints: ClassVar[Constraints] = {
         **Sampler._parameter_constraints,
         "k_neighbors": [Interval(Integral, 1, None, closed="left")],
     }
-
-    def __init__(
-        self,
-        *,
-        k_neighbors: int = 5,
-        categorical: Sequence[int | str] | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.k_neighbors = k_neighbors
-        self.categorical = categorical
-        self.random_state = random_state
 
     def _resample(self, X: Floats, y: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
         space = embed(X, self.categorical_)

@@ -1,13 +1,14 @@
 """Implements the feature search that `IDESF` and `SPSO` share, and validates its parameters."""
 
 from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_regressor
 
-from imbframe.compiled import Floats, Ints, Labels
+from imbframe.compiled import Floats, Ints
 from imbframe.methods.base.sklearn_private import (
     Constraints,
     HasMethods,
@@ -28,6 +29,7 @@ _AUTO_CELLS, _AUTO_MAX_ROWS, _AUTO_MIN_ROWS = 40_000, 2_000, 500
 _MIN_PER_CLASS = 10
 
 
+@dataclass(eq=False, repr=False)
 class FeatureSearch(BaseEstimator):
     """The base class of estimators that select features for a classifier by particle swarm."""
 
@@ -45,19 +47,19 @@ class FeatureSearch(BaseEstimator):
         "min_samples_split": [Interval(Integral, 2, None, closed="left")],
         "random_state": ["random_state"],
     }
-    estimator: Any
-    n_particles: int
-    max_iter: int
-    patience: int | None
-    threshold: float
-    inertia: float
-    cognitive: float
-    social: float
-    search_features: int | None
-    search_rows: SearchRows
-    min_samples_split: int
-    random_state: Seed
-    classes_: Labels
+    estimator: Any = None
+    _: KW_ONLY
+    n_particles: int = 50
+    max_iter: int = 40
+    patience: int | None = None
+    threshold: float = 0.0
+    inertia: float = 0.8
+    cognitive: float = 2.0
+    social: float = 2.0
+    search_features: int | None = 32
+    search_rows: SearchRows = "auto"
+    min_samples_split: int = 2
+    random_state: Seed = None
 
     def _read_training(self, X: Any, y: Any) -> Rows:
         """Validate the parameters and data, set `classes_`, and return `X` and the class codes."""

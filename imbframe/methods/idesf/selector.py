@@ -1,6 +1,7 @@
 """Provides IDESF's feature search as a scikit-learn selector."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -9,10 +10,11 @@ import numpy as np
 from imbframe.compiled import Floats, Ints
 from imbframe.methods.base.selector import Selector
 from imbframe.methods.base.sklearn_private import Constraints, Interval
-from imbframe.methods.base.validation import Seed, draw_seed
-from imbframe.methods.idesf.search import FeatureSearch, SearchRows, Split, shuffle_by_class
+from imbframe.methods.base.validation import draw_seed
+from imbframe.methods.idesf.search import FeatureSearch, Split, shuffle_by_class
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class SPSO(Selector, FeatureSearch):
     """A feature selector that maximises cross-validated AUCarea by a simplified particle swarm.
 
@@ -73,41 +75,12 @@ class SPSO(Selector, FeatureSearch):
     array([ True,  True])
     """
 
+    cv: int = 5
+
     _parameter_constraints: ClassVar[Constraints] = {
         **FeatureSearch._parameter_constraints,
         "cv": [Interval(Integral, 2, None, closed="left")],
     }
-
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        cv: int = 5,
-        n_particles: int = 50,
-        max_iter: int = 40,
-        patience: int | None = None,
-        threshold: float = 0.0,
-        inertia: float = 0.8,
-        cognitive: float = 2.0,
-        social: float = 2.0,
-        search_features: int | None = 32,
-        search_rows: SearchRows = "auto",
-        min_samples_split: int = 2,
-        random_state: Seed = None,
-    ) -> None:
-        self.estimator = estimator
-        self.cv = cv
-        self.n_particles = n_particles
-        self.max_iter = max_iter
-        self.patience = patience
-        self.threshold = threshold
-        self.inertia = inertia
-        self.cognitive = cognitive
-        self.social = social
-        self.search_features = search_features
-        self.search_rows = search_rows
-        self.min_samples_split = min_samples_split
-        self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
         """Search the features of `X` (rows, features) for those that predict `y` (rows,)."""

@@ -1,6 +1,6 @@
 """The windowed forest and windowed boosting as stream classifiers."""
 
-from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import ClassVar
 
@@ -10,8 +10,6 @@ from imbframe.compiled import Bools, Floats, Ints
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval
 from imbframe.methods.base.stream import State, StreamClassifier
-from imbframe.methods.base.validation import Seed
-from imbframe.methods.decision import Policy
 from imbframe.methods.numerics.async_update import AsyncUpdate
 from imbframe.methods.numerics.reservoir import RESERVOIR_CONSTRAINTS, DecayedReservoir
 from imbframe.methods.numerics.softmax import softmax
@@ -137,13 +135,11 @@ class _WindowTrees(StreamClassifier):
             raise ValueError("the state's trees point outside themselves")
         self._categories.set_state(state["categories"])
         self._window.set_state(state["window"])
-        self._priors, self._rows, self._grown = (
-            state["priors"].copy(),
-            state["rows"],
-            state["grown"],
-        )
+        self._priors = state["priors"].copy()
+        self._rows, self._grown = state["rows"], state["grown"]
 
 
+@dataclass(eq=False, repr=False)
 class WindowForest(_WindowTrees):
     """A random forest on a decaying reservoir of every class, with a short half-life.
 
@@ -181,30 +177,14 @@ class WindowForest(_WindowTrees):
     [True, False]
     """
 
-    _class_rows, _ratio = 30, 2.0
+    n_estimators: int = 24
+    _: KW_ONLY
+    max_depth: int = 9
+    lifetime: float = 3000
+    window: int = 500
+    half_life: float = 700
 
-    def __init__(
-        self,
-        n_estimators: int = 24,
-        *,
-        max_depth: int = 9,
-        lifetime: float = 3000,
-        window: int = 500,
-        half_life: float = 700,
-        chunk_size: int = 1000,
-        policy: Policy | None = None,
-        categorical: Sequence[int | str] | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.max_depth = max_depth
-        self.lifetime = lifetime
-        self.window = window
-        self.half_life = half_life
-        self.chunk_size = chunk_size
-        self.policy = policy
-        self.categorical = categorical
-        self.random_state = random_state
+    _class_rows, _ratio = 30, 2.0
 
     def _rules(self, features: int) -> GrowthRules:
         tries = int(np.ceil(np.sqrt(features)))
@@ -214,6 +194,7 @@ class WindowForest(_WindowTrees):
         return softmax(np.log(leaf_sums(self._trees.get(), X, self._codes(X)) / self._priors))
 
 
+@dataclass(eq=False, repr=False)
 class WindowBoosting(_WindowTrees):
     """Gradient-boosted trees on a decaying reservoir of every class.
 
@@ -253,36 +234,19 @@ class WindowBoosting(_WindowTrees):
     [True, False]
     """
 
+    n_estimators: int = 32
+    _: KW_ONLY
+    learning_rate: float = 0.25
+    max_depth: int = 5
+    lifetime: float = 6000
+    window: int = 1000
+    half_life: float = 3000
+
     _parameter_constraints: ClassVar[Constraints] = {
         **_WindowTrees._parameter_constraints,
         "learning_rate": [Interval(Real, 0, 1, closed="right")],
     }
     _class_rows, _ratio = 100, 4.0
-
-    def __init__(
-        self,
-        n_estimators: int = 32,
-        *,
-        learning_rate: float = 0.25,
-        max_depth: int = 5,
-        lifetime: float = 6000,
-        window: int = 1000,
-        half_life: float = 3000,
-        chunk_size: int = 1000,
-        policy: Policy | None = None,
-        categorical: Sequence[int | str] | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.learning_rate = learning_rate
-        self.max_depth = max_depth
-        self.lifetime = lifetime
-        self.window = window
-        self.half_life = half_life
-        self.chunk_size = chunk_size
-        self.policy = policy
-        self.categorical = categorical
-        self.random_state = random_state
 
     def _rules(self, features: int) -> GrowthRules:
         tries = int(np.ceil(max(1.5 * np.sqrt(features), min(features / 5, 100))))
