@@ -21,7 +21,9 @@ def evaluate(
     folds: Annotated[int | None, text("K", "Cross-validate instead, in K folds.", min=2)] = None,
     delay: Annotated[int, text("N", "Give each label N rows after its row.", min=0)] = 0,
     json: Annotated[bool, Option("--json", help="Print one line of JSON a model.")] = False,
-    predictions: Annotated[Path | None, text("OUT.csv", "Write the first model's answers.")] = None,
+    predictions: Annotated[
+        Path | None, text("OUT.csv", "Write the champion's predictions.")
+    ] = None,
     report: Annotated[Path | None, text("OUT.html", "Write a page of plots.")] = None,
     state: Annotated[Path | None, text("DIR", "Save the models, for `run` to start from.")] = None,
     config: options.Config = None,
