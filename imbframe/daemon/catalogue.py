@@ -37,7 +37,7 @@ METRICS: dict[str, tuple[str, str]] = {
         "model",
         "Time spent predicting and learning, without background fits.",
     ),
-    "fits_total": ("model outcome", "Chunks and refits that were done, skipped or failed."),
+    "fits_total": ("model outcome", "Chunks and refits done or skipped; any call that failed."),
     "skipped_rows_total": ("model", "Rows that a lagging challenger did not see."),
     "waiting_rows": ("", "Rows that wait for their labels."),
     "waiting_sample_ratio": ("", "The share of unlabelled rows that are kept to wait."),

@@ -23,7 +23,7 @@ from imbframe.io.kafka.metadata import MetadataPoller
 from imbframe.io.kafka.offsets import GroupOffsets, check_lineage
 from imbframe.io.kafka.probes import last_messages, probe_group, probe_transactional_id
 from imbframe.io.kafka.sink import Sink
-from imbframe.io.kafka.source import deletion, recreation
+from imbframe.io.kafka.source import recreation_error, retention_error
 from imbframe.io.kafka.topics import (
     TopicInfo,
     TopicSpec,
@@ -214,7 +214,9 @@ class Preflight:
         starts = start_offsets(cluster, positions.keys() & set(partitions))
         for partition, start in sorted(starts.items()):
             at, topic_id = positions[partition], metadata.topics[partition[0]].id
-            losses.append(recreation(partition, at, topic_id) or deletion(partition, at, start))
+            losses.append(
+                recreation_error(partition, at, topic_id) or retention_error(partition, at, start)
+            )
         for loss in dict.fromkeys(filter(None, losses)):
             yield Finding("FAIL" if settings.on_lost_offsets == "stop" else "note", loss)
         if not any(losses):

@@ -43,26 +43,26 @@ class Checkpointer:
         start = monotonic()
         self._engine.save(timeout=5.0 if last else 0.02)
         record_history(self._engine, self._store, time())
-        self.save_positions()
+        self.commit_state()
         cost = monotonic() - start
         interval = min(cost / _MAX_SHARE, _MAX_INTERVAL)
         self.timer.period = max(self._session.settings.checkpoint_interval, interval)
-        health.moments["checkpoint"] = time()
+        health.timestamps["checkpoint"] = time()
         health.counts["checkpoint_seconds"] += cost  # type: ignore[assignment]
         # 3. The group's offsets follow, from the committer's thread; they may lag safely.
-        self._ownership.committer.pending = self._ownership.answered_positions()
+        self._ownership.committer.to_commit = self._ownership.answered_positions()
         # 4. Scorers get only a model that has been saved, so no restart can take a version back.
         if self._snapshots and self._snapshots.is_due(last=last):
             self._snapshots.publish()
             if last:
                 self._session.sink.flush()
 
-    def save_positions(self) -> None:
+    def commit_state(self) -> None:
         """Commit the store, with the read positions."""
         # Those of partitions that are no longer read are kept, in case they are read again.
         self._saved.positions |= self._session.source.positions
-        self._saved.clock = self._session.metadata.clock()
-        self._saved.describe(self._session.settings)
+        self._saved.clock = self._session.metadata.stream_time()
+        self._saved.record_deployment(self._session.settings)
         self._saved.save(self._store)
 
     def _checkpoint_if_changed(self) -> None:

@@ -10,8 +10,8 @@ from prometheus_client.registry import Collector
 
 from imbframe.daemon.catalogue import LATENCY, METRICS, family
 from imbframe.daemon.health import LATENCY_BUCKETS, Health
-from imbframe.daemon.learning import LearnerSession
-from imbframe.daemon.scoring import ScorerSession
+from imbframe.daemon.learner import LearnerSession
+from imbframe.daemon.scorer import ScorerSession
 from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
 from imbframe.engine.engine import Engine
@@ -48,9 +48,9 @@ class Exporter(Collector):
             yield "not_ready", cause, reason is not None and reason.cause == cause
         yield "stalled_seconds", health.stalled_seconds
         yield from ((f"{name}_total", health.counts[name]) for name in _COUNTS)
-        yield "checkpoint_timestamp_seconds", health.moments.get("checkpoint", np.nan)
+        yield "checkpoint_timestamp_seconds", health.timestamps.get("checkpoint", np.nan)
         if settings.role != "all":
-            yield "snapshot_timestamp_seconds", health.moments.get("snapshot", np.nan)
+            yield "snapshot_timestamp_seconds", health.timestamps.get("snapshot", np.nan)
         if isinstance(session, ScorerSession):
             labels = session.predictor.classes.labels
             yield "model_version", session.predictor.model.name, session.predictor.model.version

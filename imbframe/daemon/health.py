@@ -49,7 +49,7 @@ class Health:
 
     counts: Counter[str] = field(default_factory=Counter)
     predictions: Counter[str] = field(default_factory=Counter)  # by class
-    moments: dict[str, float] = field(default_factory=dict)  # when things last happened
+    timestamps: dict[str, float] = field(default_factory=dict)  # when things last happened
     latencies: Floats = field(default_factory=lambda: np.zeros(len(LATENCY_BUCKETS) + 1))
     latency_sum: float = 0.0
     started: bool = False

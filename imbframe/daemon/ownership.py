@@ -27,7 +27,7 @@ from imbframe.io.state import StateFile
 
 log = logging.getLogger(__name__)
 
-_HANDOVER_SECONDS = 1.0  # no scorer joins, answers and leaves in less
+_HANDOVER_SECONDS = 1.0  # after so long without a commit, check that no scorer has committed
 
 
 class GroupOwnership:
@@ -68,7 +68,7 @@ class GroupOwnership:
         if not saved.positions and any(at.offset for at in published.values()):
             log.warning("The state is lost. Learning again, and answering only what is unanswered.")
         elif not saved.positions and settings.start == "latest":
-            saved.positions = {p: Position(end) for p, end in session.first_ends.items()}
+            saved.positions = {p: Position(end) for p, end in session.initial_end_offsets.items()}
         self.assign(partitions)
         # 3. The lineage is on disk before any broker hears of it.
         saved.positions |= self._source.positions
@@ -97,7 +97,7 @@ class GroupOwnership:
 
     def answered_positions(self) -> dict[Partition, Position]:
         """For each partition, the position before which all is answered."""
-        self._publisher.forget_before(positions := self._source.positions)
+        self._publisher.prune_answered_to(positions := self._source.positions)
         answered = {p: self._publisher.answered_to.get(p, at) for p, at in positions.items()}
         return committable(answered, self.committer.committed, self._session.metadata.topics)
 
@@ -135,7 +135,7 @@ class GroupOwnership:
 
 
 def require_no_scorers(runtime: Runtime) -> None:
-    """Raise if the group has members. This only spares futile claims, which the broker refuses."""
+    """Raise if the group has members. Only a shortcut: the broker would refuse the claim."""
     group, members = runtime.settings.offsets_group, set()
     with suppress(TransientError):
         members = probe_group(runtime.cluster, Acl("Read", "group", group))

@@ -14,7 +14,7 @@ from imbframe.io.kafka.cluster import Cluster, Partition
 from imbframe.io.kafka.errors import Acl
 from imbframe.io.kafka.metadata import MetadataPoller
 from imbframe.io.kafka.offsets import FOREIGN, Committed, GroupOffsets
-from imbframe.io.kafka.source import Position, recreation
+from imbframe.io.kafka.source import Position, recreation_error
 from imbframe.io.kafka.topics import describe_topic, end_offsets
 from imbframe.io.state import StateFile
 
@@ -55,7 +55,7 @@ class SavedPositions:
         plain = {name: value for name, value in saved.items() if name not in ("time", "positions")}
         return cls(**plain, positions=positions)
 
-    def describe(self, settings: Settings) -> None:
+    def record_deployment(self, settings: Settings) -> None:
         """Record the deployment that has claimed this state."""
         self.name, self.role, self.labels = settings.group, settings.role, settings.labels
         self.has_default = settings.late_labels.default is not None
@@ -80,7 +80,7 @@ def published_positions(
         at, topic = found.position, metadata.topics.get(partition[0])
         if found.owner == FOREIGN and not (saved.is_new or takes_over):
             ignored = True
-        elif topic and not recreation(partition, at, topic.id):
+        elif topic and not recreation_error(partition, at, topic.id):
             # Without an id and an epoch, an offset beyond the end may be of an earlier topic.
             is_exact = at.topic_id and at.leader_epoch >= 0
             if is_exact or at.offset <= metadata.ends.high.get(partition, 0):

@@ -1,9 +1,10 @@
-"""Exactly one message for each record: its answer, or a dead letter."""
+"""The publishing of each record's answer, or of its dead letter."""
 
 import logging
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
+from itertools import compress
 from time import monotonic, time
 from typing import Any
 
@@ -42,30 +43,34 @@ class Publisher:
         """Publish the outcome of a batch of decoded messages."""
         topic, faults = str(self._settings.output), dict(outcome.rejected)
         limits = self._sink.limits.topics[topic]
-        due = np.array(list(map(self._is_due, messages)), bool) if self.answered_to else None
+        unanswered = (
+            np.array(list(map(self._is_unanswered, messages)), bool) if self.answered_to else None
+        )
         keys: list[Any] = list(map(Message.key, messages))
         if limits.needs_key and None in keys:
             keys = [origin_key(m) if k is None else k for m, k in zip(messages, keys, strict=True)]
         longest_key = max(map(len, filter(None, keys)), default=0)
         for answers in outcome.answers:
-            if due is not None:
-                answers = answers[due[answers.positions]]
+            if unanswered is not None:
+                answers = answers[unanswered[answers.indices]]
             payloads = encode_answers(answers, outcome.ids)
             if longest_key + max(map(len, payloads), default=0) > limits.message_bytes:
                 pairs = zip(payloads, answers.select(keys), strict=True)
                 fits = np.array([len(p) + len(k or b"") <= limits.message_bytes for p, k in pairs])
                 reason = f"its key and answer pass the {limits.message_bytes:,} bytes of {topic}"
-                faults |= dict.fromkeys(answers.positions[~fits].tolist(), reason)
+                faults |= dict.fromkeys(answers.indices[~fits].tolist(), reason)
                 payloads = encode_answers(answers := answers[fits], outcome.ids)
             self._sink.send(topic, payloads, answers.select(keys))
             self._count(answers)
         self.reject(messages, faults)
-        self._time(messages)
+        self._observe_latency(
+            messages if unanswered is None else list(compress(messages, unanswered))
+        )
 
     def reject(self, messages: list[Message], faults: Faults) -> None:
         topic, sent = self._settings.dead_letter_topic, 0
         for index, reason in sorted(faults.items()):
-            if self._is_due(message := messages[index]):
+            if self._is_unanswered(message := messages[index]):
                 letter = dead_letter(message, reason, topic, self._sink.limits.topics[topic])
                 self._sink.send(topic, [letter.value], [letter.key], headers=letter.headers)
                 sent += 1
@@ -76,7 +81,7 @@ class Publisher:
         if sent:
             self._sink.when_acknowledged(partial(self._health.counts.update, dead_letters=sent))
 
-    def forget_before(self, positions: Mapping[Partition, Position]) -> None:
+    def prune_answered_to(self, positions: Mapping[Partition, Position]) -> None:
         """Stop checking partitions that have been read past what was published."""
         self.answered_to = {
             partition: end
@@ -85,7 +90,7 @@ class Publisher:
             or _precedes(at.offset, at.leader_epoch, end)
         }
 
-    def _is_due(self, message: Message) -> bool:
+    def _is_unanswered(self, message: Message) -> bool:
         end = self.answered_to.get(partition_of(message))
         return end is None or not _precedes(message.offset() or 0, epoch_of(message), end)
 
@@ -94,9 +99,9 @@ class Publisher:
         if not answers.predictions.is_null:
             counts = np.bincount(answers.predictions.codes).tolist()
             classes.update(dict(zip(map(label_text, answers.labels), counts, strict=False)))
-        self._sink.when_acknowledged(partial(_add, self._health, len(answers.positions), classes))
+        self._sink.when_acknowledged(partial(_add, self._health, len(answers.indices), classes))
 
-    def _time(self, messages: list[Message]) -> None:
+    def _observe_latency(self, messages: list[Message]) -> None:
         """Each timed message stands for those after it, which waited no longer."""
         stamps = np.array([m.timestamp()[1] for m in messages[::_TIMED_ONE_IN]]) / 1000
         weights = np.minimum(len(messages) - _TIMED_ONE_IN * np.arange(len(stamps)), _TIMED_ONE_IN)

@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_limits
 from imbframe.daemon.exporter import Exporter
 from imbframe.daemon.fitter import stop_workers
 from imbframe.daemon.health import STARTING, Health, Stopped, stopped_uncommitted
-from imbframe.daemon.learning import LearnerSession
+from imbframe.daemon.learner import LearnerSession
 from imbframe.daemon.runtime import Runtime, build_runtime
-from imbframe.daemon.scoring import ScorerSession
+from imbframe.daemon.scorer import ScorerSession
 from imbframe.daemon.server import serving
 from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
@@ -58,15 +58,15 @@ def run(settings: Settings, health: Health) -> None:
             stack.callback(snapshots.stop)
             health.tasks.append(snapshots.task)
             predictor = Predictor(ServedModel(runtime.model_specs[0]))
-            connect = partial(ScorerSession, runtime, predictor=predictor, snapshots=snapshots)
-            _run_sessions(runtime, exporter, connect)
+            new_session = partial(ScorerSession, runtime, predictor=predictor, snapshots=snapshots)
+            _run_sessions(runtime, exporter, new_session)
         else:
             _run_sessions(runtime, exporter, partial(LearnerSession, runtime, store=store))
     log.info("Stopped.")
 
 
 def _run_sessions(
-    runtime: Runtime, exporter: Exporter, connect: Callable[[ExitStack], Session]
+    runtime: Runtime, exporter: Exporter, new_session: Callable[[ExitStack], Session]
 ) -> None:
     """Start a new session after each transient failure, for as long as it takes."""
     health, failures = runtime.health, 0
@@ -74,13 +74,13 @@ def _run_sessions(
         began = monotonic()
         try:
             with classified("A call to Kafka"), ExitStack() as stack:
-                session = connect(stack)  # meanwhile, the last one's metrics are still exported
+                session = new_session(stack)  # meanwhile, the last one's metrics are still exported
                 if exporter.session:  # free its engine, so that two are never in memory
                     exporter.session = None
                     gc.collect()
                 session.start()
                 exporter.session = session
-                gc.freeze()  # so that a sweep need not visit all that has been loaded
+                gc.freeze()  # so that garbage collections skip the loaded state
                 stack.callback(gc.unfreeze)
                 return session.run()
         except TransientError as error:

@@ -81,7 +81,7 @@ def seek(
             if store is not None:
                 saved.positions |= new
                 if saved.is_new:
-                    saved.describe(settings)
+                    saved.record_deployment(settings)
                 saved.save(store)
     return [
         Move(*p, max(old[p].offset, 0) if p in old else None, at.offset) for p, at in new.items()

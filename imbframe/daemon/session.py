@@ -57,7 +57,7 @@ class Session:
     commit, as a restarted process would.
 
     Attributes:
-        first_ends: The ends of the partitions that existed at the start, for `start = "latest"`.
+        initial_end_offsets: Those of the partitions at the start, for `start = "latest"`.
         topic_configs: What is known of the settings of the topics that are written.
     """
 
@@ -67,7 +67,7 @@ class Session:
         self.closer = stack.enter_context(Closer())
         self.metadata = MetadataPoller(runtime.cluster, read_topics(settings))
         stack.callback(self.metadata.stop)
-        self.first_ends = self._await_input()
+        self.initial_end_offsets = self._await_input()
         self.topic_configs = self._ensure_topics()
 
         transactional_id = settings.transactional_id(runtime.process_id)
@@ -110,12 +110,12 @@ class Session:
                 raise TransientError(f"Waiting for the topic {self.metadata.missing[0]}", "topic")
 
         self.retry(self.metadata.refresh)
-        first_ends = self.metadata.ends.stable
+        initial_end_offsets = self.metadata.ends.stable
         for topic in self.metadata.missing:
             log.warning("%s", self.retry(partial(missing_topic, self.runtime.cluster, topic)))
         if self.metadata.missing:
             self.retry(refresh)
-        return first_ends
+        return initial_end_offsets
 
     def _ensure_topics(self) -> dict[str, dict[str, str]]:
         configs, create = {}, self.settings.topics.create

@@ -44,30 +44,34 @@ class SnapshotPublisher:
         settings = runtime.settings
         self._runtime, self._sink, self._predictor = runtime, sink, predictor
         self._snapshots = Snapshots(settings.snapshot_topic, settings.group, settings.snapshot_key)
-        self._lifetime = inf if config else _REPUBLISH_SECONDS
+        self._republish_interval = inf if config else _REPUBLISH_SECONDS
         if problem := retention_problem(settings.snapshot_topic, config):
-            log.warning("%s Until then, the learner publishes it again in time.", problem)
+            log.warning("%s Meanwhile, the learner republishes it in time.", problem)
             retention = int(config.get("retention.ms", -1)) / 1000
-            self._lifetime = min(retention / 3 if retention > 0 else inf, _REPUBLISH_SECONDS)
+            self._republish_interval = min(
+                retention / 3 if retention > 0 else inf, _REPUBLISH_SECONDS
+            )
         self._version, self._published_at = -1, -inf
         self._acknowledged: tuple[float, int] | None = None  # when it was published, and its parts
         self._deleted = -inf  # when the last snapshot that was found missing had been published
         self._watch = PeriodicTask("snapshot retention", self._look_for_deletion, _WATCH_SECONDS)
 
     def is_due(self, *, last: bool = False) -> bool:
-        """The `last` model is due however recent the one before."""
+        """Whether to publish now. With `last`, a changed model ignores `snapshot_interval`."""
         age = monotonic() - self._published_at
         if self._predictor.model.version != self._version:
             wait = 0.9 * self._runtime.settings.snapshot_interval
             if last or not self._version or age >= wait:
                 return True
-        return age >= self._lifetime or self._deleted == self._published_at
+        return age >= self._republish_interval or self._deleted == self._published_at
 
     def publish(self) -> None:
         self._version, self._published_at = self._predictor.model.version, monotonic()
         self._acknowledged, snapshot = None, self._predictor.get_snapshot()
         parts = self._snapshots.publish(self._sink, snapshot, trained=self._version > 0)
-        self._sink.when_acknowledged(partial(self._note, self._published_at, parts, time()))
+        self._sink.when_acknowledged(
+            partial(self._on_acknowledged, self._published_at, parts, time())
+        )
 
     def check(self) -> None:
         self._watch.check()
@@ -75,12 +79,12 @@ class SnapshotPublisher:
     def stop(self) -> None:
         self._watch.stop()
 
-    def _note(self, published_at: float, parts: int, timestamp: float) -> None:
+    def _on_acknowledged(self, published_at: float, parts: int, timestamp: float) -> None:
         self._acknowledged = published_at, parts
-        self._runtime.health.moments["snapshot"] = timestamp
+        self._runtime.health.timestamps["snapshot"] = timestamp
 
     def _look_for_deletion(self) -> None:
-        """For a retention by size, or one that cannot be read."""
+        """Notice if retention has deleted the last snapshot, so that it is published again."""
         cluster, partition = self._runtime.cluster, (self._snapshots.topic, 0)
         if acknowledged := self._acknowledged:
             with suppress(TransientError):
@@ -106,7 +110,7 @@ class SnapshotConsumer:
         self.latest: Snapshot | None = None
         self.waiting_for = Reason("starting", "Reading the latest snapshot")
         self._body = b""  # of the model in service
-        self._unopened: list[tuple[bytes, float]] = []  # the latest two, with their timestamps
+        self._candidates: list[tuple[bytes, float]] = []  # the latest two, with their timestamps
         self._untrained: list[tuple[bytes, float]] = []  # if the topic ends with one
         self._refusal = ""
         self._stop = threading.Event()
@@ -126,7 +130,7 @@ class SnapshotConsumer:
                 if (message := consumer.poll(POLL_SECONDS)) is None:
                     continue
                 if not (error := message.error()):
-                    self._take(message)
+                    self._add_part(message)
                 elif error.code() == KafkaError._PARTITION_EOF:
                     self._load_latest()
                 else:
@@ -142,7 +146,7 @@ class SnapshotConsumer:
             self.waiting_for = self._cluster.explain(error)
         return False
 
-    def _take(self, message: Message) -> None:
+    def _add_part(self, message: Message) -> None:
         self._untrained = []
         try:
             if body := self._snapshots.assemble(message):
@@ -150,15 +154,15 @@ class SnapshotConsumer:
                 if (message.key() or b"").startswith(UNTRAINED):
                     self._untrained = [whole]
                 else:
-                    self._unopened = [*self._unopened[-1:], whole]
+                    self._candidates = [*self._candidates[-1:], whole]
         except Refused as cause:
             self._refuse(cause)
 
     def _load_latest(self) -> None:
-        """A learner that starts afresh takes no trained model out of service."""
+        """Load the newest valid snapshot. An untrained one never replaces a trained model."""
         is_trained = self.latest and self.latest.model.version
-        candidates = [*reversed(self._unopened), *([] if is_trained else self._untrained)]
-        self._unopened, self._untrained = [], []
+        candidates = [*reversed(self._candidates), *([] if is_trained else self._untrained)]
+        self._candidates, self._untrained = [], []
         if not any(self._load(*candidate) for candidate in candidates):
             self._wait_for_learner()
 
@@ -173,7 +177,7 @@ class SnapshotConsumer:
             self._body = body
             if not earlier and self.latest.model.version:
                 log.info("The model is version %d.", self.latest.model.version)
-        self._health.moments["snapshot"] = published
+        self._health.timestamps["snapshot"] = published
         return True
 
     def _wait_for_learner(self) -> None:

@@ -13,23 +13,23 @@ class Answers:
     """The champion's predictions for some records of a batch, ready to be published.
 
     Attributes:
-        positions: The records' indices in the batch, ascending.
+        indices: The records' indices in the batch, ascending.
         labels: The class of each code.
     """
 
-    positions: Ints
+    indices: Ints
     predictions: Predictions
     labels: list[Any]
 
     def __getitem__(self, rows: Any) -> "Answers":
-        return Answers(self.positions[rows], self.predictions[rows], self.labels)
+        return Answers(self.indices[rows], self.predictions[rows], self.labels)
 
     def select(self, items: list[Any]) -> list[Any]:
         """Its records' items, from a list with one for each record of the batch."""
-        at = self.positions
+        at = self.indices
         if len(at) and at[-1] - at[0] == len(at) - 1:
             return items[at[0] : at[-1] + 1]
-        return [items[position] for position in at.tolist()]
+        return [items[index] for index in at.tolist()]
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""A record's way through the engine.
+"""The data flow of a record.
 
 At once: parse, predict. Once its label is known: join, score, chunk, learn.
 """
@@ -108,15 +108,15 @@ class Engine:
             self._store_challenger_predictions()
             if (rows := self.join.pending.expire(watermark)) is None:
                 return
-            self._score_and_learn(rows)
+            self._test_then_train(rows)
 
     def finish(self) -> None:
         """At the end of a file, score the challengers on the unfinished chunk too."""
         if rows := self.chunks.unfinished():
-            self.models.score_challengers(self._as_chunk(rows), rows)
+            self.models.test_challengers(self._as_chunk(rows), rows)
 
     def save(self, timeout: float = 0.02) -> None:
-        """Write the state to the store. A busy challenger is waited for only `timeout` seconds."""
+        """Write the state to the store. `timeout` limits each wait for a busy challenger."""
         self.models.save(self._store, timeout)
         self._store["engine"] = {
             "first": self.models.champion.name,
@@ -139,7 +139,7 @@ class Engine:
             self.rows_learned, champion = state["learned"], self.models.champion
             self.models.load(self._store)
             if self.rows_learned and champion.pipeline is None:
-                log.warning("%s is new: its answers are null until it has a chunk.", champion.name)
+                log.warning("%s has no state: its answers are null for a chunk.", champion.name)
 
     def _infer_schema(self, parser: BatchParser, metadata: RecordMetadata) -> list[Answers]:
         """While there is no schema, add records to the sample, and answer them with nulls."""
@@ -156,20 +156,20 @@ class Engine:
         records, metadata = self._sample.pop_all()
         self.schema.infer(records)
         if not self.schema.fields:
-            log.warning("%d records have had no field that is a feature.", len(records))
+            log.warning("No usable feature was found in %d records.", len(records))
             return
         batch, label = Records(records), self.settings.label
         if not self.join and (self.classes.read(batch.values(label))[0] == NO_LABEL).all():
             message = "No record so far has a field %r, so nothing is learned."
             log.warning(f"{message} See --label and --labels.", label)
-        self.process(batch, metadata, lenient=True)  # they are answered, so none can be rejected
+        self.process(batch, metadata, lenient=True)  # already answered, so none is rejected
 
     def _take_until_chunk_is_full(self, parser: BatchParser, labels: Ints) -> tuple[Ints, Floats]:
         """The next records. Those after a full chunk must be predicted by the updated model."""
-        start, count = parser.position, parser.remaining
-        if not (self.join and self.join.pending.holds_all):
+        start, count = parser.next_index, parser.remaining
+        if not (self.join and self.join.pending.has_default_label):
             count = self.chunks.rows_until_update(labels[start:], parser.usable())
-        self.schema.watch(parser.batch, start, start + count)
+        self.schema.sample_new_fields(parser.batch, start, start + count)
         return parser.take(count)
 
     def _monitor_shift(self, rows: Rows) -> None:
@@ -178,8 +178,10 @@ class Engine:
             self.score_shift.add(predictions.probabilities)
 
     def _route(self, rows: Rows) -> None:
-        """Learn the rows that have inline labels. The others wait in the join, if there is one."""
-        waits = (rows.labels == NO_LABEL) | bool(self.join and self.join.pending.holds_all)
+        """Send each row to the chunk, or to the join if it lacks a label or all rows are held."""
+        waits = (rows.label_ids == NO_LABEL) | bool(
+            self.join and self.join.pending.has_default_label
+        )
         joined = None
         if self.join and waits.any():
             pending = self.join.with_keys(rows if waits.all() else rows[waits])
@@ -187,7 +189,7 @@ class Engine:
             self.models.request_predictions(pending)
             self._store_challenger_predictions()
         if not waits.all():
-            self._score_and_learn(rows[~waits] if waits.any() else rows)
+            self._test_then_train(rows[~waits] if waits.any() else rows)
         self._learn_joined(joined)
 
     def _store_challenger_predictions(self) -> None:
@@ -200,35 +202,36 @@ class Engine:
         if joined is None:
             return
         rows, is_correction = joined
-        self._score_and_learn(rows[~is_correction] if is_correction.any() else rows)
+        self._test_then_train(rows[~is_correction] if is_correction.any() else rows)
         if is_correction.any():
             corrected = replace(rows[is_correction], predictions={})
-            self._score_and_learn(corrected[~self.chunks.relabel(corrected)])
-            y = self.classes.codes[corrected.labels]
+            self._test_then_train(corrected[~self.chunks.relabel(corrected)])
+            y = self.classes.codes[corrected.label_ids]
             self.models.correct_labels(corrected.keys[y >= 0], y[y >= 0])
 
-    def _score_and_learn(self, rows: Rows) -> None:
-        """Score labelled rows by their earlier predictions, and learn each chunk that they fill."""
+    def _test_then_train(self, rows: Rows) -> None:
+        """Update the metrics with labelled rows, and learn each chunk that they fill."""
         rows = self.chunks.add(rows)
-        self.models.champion.score(rows, self.classes.codes[rows.labels])
+        champion, y = self.models.champion, self.classes.codes[rows.label_ids]
+        champion.metrics.add(y, rows.predictions_of(champion.name), rows.keys, rows.weights)
         while full := self.chunks.pop():
-            self.schema.grow()
+            self.schema.add_new_fields()
             chunk, categorical = self._as_chunk(full), self.schema.categorical
-            self.models.learn(chunk, full, self.classes.keys, categorical)
+            self.models.learn(chunk, full, self.classes.names, categorical)
             self.rows_learned += len(chunk)
             if (self.rows_learned // len(chunk)).bit_count() == 1:  # after 1, 2, 4... chunks
                 self._warn_of_classes()
 
     def _as_chunk(self, rows: Rows) -> Chunk:
         X = with_columns(rows.X, len(self.schema.columns), fill=np.nan)
-        return Chunk(X, self.classes.codes[rows.labels], rows.weights)
+        return Chunk(X, self.classes.codes[rows.label_ids], rows.weights)
 
     def _warn_of_classes(self) -> None:
-        keys = self.classes.keys
+        keys = self.classes.names
         for name in self.settings.decision.classes:
             if class_key(name) not in keys:
                 hint = suggest(str(name), keys)
-                log.warning("[decision] names %r, which is no class so far.%s", name, hint)
+                log.warning("[decision] names %r, but no such class has been seen.%s", name, hint)
         if len(keys) == 1:
             log.warning(
                 "All %d labels so far are %r, so that is every answer. If only one class is ever "

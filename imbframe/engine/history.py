@@ -20,7 +20,7 @@ def record_history(engine: Engine, store: Store, now: float) -> None:
     models = {model.name: store.get(f"model/{model.name}") for model in engine.models}
     number = entries[-1]["number"] + 1 if entries else 1
     store[f"history/{number}"] = {name: state for name, state in models.items() if state}
-    gmean = engine.models.champion.metrics.gmean(len(engine.classes.ids))
+    gmean = engine.models.champion.metrics.gmean(len(engine.classes.label_ids))
     entry = {"number": number, "time": now, "version": version, "learned": engine.rows_learned}
     entries = [*entries, entry | {"gmean": gmean}]
 

@@ -52,9 +52,9 @@ class Predictor:
     def parse(self, batch: Batch, *, lenient: bool = False) -> BatchParser:
         return BatchParser(batch, self.schema, lenient=lenient)
 
-    def predict(self, positions: Ints, X: Floats) -> Answers:
-        """The answers to the records at these positions of a batch, whose features are `X`."""
-        return Answers(positions, self.model.predict(X), self.classes.labels)
+    def predict(self, indices: Ints, X: Floats) -> Answers:
+        """The answers to the records at these indices of a batch, whose features are `X`."""
+        return Answers(indices, self.model.predict(X), self.classes.labels)
 
     def get_snapshot(self) -> dict[str, Any]:
         """What another process needs, to predict as this one does now."""

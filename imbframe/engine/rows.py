@@ -90,7 +90,7 @@ class Rows:
 
     Attributes:
         X: (rows, features).
-        labels: The label's id in `Classes`, or NO_LABEL.
+        label_ids: The label's id in `Classes`, or NO_LABEL.
         keys: A hash of the record's id, by which a late label finds it; 0 for none.
         weights: How many rows each counts as, in metrics and in training.
         times: The record's timestamp, in seconds.
@@ -99,7 +99,7 @@ class Rows:
     """
 
     X: Floats
-    labels: Ints
+    label_ids: Ints
     keys: Ints
     weights: Floats
     times: Floats
@@ -107,7 +107,7 @@ class Rows:
     predictions: dict[str, Predictions]
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.label_ids)
 
     def __getitem__(self, rows: Any) -> "Rows":
         X, labels, keys, weights, times, sources = (column[rows] for column in self._columns())
@@ -132,7 +132,7 @@ class Rows:
     def to_arrays(self) -> Arrays:
         """The stored form. All its arrays but "label" and "key" are matrices of floats."""
         metadata = np.column_stack([self.weights, self.times, self.sources])
-        arrays = {"x": self.X, "label": self.labels, "key": self.keys, "metadata": metadata}
+        arrays = {"x": self.X, "label": self.label_ids, "key": self.keys, "metadata": metadata}
         return arrays | predictions_to_arrays(*self.predictions.values())
 
     @staticmethod
@@ -148,7 +148,7 @@ class Rows:
         return Rows(arrays["x"], labels, arrays["key"], weights, times, sources, predictions)
 
     def _columns(self) -> tuple[Any, ...]:
-        return self.X, self.labels, self.keys, self.weights, self.times, self.sources
+        return self.X, self.label_ids, self.keys, self.weights, self.times, self.sources
 
 
 def predictions_to_arrays(*predictions: Predictions) -> Arrays:

@@ -38,8 +38,8 @@ class PredictionFile:
         )
         codes, proba = np.full(len(texts), NULL), np.zeros((len(texts), width))
         for part in outcome.answers:
-            codes[part.positions] = part.predictions.codes
-            proba[part.positions] = with_columns(part.predictions.probabilities, width)
+            codes[part.indices] = part.predictions.codes
+            proba[part.indices] = with_columns(part.predictions.probabilities, width)
         for array in (np.array(texts, str), codes, proba):
             np.save(self._spool, array)
         self._parts += 1

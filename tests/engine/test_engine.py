@@ -188,7 +188,7 @@ _MESSAGES = st.binary(max_size=20) | (_JSON | st.dictionaries(_FIELDS, _JSON)).m
 @settings(max_examples=60)
 @given(st.lists(_MESSAGES, min_size=5, max_size=30), st.sampled_from([0, 30]), st.booleans())
 def test_any_bytes_end_as_one_answer_or_one_reason_and_the_model_stays_finite(messages, warm, late):
-    engine, records = make_engine(store := {}, chunk=4, late_labels=late), []
+    engine, records = make_engine(store := {}, chunk=4, late=late), []
     answer(engine, stream(warm, share=0.5))
     for message in messages:
         try:
@@ -197,7 +197,7 @@ def test_any_bytes_end_as_one_answer_or_one_reason_and_the_model_stays_finite(me
             assert str(reason)  # noqa: PT017
 
     results = answer(engine, records + stream(12, share=0.5))  # asserts one result a record
-    engine, _ = restarted(engine, store, chunk=4, late_labels=late)
+    engine, _ = restarted(engine, store, chunk=4, late=late)
     for result in results + answer(engine, stream(4)):
         if isinstance(result, dict) and result["probabilities"]:
             assert sum(result["probabilities"].values()) == pytest.approx(1)

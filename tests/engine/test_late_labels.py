@@ -91,7 +91,7 @@ def test_a_corrected_label_is_learned_and_amends_the_metrics(between, filled):
 
     assert outcomes(engine)[0] == {"joined": 1 + between, "corrected": 1}
     assert len(engine.chunks) == filled
-    assert engine.classes.spellings[engine.chunks.unfinished()["label"][0]] == 1
+    assert engine.classes.spellings[engine.chunks.unfinished().label_ids[0]] == 1
     truth = engine.models.champion.metrics.window(2)[0][200:]
     assert [engine.classes.labels[code] for code in truth] == [1] + [0] * between
 

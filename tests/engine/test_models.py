@@ -9,12 +9,13 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from imbframe.engine.models.refit import slide
+from imbframe.engine.models.served import ServedModel
 from imbframe.errors import UserError
 from imbframe.methods.base.chunker import Chunk
 from imbframe.packing import pack
 from imbframe.plugin import hookimpl
 from imbframe.plugin.registry import Registry
-from tests.support.records import answer, make_engine, stream, unlabelled
+from tests.support.records import answer, give_labels, labels_of, make_engine, stream, unlabelled
 
 COMPONENTS = [
     entry
@@ -102,7 +103,7 @@ def test_the_decision_table_applies_to_any_model():
 def test_a_cost_for_a_class_that_does_not_exist_is_pointed_out(caplog):
     records = [r | {"label": ["ok", "fraud"][r["label"]]} for r in stream(200)]
     answer(make_engine(decision={"cost": {"frauds": {"OK": 9}}}), records)
-    assert "names 'frauds', which is no class so far. Did you mean 'fraud'?" in caplog.text
+    assert "names 'frauds', but no such class has been seen. Did you mean 'fraud'?" in caplog.text
     assert "OK" not in caplog.text
 
 
@@ -176,6 +177,48 @@ def test_a_challenger_that_hangs_holds_up_neither_answers_nor_checkpoints():
     engine.save(timeout=60)
     assert "model/logreg" in store
     engine.models.close()
+
+
+def test_a_lagging_challenger_gets_no_hindsight_and_its_latest_state_is_saved(monkeypatch):
+    def run(fitters):
+        engine = make_engine(
+            store := {}, model=["ecisd", "hoeffding-tree"], late=True, fitters=fitters
+        )
+        answer(engine, stream(400))
+        engine.save(timeout=60)
+        if fitters:
+            released.clear()
+        answer(engine, unlabelled(records))
+        engine.save(timeout=0)
+        give_labels(engine, labels_of(records))
+        released.set()
+        engine.save(timeout=60)
+        engine.models.close()
+        assert store["model/hoeffding-tree"]["version"] == 7
+        return engine.models["hoeffding-tree"].metrics.window(2)
+
+    def blocked_off_the_main_thread(model, X):
+        if threading.current_thread() is not threading.main_thread():
+            released.wait()
+        return predict(model, X)
+
+    released, records, predict = threading.Event(), stream(1000, 1, start=400), ServedModel.predict
+    released.set()
+    monkeypatch.setattr(ServedModel, "predict", blocked_off_the_main_thread)
+    np.testing.assert_equal(run(HeldFits), run(None))
+
+
+def test_a_batch_learner_that_is_saved_during_its_first_fit_predicts_once_it_is_fitted():
+    fits = HeldFits()
+    engine = make_engine(store := {}, model=["logreg"], fitters=lambda: fits)
+    answer(engine, stream(200))
+    engine.save()
+    fits.jobs.clear()
+    engine = make_engine(store, model=["logreg"], fitters=lambda: fits)
+    engine.models.poll()
+    fits.finish()
+    engine.models.poll()
+    assert answer(engine, unlabelled(stream(1)))[0]["prediction"] is not None
 
 
 class Unsure(LogisticRegression):

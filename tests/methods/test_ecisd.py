@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from imbframe import ECISD
-from imbframe.methods.ecisd import PAPER, contributions, member_errors, random_error, thin
+from imbframe.methods.ecisd import PAPER, contributions, member_errors, random_error, undersample
 from imbframe.metrics import gmean
 
 
@@ -25,7 +25,7 @@ def test_errors_and_contributions_are_the_papers(seed, classes):
 
     squared = ((1 - proba[:, np.arange(40), y]) ** 2).mean(axis=1)
     paid = costs[y, proba.argmax(axis=2)].mean(axis=1)
-    np.testing.assert_allclose(member_errors(scores, y, per_row, costs / 40), squared + paid)
+    np.testing.assert_allclose(member_errors(scores, y, per_row, costs[y] / 40), squared + paid)
 
     def accuracy(weights):
         return (np.tensordot(weights, proba, 1).argmax(axis=1) == y).mean()
@@ -43,7 +43,7 @@ def test_the_error_of_a_random_classifier():
 )
 def test_thinning_cuts_only_the_largest_class(sizes, kept):
     y = np.repeat(np.arange(len(sizes)), sizes)
-    assert np.bincount(y[thin(y, np.array(sizes), 200, np.random.default_rng(0))]).tolist() == kept
+    assert np.bincount(y[undersample(y, 200, np.random.default_rng(0))]).tolist() == kept
 
 
 def test_one_tree_is_added_each_chunk_up_to_the_limit():

@@ -10,10 +10,11 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from imbframe.methods.awelm import StreamingAWELM
 from imbframe.methods.awelm.network import hidden_layer
-from imbframe.methods.numerics.decay import fade, sample_classes
+from imbframe.methods.base.chunker import Chunk
+from imbframe.methods.numerics.decay import decay, sample_classes
 from imbframe.methods.numerics.reservoir import DecayedReservoir
 from imbframe.methods.numerics.softmax import fit_softmax, softmax
-from imbframe.methods.numerics.stacking import Memory, Stack
+from imbframe.methods.numerics.stacking import Stack, StackSettings
 from imbframe.methods.trees import WindowBoosting, WindowForest
 from imbframe.methods.trees.kernels import BINS, best_split, bin_edges, bin_rows, leaf_sums
 from imbframe.metrics import auc
@@ -24,11 +25,11 @@ def rng():
     return np.random.default_rng(0)
 
 
-def test_classes_fade_by_the_stream_unless_one_has_too_few_rows():
+def test_classes_decay_by_the_stream_unless_one_has_too_few_rows():
     y = (np.arange(1000) < 10).astype(np.int64)
-    past, weights = fade(y, 3, 500.0, 20.0)
+    past, weights = decay(y, 3, 500.0, 20.0)
     assert_allclose(past, [0.5**0.5, 0.5**0.5, 1])
-    assert_allclose(fade(y, 3, 500.0, 2.0)[0], [0.5**2, 0.5**2, 1])
+    assert_allclose(decay(y, 3, 500.0, 2.0)[0], [0.5**2, 0.5**2, 1])
     assert_allclose(weights[:10], 0.5 ** (np.arange(9, -1, -1) / 20))
 
 
@@ -39,13 +40,13 @@ def test_sampling_keeps_a_rare_class_whole_and_spreads_over_a_common_one(rng):
     assert 0 < np.diff(rows).min() <= np.diff(rows).max() < 15
 
 
-def test_a_window_stands_for_all_rows_faded_by_age(rng):
+def test_a_window_stands_for_all_rows_decayed_by_age(rng):
     window, times = (
         DecayedReservoir(size=1000, half_life=3000, class_rows=1e-3),
         np.arange(20_000.0),
     )
     for chunk in np.split(times, 20):
-        window.add(chunk[:, None], np.zeros(1000, dtype=np.int64), 1, rng)
+        window.add(Chunk(chunk[:, None], np.zeros(1000, dtype=np.int64), np.ones(1000)), 1, rng)
     expected = np.average(times, weights=0.5 ** (-times / 3000))
     assert len(window.y) == 1000
     assert np.average(window.X[:, 0], weights=window.weights(1)[0]) == pytest.approx(expected, 0.02)
@@ -70,14 +71,19 @@ def test_softmax_regression_agrees_with_scikit_learn(rng):
 def test_the_stack_finds_the_best_weights_that_are_not_negative(rng):
     y = rng.integers(0, 3, 600)
     signal = np.eye(3)[y][:, None, :] * np.array([1.0, 0.5, -1.0])[:, None]
-    said, stack = signal + rng.normal(size=(600, 3, 3)), Stack(3, Memory(600, np.inf, 1e12, 0.1, 0))
+    log_probas, stack = (
+        signal + rng.normal(size=(600, 3, 3)),
+        Stack(3, StackSettings(600, np.inf, 1e12, 0.1, 0)),
+    )
 
     def loss(fitted):
-        logits = np.einsum("imc,m->ic", said, fitted[:3]) + fitted[3:] + np.log(np.bincount(y))
+        logits = (
+            np.einsum("imc,m->ic", log_probas, fitted[:3]) + fitted[3:] + np.log(np.bincount(y))
+        )
         return -special.log_softmax(logits, axis=1)[np.arange(600), y].sum()
 
     stack.widen(3)
-    stack.learn(said, y, 600, rng)
+    stack.learn(Chunk(log_probas, y, np.ones(600)), 600, rng)
     best = optimize.minimize(loss, np.zeros(6), bounds=[(0, None)] * 3 + [(None, None)] * 3).x
     assert stack.weights[2] == 0
     assert_allclose(stack.weights, best[:3], atol=0.03)
@@ -88,7 +94,7 @@ def test_streaming_awelm_without_forgetting_is_the_batch_ridge_solution(rng):
     y = (X[:, 0] * X[:, 1] > 1).astype(int)
     model = StreamingAWELM(20, C=5, half_lives=[np.inf], weighting="w1", max_class_rows=None)
     model.set_params(policy="raw", random_state=0).fit(X, y)
-    H = hidden_layer(model._dense.transform(X), model._layer)
+    H = hidden_layer(model._encoder.transform(X), model._layer)
     weights = y.sum() / np.bincount(y)[y]
     output = Ridge(1 / 5, fit_intercept=False).fit(H, 2 * y - 1, sample_weight=weights).predict(H)
     assert_allclose(model.predict_proba(X)[:, 1], special.expit(4 * output), atol=1e-8)

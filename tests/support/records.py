@@ -72,7 +72,7 @@ def published(outcome):
     found = [*outcome.rejected.items()]
     for answers in outcome.answers:
         payloads = encode_answers(answers, outcome.ids)
-        found += zip(answers.positions.tolist(), map(json.loads, payloads), strict=True)
+        found += zip(answers.indices.tolist(), map(json.loads, payloads), strict=True)
     found.sort(key=lambda item: item[0])
     assert [row for row, _ in found] == list(range(len(outcome.ids)))
     return [result for _, result in found]

@@ -60,7 +60,7 @@ def cross_validate(spec: ModelSpec, data: Dataset, folds: int) -> Iterator[dict[
 
     Precision, recall and F1 are the minority's or, with more than two classes, macro averages.
     """
-    sizes, keys, seed = np.bincount(data.y), data.classes.keys, spec.settings.seed
+    sizes, keys, seed = np.bincount(data.y), data.classes.names, spec.settings.seed
     if np.sort(sizes)[-2:].min() < folds:
         raise UserError(
             f"{folds} folds need two classes of at least {folds} rows. Use fewer folds."

@@ -35,38 +35,38 @@ class BatchParser:
         lenient: Whether an unreadable value counts as missing, rather than rejecting its record.
 
     Attributes:
-        position: The index of the next record.
+        next_index: That of the next record.
         rejected: Why each of some records cannot be used. Complete once all have been taken.
     """
 
     def __init__(self, batch: Batch, schema: Schema, *, lenient: bool = False) -> None:
         self.batch, self._schema, self._lenient = batch, schema, lenient
         self.ids, self.rejected = read_ids(batch, schema.settings.id)
-        self.position = 0
+        self.next_index = 0
         self._fields: object = None  # those of the schema when the records were last parsed
 
     @property
     def remaining(self) -> int:
-        return len(self.batch) - self.position
+        return len(self.batch) - self.next_index
 
     def usable(self) -> Bools:
         """Which of the remaining records can be used."""
         if self._fields is not self._schema.fields:
             self._parse_remaining()
-        return self._usable[self.position :]
+        return self._usable[self.next_index :]
 
     def take(self, count: int) -> tuple[Ints, Floats]:
-        """Move past `count` records. Returns the usable ones' positions, and their features."""
-        start, usable = self.position, self.usable()[:count]
-        self.position += len(usable)
-        for position in (start + np.flatnonzero(~usable)).tolist():
-            self.rejected[position] = self._faults.get(position) or self.rejected[position]
-        positions = start + np.flatnonzero(usable)
-        return positions, self._X.take(positions - self._first, axis=0)
+        """Move past `count` records. Returns the usable ones' indices, and their features."""
+        start, usable = self.next_index, self.usable()[:count]
+        self.next_index += len(usable)
+        for index in (start + np.flatnonzero(~usable)).tolist():
+            self.rejected[index] = self._faults.get(index) or self.rejected[index]
+        indices = start + np.flatnonzero(usable)
+        return indices, self._X.take(indices - self._first, axis=0)
 
     def _parse_remaining(self) -> None:
-        self._fields, self._first = self._schema.fields, self.position
-        self._X, faults = self._schema.encode(self.batch[self.position :])
+        self._fields, self._first = self._schema.fields, self.next_index
+        self._X, faults = self._schema.encode(self.batch[self.next_index :])
         if faults and self._lenient:
             example = faults[min(faults)]
             log.warning("%d of the first records have faults (%s).", len(faults), example)

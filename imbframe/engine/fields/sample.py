@@ -28,10 +28,10 @@ class SchemaSample:
     def room(self) -> int:
         return max(self._size - len(self._records), 0)
 
-    def add(self, batch: Batch, positions: Ints, metadata: RecordMetadata) -> Faults:
-        """Add the records at these positions of the batch, but for those with faults."""
+    def add(self, batch: Batch, indices: Ints, metadata: RecordMetadata) -> Faults:
+        """Add the records at these indices of the batch, but for those with faults."""
         faults, (weights, times, sources) = {}, metadata
-        for i in positions.tolist():
+        for i in indices.tolist():
             try:
                 fields = _savable(self._schema.flat(batch[i : i + 1].records()[0]))
             except ValueError as error:

@@ -85,7 +85,7 @@ class Schema:
             name for name, kind in self.fields.items() if is_untidy(samples[name], kind)
         )
 
-    def watch(self, batch: Batch, start: int, stop: int) -> None:
+    def sample_new_fields(self, batch: Batch, start: int, stop: int) -> None:
         """Look in a sample of these rows for fields that are not features yet."""
         first, earlier = -self._seen % _WATCH_EVERY, self._seen
         self._seen += stop - start
@@ -102,8 +102,8 @@ class Schema:
                     for name in sorted(fields.keys() - known):
                         self._note_candidate(name, fields[name])
 
-    def grow(self) -> None:
-        """Add the new fields that `watch` has seen often enough."""
+    def add_new_fields(self) -> None:
+        """Add the new fields that have been seen often enough."""
         confirmed = [
             name for name, values in self._candidates.items() if len(values) >= _CANDIDATE_VALUES
         ]

@@ -19,10 +19,10 @@ CONFIRMATION_WINDOW = 50_000  # if they come within this many learned rows
 
 
 class ChunkBuffer:
-    """The unfinished chunk, whose length this has, and the rows of labels that are no class yet.
+    """Buffers labelled rows until a chunk is full, and holds rows of unconfirmed labels.
 
     Attributes:
-        unconfirmed: By label id, those rows.
+        unconfirmed: By label id, the rows of labels that are no class yet.
         refused: How many rows had a label beyond the limit on classes.
     """
 
@@ -38,12 +38,12 @@ class ChunkBuffer:
 
     def rows_until_update(self, labels: Ints, usable: Bools) -> int:
         """How many rows with these labels can be added before the models may have to learn."""
-        room, is_closed = max(self._size - len(self), 1), len(self._classes.ids) == MAX_CLASSES
-        return _rows_until_update(labels, usable, self._classes.codes, room, is_closed)
+        room, at_limit = max(self._size - len(self), 1), len(self._classes.label_ids) == MAX_CLASSES
+        return _rows_until_update(labels, usable, self._classes.codes, room, at_limit)
 
     def add(self, rows: Rows) -> Rows:
         """Add labelled rows. Returns those that join the chunk, with any that are now confirmed."""
-        if new := np.flatnonzero(self._classes.codes[rows.labels] < 0).tolist():
+        if new := np.flatnonzero(self._classes.codes[rows.label_ids] < 0).tolist():
             parts = []
             for start, row in zip([0] + [row + 1 for row in new], [*new, None], strict=True):
                 parts.append(rows[start:row])
@@ -57,12 +57,12 @@ class ChunkBuffer:
         found = np.zeros(len(corrected), dtype=bool)
         if rows := self._chunker.pop(len(self)):
             found = np.isin(corrected.keys, rows.keys) & (
-                self._classes.codes[corrected.labels] >= 0
+                self._classes.codes[corrected.label_ids] >= 0
             )
-            labels = rows.labels.copy()
-            for key, label in zip(corrected.keys[found], corrected.labels[found], strict=True):
+            labels = rows.label_ids.copy()
+            for key, label in zip(corrected.keys[found], corrected.label_ids[found], strict=True):
                 labels[rows.keys == key] = label
-            self._chunker.add(replace(rows, labels=labels))
+            self._chunker.add(replace(rows, label_ids=labels))
         return found
 
     def pop(self) -> Rows | None:
@@ -94,17 +94,17 @@ class ChunkBuffer:
 
     def _confirm(self, row: Rows) -> list[Rows]:
         """Hold a row whose label was no class. Returns the label's rows once it is one."""
-        label, classes = int(row.labels[0]), self._classes
+        label, classes = int(row.label_ids[0]), self._classes
         if classes.codes[label] >= 0:
             return [row]
-        if len(classes.ids) == MAX_CLASSES:
+        if len(classes.label_ids) == MAX_CLASSES:
             if not self.refused:
                 log.warning("Labels beyond the first %d classes are not learned.", MAX_CLASSES)
             self.refused += 1
             return []
         if earlier := self.unconfirmed.pop(label, None):
             row = Rows.concatenate([earlier, row])
-        if len(classes.ids) >= 2 and len(row) < CONFIRMING_ROWS:
+        if len(classes.label_ids) >= 2 and len(row) < CONFIRMING_ROWS:
             self.unconfirmed[label] = row
             return []
         classes.add_class(label)
@@ -113,11 +113,11 @@ class ChunkBuffer:
 
 
 @kernel
-def _rows_until_update(labels: Ints, usable: Bools, codes: Ints, room: int, is_closed: bool) -> int:
-    """Up to the row that fills the `room`, or that may add a class unless `is_closed`."""
+def _rows_until_update(labels: Ints, usable: Bools, codes: Ints, room: int, at_limit: bool) -> int:
+    """Up to the row that fills the `room`, or that may add a class unless `at_limit`."""
     for row, label in enumerate(labels):
         if label >= 0 and usable[row]:
             room -= codes[label] >= 0
-            if room == 0 or (codes[label] < 0 and not is_closed):
+            if room == 0 or (codes[label] < 0 and not at_limit):
                 return row + 1
     return len(labels)

@@ -24,13 +24,13 @@ class Classes:
 
     Attributes:
         spellings: By id, the label as it was first written.
-        ids: By code, the class's label id.
+        label_ids: By code, the class's label id.
         codes: By id, the class's code, or −1.
     """
 
     def __init__(self) -> None:
         self.spellings: list[Any] = []
-        self.ids: list[int] = []
+        self.label_ids: list[int] = []
         self.codes = np.full(MAX_LABELS, -1)
         self._by_key: dict[str, int] = {}
         self._by_value: dict[Any, int] = {None: NO_LABEL}
@@ -38,10 +38,10 @@ class Classes:
     @property
     def labels(self) -> list[Any]:
         """By code, the class as answers write it."""
-        return [self.spellings[i] for i in self.ids]
+        return [self.spellings[i] for i in self.label_ids]
 
     @property
-    def keys(self) -> list[str]:
+    def names(self) -> list[str]:
         """By code, the class as normalised text, which is what estimators get as `y`."""
         return [class_key(label) for label in self.labels]
 
@@ -56,11 +56,11 @@ class Classes:
         return np.maximum(ids, NO_LABEL), faults
 
     def add_class(self, label_id: int) -> None:
-        self.codes[label_id] = len(self.ids)
-        self.ids = [*self.ids, label_id]
+        self.codes[label_id] = len(self.label_ids)
+        self.label_ids = [*self.label_ids, label_id]
 
     def get_state(self) -> dict[str, Any]:
-        return {"spellings": list(self.spellings), "ids": list(self.ids)}
+        return {"spellings": list(self.spellings), "ids": list(self.label_ids)}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.read(state["spellings"])

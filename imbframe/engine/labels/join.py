@@ -29,7 +29,7 @@ class LabelJoin:
     def with_keys(self, rows: Rows) -> Rows:
         """The rows that can be joined. One with neither an id nor a label is dropped."""
         # A labelled row is only held until `max_age`, so it needs no real id.
-        if len(anonymous := np.flatnonzero((rows.keys == NO_KEY) & (rows.labels != NO_LABEL))):
+        if len(anonymous := np.flatnonzero((rows.keys == NO_KEY) & (rows.label_ids != NO_LABEL))):
             rows.keys[anonymous] = self.pending.synthetic_keys(len(anonymous))
         if (has_key := rows.keys != NO_KEY).all():
             return rows

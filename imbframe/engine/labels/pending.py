@@ -19,11 +19,11 @@ LABEL_OUTCOMES = ("joined", "repeated", "corrected", "too_late", "early", "unsam
 ROW_OUTCOMES = ("labelled", "defaulted", "expired", "replaced", "unsampled", "without_id")
 _JOINED, _REPEATED, _CORRECTED, _TOO_LATE, _EARLY = range(5)
 EARLY_LABELS = 100_000  # the most that wait for their records
-_KEYS = 2**63
+_KEY_SPACE = 2**63
 
 
 class Joined(NamedTuple):
-    """Rows with their late labels. A correction is a row that had been released with another."""
+    """Rows with their late labels. `is_correction` marks those released before with another."""
 
     rows: Rows
     is_correction: Bools
@@ -72,7 +72,7 @@ class PendingRows:
             self._oldest[:] = -np.inf
 
     @property
-    def holds_all(self) -> bool:
+    def has_default_label(self) -> bool:
         """Whether labelled rows are held until `max_age` too, since there is a default class."""
         return self._default != NO_LABEL
 
@@ -97,8 +97,11 @@ class PendingRows:
         table, keys, times = self._table, rows.keys, rows.times
         slots, replaced = self._index.allocate(keys)
         # A record that is sent again must not lose the label that it has had meanwhile.
-        keeps_label = replaced & (rows.labels == NO_LABEL)
-        table["label"][slots[~keeps_label]], table["time"][slots] = rows.labels[~keeps_label], times
+        keeps_label = replaced & (rows.label_ids == NO_LABEL)
+        table["label"][slots[~keeps_label]], table["time"][slots] = (
+            rows.label_ids[~keeps_label],
+            times,
+        )
         table.touch(slots)
         np.minimum.at(self._oldest, slots // PAGE, times)
         self.size += int((~replaced).sum())
@@ -116,7 +119,9 @@ class PendingRows:
     def add_labels(self, keys: Ints, labels: Ints, times: Floats) -> Joined | None:
         """Give labels to the rows with these keys. Returns any rows that this releases."""
         table, slots = self._table, self._index.find(keys)
-        outcomes, released = _join(slots, labels, table["label"], table["state"], self.holds_all)
+        outcomes, released = _join(
+            slots, labels, table["label"], table["state"], self.has_default_label
+        )
         known = slots >= 0
         table.touch(slots[known])
         self._keep_early(keys[~known], labels[~known])
@@ -136,7 +141,7 @@ class PendingRows:
     def expire(self, watermark: float) -> Rows | None:
         """End the wait of rows that have reached `max_age`, oldest first.
 
-        Returns some thousands of those that have a class, or None once there are no more.
+        Returns about 4,096 of those that have a label, or None when none is left.
         """
         table, cutoff = self._table, watermark - self._settings.max_age
         while len(
@@ -147,7 +152,9 @@ class PendingRows:
             table["label"][slots[unlabelled]], table["state"][slots] = self._default, DONE
             table.touch(slots)
             self.size -= len(slots)
-            self.row_outcomes["defaulted" if self.holds_all else "expired"] += int(unlabelled.sum())
+            self.row_outcomes["defaulted" if self.has_default_label else "expired"] += int(
+                unlabelled.sum()
+            )
             self.row_outcomes["labelled"] += int((~unlabelled).sum())
             if len(slots := slots[table["label"][slots] != NO_LABEL]):
                 return self._read(slots, table["label"][slots])
@@ -185,7 +192,7 @@ class PendingRows:
         return rows
 
     def _is_sampled(self, keys: Ints) -> Bools:
-        return keys <= int(self.sample_rate * _KEYS) - 1
+        return keys <= int(self.sample_rate * _KEY_SPACE) - 1
 
     def _adjust_sample_rate(self, new_keys: Ints) -> None:
         """Subsample old and new rows alike if they would not fit, and less so as room returns.
@@ -217,7 +224,11 @@ class PendingRows:
 
 @kernel
 def _join(
-    slots: Ints, labels: Ints, stored: NDArray[np.int16], states: NDArray[np.int8], holds_all: bool
+    slots: Ints,
+    labels: Ints,
+    stored: NDArray[np.int16],
+    states: NDArray[np.int8],
+    has_default_label: bool,
 ) -> tuple[Ints, Bools]:
     """Apply labels to the `stored` ones in order: each one's outcome, and if it releases a row."""
     outcomes, released = np.full(len(slots), _EARLY), np.zeros(len(slots), np.bool_)
@@ -229,7 +240,7 @@ def _join(
         elif states[slot] == DONE and stored[slot] == NO_LABEL:
             outcomes[i] = _TOO_LATE
         else:
-            released[i] = states[slot] == DONE or not holds_all
+            released[i] = states[slot] == DONE or not has_default_label
             is_first = stored[slot] == NO_LABEL or (released[i] and states[slot] == PENDING)
             outcomes[i], stored[slot] = _JOINED if is_first else _CORRECTED, labels[i]
             states[slot] = DONE if released[i] else PENDING

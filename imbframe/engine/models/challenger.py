@@ -1,10 +1,11 @@
 """A challenger: a model that is trained and scored, but whose predictions are not published."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import replace
 from functools import partial
+from itertools import count
 from queue import SimpleQueue
 from typing import Any
 
@@ -19,6 +20,8 @@ from imbframe.methods.base.chunker import Chunk
 
 _MAX_QUEUED_JOBS = 32  # beyond them, rows are skipped
 
+Request = tuple[Ints, "Future[Predictions | None]"]  # the keys of pending rows, and the result
+
 
 class Challenger:
     """Runs a model's jobs in order: with `background`, on a thread, so the champion never waits.
@@ -30,7 +33,8 @@ class Challenger:
     def __init__(self, model: ServedModel, *, background: bool) -> None:
         self.model = model
         self._jobs: SimpleQueue[Any] | None = SimpleQueue() if background else None
-        self._requests: list[tuple[Ints, Future[Predictions | None]]] = []
+        self._requests: list[Request] = []  # those not collected yet
+        self._recent_requests: deque[Request] = deque(maxlen=2 * _MAX_QUEUED_JOBS)
         self._saving: Future[Store | None] | None = None
         self._restoring = False
         self._restore_error: ModelError | None = None
@@ -45,31 +49,33 @@ class Challenger:
             self._submit(partial(self._restore, state))  # it may involve a slow fit
 
     def request_predictions(self, keys: Ints, X: Floats) -> None:
-        self._requests.append((keys, self._offer(partial(self.model.predict, X), len(X))))
+        self._requests.append((keys, self._submit_or_skip(partial(self.model.predict, X), len(X))))
+        self._recent_requests.append(self._requests[-1])
 
     def collect_predictions(self) -> list[tuple[Ints, Predictions]]:
         """The keys and results of the requests that have finished; nulls for a failed one."""
         requests, self._requests, results = self._requests, [], []
-        for keys, future in requests:
-            if future.done():
-                null = partial(Predictions.null, self.model.name, len(keys))
-                results.append((keys, future.result() or null()))
+        for request in requests:
+            if request[1].done():
+                results.append((request[0], self._result(request)))
             else:
-                self._requests.append((keys, future))
+                self._requests.append(request)
         return results
 
-    def score(self, chunk: Chunk, rows: Rows) -> None:
-        """Score it on rows, which `chunk` holds as it would learn them."""
-        self._offer(partial(self._score, chunk, rows), len(chunk))
+    def test(self, chunk: Chunk, rows: Rows) -> None:
+        """Update its metrics with `rows`, which `chunk` holds as it would learn them."""
+        self._submit_or_skip(partial(self._test, chunk, rows, [*self._recent_requests]), len(chunk))
 
-    def score_and_learn(
-        self, chunk: Chunk, rows: Rows, class_keys: Sequence[str], categorical: Bools
+    def test_then_train(
+        self, chunk: Chunk, rows: Rows, class_names: Sequence[str], categorical: Bools
     ) -> None:
-        learn = partial(self.model.learn, chunk, class_keys, categorical)
-        self._offer(lambda: learn(self._score(chunk, rows)), len(chunk))
+        test = partial(self._test, chunk, rows, [*self._recent_requests])
+        self._submit_or_skip(
+            lambda: self.model.learn(chunk, class_names, categorical, test()), len(chunk)
+        )
 
     def correct_labels(self, keys: Ints, y: Ints) -> None:
-        self._offer(partial(self.model.metrics.correct_labels, keys, y), 0)
+        self._submit_or_skip(partial(self.model.metrics.correct_labels, keys, y), len(keys))
 
     def poll(self) -> None:
         if self._restore_error:
@@ -85,8 +91,9 @@ class Challenger:
         if self._jobs and self._jobs.empty():
             self._submit(self.model.poll)
 
-    def begin_save(self) -> None:
-        self._saving = self._saving or self._submit(self._sections)
+    def begin_save(self, store: Store, timeout: float) -> None:
+        self.finish_save(store, timeout)  # one that an earlier checkpoint could not wait for
+        self._saving = self._saving or self._submit(self._collect_state)
 
     def finish_save(self, store: Store, timeout: float) -> None:
         """Write its state. If it is still busy, the older stays until the next checkpoint."""
@@ -106,26 +113,32 @@ class Challenger:
         except ModelError as error:
             self._restore_error = error
 
-    def _score(self, chunk: Chunk, rows: Rows) -> Floats | None:
-        """Make any deferred predictions, and update the metrics. Returns the chunk's scores."""
-        earlier, fresh = rows.predictions_of(self.model.name), None
-        if (is_deferred := earlier.codes == DEFERRED).any():
+    def _test(self, chunk: Chunk, rows: Rows, requests: list[Request]) -> Floats | None:
+        """Update the metrics, making any deferred predictions. Returns the scores of those."""
+        predictions, fresh = rows.predictions_of(self.model.name), None
+        if requests and DEFERRED in predictions.codes:  # labels came before the requests' results
+            keys = np.concatenate([keys for keys, _ in requests]).tolist()
+            latest = dict(zip(keys, count()))
+            found = np.array([latest.get(key, -1) for key in rows.keys.tolist()])
+            predictions = _fill_deferred(predictions, [*map(self._result, requests)], found)
+        if DEFERRED in predictions.codes:
             fresh = Predictions.null(self.model.name, len(rows))
             with self.model.log_errors():
                 fresh = self.model.predict(chunk.X)
-            both = Predictions.concatenate([earlier, fresh])
-            merged = both[np.arange(len(rows)) + len(rows) * is_deferred]
-            rows = replace(rows, predictions={self.model.name: merged})
-        self.model.score(rows, chunk.y)
+            predictions = _fill_deferred(predictions, [fresh], np.arange(len(rows)))
+        self.model.metrics.add(chunk.y, predictions, rows.keys, rows.weights)
         return fresh.scores if fresh else None
 
-    def _sections(self) -> Store:
+    def _result(self, request: Request) -> Predictions:
+        return request[1].result() or Predictions.null(self.model.name, len(request[0]))
+
+    def _collect_state(self) -> Store:
         sections: Store = {}
         if not self._restoring:  # state that could not be restored must not be written over
             self.model.save(sections)
         return sections
 
-    def _offer(self, job: Callable[[], Any], rows: int) -> "Future[Any]":
+    def _submit_or_skip(self, job: Callable[[], Any], rows: int) -> "Future[Any]":
         """Submit a job, or skip its rows if the queue is full."""
         if self._jobs and self._jobs.qsize() >= _MAX_QUEUED_JOBS:
             self.model.stats.counts["skipped_rows"] += rows
@@ -152,3 +165,10 @@ class Challenger:
         with self.model.log_errors():
             result = job()
         future.set_result(result)
+
+
+def _fill_deferred(predictions: Predictions, parts: list[Predictions], found: Ints) -> Predictions:
+    """Replace each deferred prediction with that at its index `found` in the parts, unless −1."""
+    size, is_filled = len(found), (predictions.codes == DEFERRED) & (found >= 0)
+    rows = np.where(is_filled, size + found, np.arange(size))
+    return Predictions.concatenate([predictions, *parts])[rows]

@@ -46,11 +46,11 @@ class ModelSet:
     def __getitem__(self, name: str) -> ServedModel:
         return self._models[name]
 
-    def with_challengers(self, champions: Predictions, rows_learned: int) -> dict[str, Predictions]:
-        """Every model's predictions for some rows, given the champion's. The rest are deferred."""
-        size, code = len(champions.codes), DEFERRED if rows_learned else NULL
+    def with_challengers(self, published: Predictions, rows_learned: int) -> dict[str, Predictions]:
+        """The champion's `published` predictions, and a placeholder for each challenger's."""
+        size, code = len(published.codes), DEFERRED if rows_learned else NULL
         deferred = {name: Predictions.null(name, size, code=code) for name in self.challengers}
-        return {champions.model: champions} | deferred
+        return {published.model: published} | deferred
 
     def request_predictions(self, rows: Rows) -> None:
         """Have the challengers predict pending rows; `collect_predictions` returns the results."""
@@ -70,23 +70,23 @@ class ModelSet:
         return [done for each in self.challengers.values() for done in each.collect_predictions()]
 
     def learn(
-        self, chunk: Chunk, rows: Rows, class_keys: Sequence[str], categorical: Bools
+        self, chunk: Chunk, rows: Rows, class_names: Sequence[str], categorical: Bools
     ) -> None:
         """Train every model on a chunk, which is made of `rows`."""
-        self.flush_requests()  # before the challengers learn what the champion did not know
+        self.flush_requests()  # before training, so that challengers have no hindsight
         for challenger in self.challengers.values():
-            challenger.score_and_learn(chunk, rows, class_keys, categorical)
+            challenger.test_then_train(chunk, rows, class_names, categorical)
         champion = self.champion
         # A batch learner's scores may depend on how the rows were batched, so they are not reused.
         earlier = rows.predictions_of(champion.name)
         is_reusable = champion.spec.is_stream and (earlier.versions == champion.version).all()
         with champion.log_errors() if self._tolerates_failed_fits else nullcontext():
-            champion.learn(chunk, class_keys, categorical, earlier.scores if is_reusable else None)
+            champion.learn(chunk, class_names, categorical, earlier.scores if is_reusable else None)
         champion.stats.counts["learned_rows"] += len(chunk)
 
-    def score_challengers(self, chunk: Chunk, rows: Rows) -> None:
+    def test_challengers(self, chunk: Chunk, rows: Rows) -> None:
         for challenger in self.challengers.values():
-            challenger.score(chunk, rows)
+            challenger.test(chunk, rows)
 
     def correct_labels(self, keys: Ints, y: Ints) -> None:
         """Correct the classes of rows in every model's metrics."""
@@ -109,10 +109,10 @@ class ModelSet:
             challenger.load(store)
 
     def save(self, store: Store, timeout: float) -> None:
-        """Write the models. A busy challenger is waited for only `timeout` seconds."""
+        """Write the models. Each wait for a busy challenger takes at most `timeout` seconds."""
         self.flush_requests()
         for challenger in self.challengers.values():
-            challenger.begin_save()
+            challenger.begin_save(store, timeout)
         self.champion.save(store)
         for challenger in self.challengers.values():
             challenger.finish_save(store, timeout)

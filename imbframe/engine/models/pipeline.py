@@ -19,7 +19,7 @@ from imbframe.methods.preprocessing.outliers import clip_outliers
 
 @dataclass
 class ModelStats:
-    """A model's timings and counters since the process started."""
+    """A model's timings and counters since the engine was loaded."""
 
     seconds: float = 0.0  # spent predicting and learning, apart from background fits
     fit_seconds: float = np.nan  # of the latest fit or chunk
@@ -31,14 +31,14 @@ class Pipeline(ABC):
 
     Attributes:
         categorical: Which of its features are categories.
-        class_keys: The classes as of the last chunk.
+        class_names: The classes as of the last chunk.
         updates: How often the estimators that predict have changed; 0 while there are none.
     """
 
     def __init__(self, spec: ModelSpec, categorical: Bools, stats: ModelStats) -> None:
         self._spec, self.categorical, self._stats = spec, categorical, stats
         self.decision = Decision(spec.policy)
-        self.class_keys: list[str] = []
+        self.class_names: list[str] = []
         self.chunks = self.updates = 0
         self._drift_detected: bool | None = None  # if the classifier has a detector of its own
         self._uncalibrated: Chunk | None = None  # a chunk that no estimator could score yet
@@ -55,45 +55,44 @@ class Pipeline(ABC):
     def scores(self, X: Floats) -> Floats:
         """Uncalibrated probabilities, with a column for each class."""
         scores = self._scores(with_columns(X, len(self.categorical)))
-        return with_columns(scores, len(self.class_keys))
+        return with_columns(scores, len(self.class_names))
 
-    def learn(self, chunk: Chunk, class_keys: Sequence[str], scores: Floats | None = None) -> None:
+    def learn(self, chunk: Chunk, class_names: Sequence[str], scores: Floats | None = None) -> None:
         """Train on the chunk, and calibrate on its `scores` from before, computed if not given."""
         chunk = replace(chunk, X=with_columns(chunk.X, len(self.categorical)))
         try:
             if self.is_trained and scores is None:
                 scores = self.scores(chunk.X)
         finally:  # a fit that cannot score must not keep the next one from being made
-            self.class_keys, self.chunks = list(class_keys), self.chunks + 1
+            self.class_names, self.chunks = list(class_names), self.chunks + 1
             self._train(replace(chunk, X=clip_outliers(chunk.X, self.categorical)))
         if self.is_trained and scores is not None:  # last, so it overlaps an `AsyncUpdate`
             drifted = self._drift_detected
-            self.decision.learn(scores, chunk.y, class_keys, chunk.weights, drifted=drifted)
+            self.decision.learn(scores, chunk.y, class_names, chunk.weights, drifted=drifted)
         else:
             self._uncalibrated = chunk
         self.poll()
 
     def poll(self) -> None:
         """Put a finished background fit into service, or raise what it raised."""
-        self._poll_fits()
         if self.updates and (chunk := self._uncalibrated):
             self._uncalibrated, scores = None, self.scores(chunk.X)
-            self.decision.learn(scores, chunk.y, self.class_keys, chunk.weights, in_sample=True)
+            self.decision.learn(scores, chunk.y, self.class_names, chunk.weights, in_sample=True)
 
     def get_state(self, *, serving_only: bool = False) -> dict[str, Any]:
         return {
             "categorical": self.categorical,
-            "keys": list(self.class_keys),
+            "keys": list(self.class_names),
             "chunks": self.chunks,
             "model": {"updates": self.updates} | self._state(serving_only=serving_only),
             "decision": self.decision.get_state(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.class_keys, self.chunks = list(state["keys"]), state["chunks"]
+        self.class_names, self.chunks = list(state["keys"]), state["chunks"]
+        self.decision.set_state(state["decision"])
         self._restore(state["model"])
         self.updates = state["model"]["updates"]
-        self.decision.set_state(state["decision"])
 
     def _seed(self, chunk_number: int) -> int:
         return (self._spec.settings.seed * 1_000_003 + chunk_number) % 2**31
@@ -102,9 +101,6 @@ class Pipeline(ABC):
         self.updates += 1
         self._stats.fit_seconds = seconds
         self._stats.counts["done"] += 1
-
-    @abstractmethod
-    def _poll_fits(self) -> None: ...
 
     @abstractmethod
     def _scores(self, X: Floats) -> Floats: ...
@@ -130,9 +126,6 @@ class IncrementalPipeline(Pipeline):
     def member_weights(self) -> dict[str, float]:
         return dict(getattr(self.estimators.classifier, "member_weights_", {}))
 
-    def _poll_fits(self) -> None:
-        """It has none in the background."""
-
     def _scores(self, X: Floats) -> Floats:
         return self.estimators.finite_scores(X)
 
@@ -141,7 +134,7 @@ class IncrementalPipeline(Pipeline):
         if estimators.sampler is not None:  # a new one each chunk, so that it needs no state
             estimators.sampler = self._spec.build(self.categorical, seed).sampler
         rng = np.random.default_rng(seed)
-        estimators.learn(chunk.X, chunk.y, self.class_keys, rng, chunk.weights)
+        estimators.learn(chunk.X, chunk.y, self.class_names, rng, chunk.weights)
         self._drift_detected = getattr(estimators.classifier, "_drift_detected", None)
         self._count_update(perf_counter() - start)
 
@@ -150,4 +143,4 @@ class IncrementalPipeline(Pipeline):
 
     def _restore(self, state: dict[str, Any]) -> None:
         if state["updates"]:  # format 1 has no labels here
-            self.estimators.set_state({"labels": self.class_keys} | state)
+            self.estimators.set_state({"labels": self.class_names} | state)

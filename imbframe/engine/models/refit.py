@@ -41,6 +41,10 @@ class RefitPipeline(Pipeline):
         self._running: tuple[Future[Fit], Window] | None = None
         self._needs_fit = False  # whether the window is newer than any fit
 
+    def poll(self) -> None:
+        self._poll_fits()
+        super().poll()
+
     def _poll_fits(self) -> None:
         if self._running and self._running[0].done():
             self._await_fit()
@@ -51,7 +55,7 @@ class RefitPipeline(Pipeline):
     def _scores(self, X: Floats) -> Floats:
         if self._estimators:
             return self._estimators.finite_scores(X)
-        return np.eye(len(self.class_keys))[np.full(len(X), self._served["y"][0])]
+        return np.eye(len(self.class_names))[np.full(len(X), self._served["y"][0])]
 
     def _train(self, chunk: Chunk) -> None:
         self._window = slide(self._window, chunk, self._spec.settings.window)
@@ -69,14 +73,16 @@ class RefitPipeline(Pipeline):
             self._await_fit()
         self._window = state["window"] or state["served"] or self._window
         self._needs_fit = bool(self._fitter and state["window"] and len(self._window["y"]))
+        if not self.is_trained:  # it was saved during its first fit
+            self._uncalibrated = _rows(self._window)
 
     def _start_fit(self, window: Window) -> None:
         if (window["y"] == window["y"][0]).all():  # few classifiers can be fitted to one class
             self._serve(window, None, 0.0)
             return
         seed = self._seed(window["chunks"])
-        rows = Chunk(window["x"].copy(), window["y"], _weights(window))
-        fit = partial(_fit, self._spec.build(self.categorical, seed), rows, self.class_keys, seed)
+        rows = Chunk.concatenate([_rows(window)])  # a copy, which an estimator may change
+        fit = partial(_fit, self._spec.build(self.categorical, seed), rows, self.class_names, seed)
         if self._fitter:
             self._running = self._fitter(fit), window
         else:
@@ -95,7 +101,7 @@ class RefitPipeline(Pipeline):
 def slide(window: Window, chunk: Chunk, size: int) -> Window:
     """A new window: the last `size` rows, and older ones of any class that is short of rows."""
     age = np.concatenate([window["age"] + len(chunk), np.arange(len(chunk))[::-1]])
-    rows = Chunk.concatenate([Chunk(window["x"], window["y"], _weights(window)), chunk])
+    rows = Chunk.concatenate([_rows(window), chunk])
     kept = age < size
     for code in np.unique(rows.y):
         kept[np.flatnonzero((rows.y == code) & (age < MAX_AGE))[-CLASS_ROWS:]] = True
@@ -103,10 +109,11 @@ def slide(window: Window, chunk: Chunk, size: int) -> Window:
     return {"x": rows.X, "y": rows.y, "weight": rows.weights, "age": age[kept], "chunks": chunks}
 
 
-def _weights(window: Window) -> Floats:
-    return np.asarray(window.get("weight", np.ones(len(window["y"]))))  # format 1 has none
+def _rows(window: Window) -> Chunk:
+    weights = window.get("weight", np.ones(len(window["y"])))  # format 1 has none
+    return Chunk(window["x"], window["y"], weights)
 
 
-def _fit(estimators: EstimatorAdapter, rows: Chunk, class_keys: Sequence[str], seed: int) -> Fit:
+def _fit(estimators: EstimatorAdapter, rows: Chunk, class_names: Sequence[str], seed: int) -> Fit:
     start = perf_counter()
-    return estimators.fit(rows, class_keys, np.random.default_rng(seed)), perf_counter() - start
+    return estimators.fit(rows, class_names, np.random.default_rng(seed)), perf_counter() - start

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints
+from imbframe.compiled import Bools, Floats
 from imbframe.engine.models.pipeline import IncrementalPipeline, ModelStats, Pipeline
 from imbframe.engine.models.refit import Fitter, RefitPipeline
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.monitoring.rolling import RollingMetrics
-from imbframe.engine.rows import Predictions, Rows
+from imbframe.engine.rows import Predictions
 from imbframe.engine.store import Store, Unsavable
 from imbframe.errors import UserError
 from imbframe.methods.base.chunker import Chunk
@@ -54,27 +54,23 @@ class ServedModel:
     def predict(self, X: Floats) -> Predictions:
         if not (self.pipeline and self.pipeline.is_trained and len(X)):
             return Predictions.null(self.name, len(X), self.version)
-        with self._timed():
+        with self._model_call():
             scores, decision = self.pipeline.scores(X), self.pipeline.decision
             proba, codes, self.budget_tokens = decision.decide(scores, self.budget_tokens)
         return Predictions(self.name, np.full(len(X), self.version), codes, proba, scores)
 
-    def score(self, rows: Rows, y: Ints) -> None:
-        """Add its earlier predictions for rows of the classes `y` to its metrics."""
-        self.metrics.add(y, rows.predictions_of(self.name), rows.keys, rows.weights)
-
     def learn(
-        self, chunk: Chunk, class_keys: Sequence[str], categorical: Bools, scores: Floats | None
+        self, chunk: Chunk, class_names: Sequence[str], categorical: Bools, scores: Floats | None
     ) -> None:
         """Learn a chunk. Its `scores` by the present version, if given, save computing them."""
-        with self._timed():
+        with self._model_call():
             self.pipeline = self.pipeline or self._new_pipeline(categorical)
             drifts = self.pipeline.decision.drifts
-            self.pipeline.learn(chunk, class_keys, scores)
+            self.pipeline.learn(chunk, class_names, scores)
             self.stats.counts["drifts"] += self.pipeline.decision.drifts - drifts
             if len(categorical) > len(self.pipeline.categorical):
                 self._replacement = self._replacement or self._new_pipeline(categorical)
-                self._replacement.learn(chunk, class_keys)
+                self._replacement.learn(chunk, class_names)
                 if self._replacement.is_trained and self._replacement.chunks >= REPLACEMENT_CHUNKS:
                     self._earlier_updates = self.version
                     self.pipeline, self._replacement = self._replacement, None
@@ -82,7 +78,7 @@ class ServedModel:
     def poll(self) -> None:
         """Put a background fit that has finished into service."""
         if self._fitter and self.pipeline:
-            with self._timed():
+            with self._model_call():
                 self.pipeline.poll()
 
     @contextmanager
@@ -109,7 +105,7 @@ class ServedModel:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._check_fingerprint(state["fingerprint"])
-        with self._timed():
+        with self._model_call():
             self.pipeline = self._restore_pipeline(state["serving"])
             self._replacement = self._restore_pipeline(state["successor"])
         self._earlier_updates += state["version"] - self.version
@@ -123,7 +119,7 @@ class ServedModel:
         return state
 
     def save(self, store: Store) -> None:
-        with self._timed():
+        with self._model_call():
             state = self.get_state()
         store[f"model/{self.name}"] = state
         self.metrics.save(store)
@@ -149,7 +145,7 @@ class ServedModel:
         return pipeline
 
     @contextmanager
-    def _timed(self) -> Iterator[None]:
+    def _model_call(self) -> Iterator[None]:
         """Count the time as the model's, and wrap its errors."""
         start = perf_counter()
         try:

@@ -58,7 +58,7 @@ class RollingMetrics:
     """A ring buffer of the latest scored rows, and a confusion matrix. Any thread may read it.
 
     Attributes:
-        confusion: Weighted counts since the process started.
+        confusion: Weighted counts since the engine was loaded.
         listener: Called with the true classes and the predictions of the rows that are scored.
     """
 

@@ -40,7 +40,7 @@ class Feeder:
                 limits.topics[topic].apply_config(topic_config(self.cluster, topic))
             else:
                 create_topic(self.cluster, TopicSpec(topic))
-        self._sink = Sink(self.cluster, limits, lambda: None, patient=False)
+        self._sink = Sink(self.cluster, limits, lambda: None, retry_forever=False)
 
     def send(self, batches: Iterable[list[Record]]) -> Iterator[int]:
         """Yield the number of rows sent so far. It ends once all have been acknowledged."""

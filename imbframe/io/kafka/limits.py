@@ -13,7 +13,7 @@ TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 
 _CLIENT_DEFAULT = 1_000_000  # of librdkafka's message.max.bytes and batch.size
 _FRAMING = 128  # bytes that the protocol adds to a batch of one message, at most
-_SMALLEST_WINDOW, _LARGEST_WINDOW = 20, 12_000  # messages
+_FEWEST_IN_FLIGHT, _MOST_IN_FLIGHT = 20, 12_000  # messages
 _GOAL, _THROTTLED_GOAL = 5.0, 1.0  # seconds for a window's acknowledgement
 _THROTTLE_MEMORY = 60.0  # seconds; brokers measure a quota over a shorter time
 
@@ -67,7 +67,7 @@ class ProducerLimits:
     """The limits that a process's producers have learned. They outlast each producer.
 
     Attributes:
-        window: How many messages may be unacknowledged, or in one transaction. It follows the
+        max_in_flight: How many messages may be unacknowledged, or in one transaction. It follows the
             brokers' pace, so that under a quota a transaction ends long before its timeout.
         waiting_since: When the last acknowledgement came, if messages have waited since.
     """
@@ -78,7 +78,7 @@ class ProducerLimits:
         self.topics: defaultdict[str, TopicLimits] = defaultdict(
             lambda: TopicLimits(min(largest, self._batch_bytes), largest - _FRAMING)
         )
-        self.window = _LARGEST_WINDOW
+        self.max_in_flight = _MOST_IN_FLIGHT
         self.waiting_since: float | None = None
         self._throttled_at, self._throttle_seconds = -inf, 0.0
 
@@ -89,7 +89,7 @@ class ProducerLimits:
 
     @property
     def is_reduced(self) -> bool:
-        return self.window < _LARGEST_WINDOW
+        return self.max_in_flight < _MOST_IN_FLIGHT
 
     @property
     def throttle_seconds(self) -> float:
@@ -108,6 +108,8 @@ class ProducerLimits:
         # Without one, a wait may be a failover or distance, which a smaller window does not cure.
         goal, growth = (_THROTTLED_GOAL, 1.1) if self.throttle_seconds else (_GOAL, 2)
         if seconds < goal:
-            self.window = min(int(growth * self.window), _LARGEST_WINDOW)
-        elif seconds > 2 * goal and (self.throttle_seconds or 2 * messages >= self.window):
-            self.window = max(min(self.window, int(messages * goal / seconds)), _SMALLEST_WINDOW)
+            self.max_in_flight = min(int(growth * self.max_in_flight), _MOST_IN_FLIGHT)
+        elif seconds > 2 * goal and (self.throttle_seconds or 2 * messages >= self.max_in_flight):
+            self.max_in_flight = max(
+                min(self.max_in_flight, int(messages * goal / seconds)), _FEWEST_IN_FLIGHT
+            )

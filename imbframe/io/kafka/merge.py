@@ -41,11 +41,11 @@ class EventTimeMerger:
     """Buffers each partition, and emits messages once no partition can have earlier ones.
 
     Attributes:
-        clock: The record time up to which the input has been emitted.
+        stream_time: The record time up to which the input has been emitted.
     """
 
-    def __init__(self, source: Source, labels_topic: str | None, clock: float) -> None:
-        self._source, self._labels_topic, self.clock = source, labels_topic, clock
+    def __init__(self, source: Source, labels_topic: str | None, stream_time: float) -> None:
+        self._source, self._labels_topic, self.stream_time = source, labels_topic, stream_time
         self._buffers: defaultdict[Partition, PartitionBuffer] = defaultdict(PartitionBuffer)
         self._end_offsets: list[tuple[float, dict[Partition, int]]] = []
         self._complete = -np.inf
@@ -56,11 +56,11 @@ class EventTimeMerger:
         self._receive(self._source.fetch(0 if self._busy else timeout, limit))
         buffers = {partition: self._buffers[partition] for partition in self._source.positions}
         horizon = min((self._horizon(*item) for item in buffers.items()), default=np.inf)
-        due = [
+        record_times = [
             buffer.times[:_MAX_RUN] for p, buffer in buffers.items() if p[0] != self._labels_topic
         ]
-        if sum(map(len, due)) > limit:
-            horizon = min(horizon, np.partition(np.concatenate(due), limit)[limit])
+        if sum(map(len, record_times)) > limit:
+            horizon = min(horizon, np.partition(np.concatenate(record_times), limit)[limit])
         out: tuple[list[Timed], list[Timed]] = [], []
         for partition, buffer in buffers.items():
             if count := int(np.searchsorted(buffer.times[:_MAX_RUN], horizon, "right")):
@@ -68,19 +68,19 @@ class EventTimeMerger:
                 out[partition[0] == self._labels_topic].append(part)
                 buffer.messages, buffer.times = buffer.messages[count:], buffer.times[count:]
                 buffer.emitted = part[1][-1]
-                self._source.take(part[0][-1:])
+                self._source.mark_consumed(part[0][-1:])
             self._throttle(partition, buffer)
         self._source.skip_markers(p for p, buffer in buffers.items() if not buffer.messages)
         self._busy = any(out)
-        records, labels = (_joined(parts) for parts in out)
-        self.clock = max(self.clock, records[1].max(initial=-np.inf))
+        records, labels = (_concatenate(parts) for parts in out)
+        self.stream_time = max(self.stream_time, records[1].max(initial=-np.inf))
         return records, labels
 
-    def note_ends(self, clock: float, ends: dict[Partition, int]) -> None:
-        """The brokers gave these ends when asked after the input had reached `clock`."""
+    def note_ends(self, stream_time: float, ends: dict[Partition, int]) -> None:
+        """The brokers gave these ends when asked after the input had reached `stream_time`."""
         labels = {p: end for p, end in ends.items() if p[0] == self._labels_topic}
         if labels:  # a labels topic that does not exist yet proves nothing
-            self._end_offsets = [*self._end_offsets[:1], (clock, labels)]
+            self._end_offsets = [*self._end_offsets[:1], (stream_time, labels)]
 
     def watermark(self) -> float:
         """The record time up to which every label has been emitted.
@@ -89,14 +89,14 @@ class EventTimeMerger:
         been down since. So the end counts only as the brokers have lately stated it.
         """
         if self._labels_topic is None:
-            return self.clock
+            return self.stream_time
         positions = self._source.positions
-        for clock, ends in self._end_offsets:
+        for stream_time, ends in self._end_offsets:
             if all(p in positions and positions[p].offset >= end for p, end in ends.items()):
-                self._complete = max(self._complete, clock)
+                self._complete = max(self._complete, stream_time)
         self._end_offsets = [stated for stated in self._end_offsets if stated[0] > self._complete]
         emitted = [self._buffers[p].emitted for p in positions if p[0] == self._labels_topic]
-        return min(self.clock, max(self._complete, min(emitted, default=-np.inf)))
+        return min(self.stream_time, max(self._complete, min(emitted, default=-np.inf)))
 
     def _receive(self, messages: list[Message]) -> None:
         for partition in self._source.moved & self._buffers.keys():
@@ -111,7 +111,7 @@ class EventTimeMerger:
             stamps = np.where(_is_plausible(stamps), stamps, -np.inf)
             start = buffer.times[-1] if buffer.messages else buffer.emitted
             times = np.maximum.accumulate(np.maximum(stamps, start))
-            times[times == -np.inf] = self.clock if self.clock > 0 else time()
+            times[times == -np.inf] = self.stream_time if self.stream_time > 0 else time()
             buffer.messages += group
             buffer.times = np.concatenate([buffer.times, times])
             buffer.fetched, buffer.last_active = (group[-1].offset() or 0) + 1, monotonic()
@@ -145,6 +145,6 @@ def _is_plausible(stamps: Floats) -> Bools:
     return plausible
 
 
-def _joined(parts: list[Timed]) -> Timed:
+def _concatenate(parts: list[Timed]) -> Timed:
     messages = [message for part in parts for message in part[0]]
     return messages, np.concatenate([np.empty(0), *(part[1] for part in parts)])

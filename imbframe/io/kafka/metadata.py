@@ -16,7 +16,7 @@ _PERIOD = 1.0
 
 @dataclass(frozen=True)
 class EndOffsets:
-    clock: float = -inf  # the reader's event time, as it stood before the brokers were asked
+    stream_time: float = -inf  # the reader's event time, as it stood before the brokers were asked
     high: dict[Partition, int] = field(default_factory=dict)  # the high watermarks
     stable: dict[Partition, int] = field(default_factory=dict)  # below any open transaction
 
@@ -33,7 +33,7 @@ class MetadataPoller:
         self.cluster, self._wanted = cluster, wanted
         self.topics: dict[str, TopicInfo] = {}
         self.ends = EndOffsets()
-        self.clock: Callable[[], float] = lambda: -inf
+        self.stream_time: Callable[[], float] = lambda: -inf
         self._asked_at = -inf  # by the wall clock, which also counts a suspended machine's time
         self._failures: list[Reason] = []
         self._task: PeriodicTask | None = None
@@ -71,7 +71,7 @@ class MetadataPoller:
 
     def refresh(self) -> None:
         """Refresh the topics and their end offsets, which takes a leader for every partition."""
-        clock = self.clock()
+        stream_time = self.stream_time()
         self.refresh_topics()
         for name, topic in self.topics.items():
             for number in self._wanted[name] or topic.partitions:
@@ -81,7 +81,7 @@ class MetadataPoller:
         high = stable = end_offsets(self.cluster, partitions)
         if high != self.ends.stable:
             stable = end_offsets(self.cluster, partitions, stable=True)
-        self.ends = EndOffsets(clock, high, stable)
+        self.ends = EndOffsets(stream_time, high, stable)
 
     def await_fresh_topics(self, max_age: float, heartbeat: Heartbeat) -> None:
         """Refresh the topics, however long that takes, unless they are no older than this."""

@@ -183,7 +183,7 @@ class GroupOffsets:
 class OffsetCommitter:
     """The offsets of a daemon that reads all partitions itself, and the fencing that they give.
 
-    Without transactions, a thread commits `pending` and watches for another owner. With them, the
+    Without transactions, a thread commits `to_commit` and watches for another owner. With them, the
     transactions carry the offsets, and Kafka does the fencing.
 
     Args:
@@ -192,7 +192,7 @@ class OffsetCommitter:
 
     def __init__(self, offsets: GroupOffsets, owner: Owner, claimed: set[Partition]) -> None:
         self.offsets, self.owner, self._claimed = offsets, owner, claimed
-        self.pending: dict[Partition, Position] = {}
+        self.to_commit: dict[Partition, Position] = {}
         self.committed: dict[Partition, Position] = {}
         self._committed_at = monotonic()
         self._lock = threading.Lock()  # so that an older commit cannot follow a newer one
@@ -207,7 +207,7 @@ class OffsetCommitter:
         return monotonic() - self._committed_at
 
     def commit(self, positions: dict[Partition, Position], heartbeat: Heartbeat) -> None:
-        self.pending = positions
+        self.to_commit = positions
         self._commit_pending(heartbeat)
 
     def note_committed(self, positions: dict[Partition, Position]) -> None:
@@ -239,7 +239,7 @@ class OffsetCommitter:
             self._task.check()
 
     def finish(self, seconds: float) -> None:
-        """Try for this long to commit `pending` one last time."""
+        """Try for this long to commit `to_commit` one last time."""
         if self._task:
             self._task.stop()
             Task("offsets", self._watch_and_commit).wait(seconds)
@@ -252,7 +252,7 @@ class OffsetCommitter:
     def _watch_and_commit(self) -> None:
         try:
             is_overwritten = FOREIGN in self.check_still_owner()
-            has_moved = not self.pending.items() <= self.committed.items()
+            has_moved = not self.to_commit.items() <= self.committed.items()
             if has_moved or self.needs_renewal or is_overwritten:
                 self._commit_pending(lambda: None)
         except TransientError as error:  # these offsets may lag safely
@@ -263,7 +263,7 @@ class OffsetCommitter:
         while not self._lock.acquire(timeout=0.1):
             heartbeat()
         try:
-            self.offsets.commit(positions := self.pending, self.owner, heartbeat)
+            self.offsets.commit(positions := self.to_commit, self.owner, heartbeat)
             self.note_committed(positions)
         finally:
             self._lock.release()

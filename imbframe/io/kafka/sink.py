@@ -41,7 +41,7 @@ class Sink:
 
     Args:
         transactional_id: With one, all that is sent between two commits is one transaction.
-        patient: Whether a message that is in no transaction waits out an outage of any length.
+        retry_forever: Whether a message outside a transaction waits out an outage of any length.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Sink:
         heartbeat: Heartbeat,
         transactional_id: str | None = None,
         *,
-        patient: bool = True,
+        retry_forever: bool = True,
     ) -> None:
         self.limits, self._heartbeat, self.transactional_id = limits, heartbeat, transactional_id
         self.in_transaction = False
@@ -67,7 +67,7 @@ class Sink:
             "throttle_cb": lambda event: limits.note_throttle(event.throttle_time),
             "batch.size": limits.batch_bytes,
         }
-        defaults = {"message.timeout.ms": 0 if patient else 30_000}
+        defaults = {"message.timeout.ms": 0 if retry_forever else 30_000}
         if transactional_id:
             fixed["transactional.id"] = transactional_id
             defaults = {"transaction.timeout.ms": _TRANSACTION_TIMEOUT_MS}
@@ -78,7 +78,7 @@ class Sink:
         """Whether the caller should flush, or commit, before it sends more."""
         # Only a flush lets a reduced window grow again.
         done = self._flushed if self.limits.is_reduced else self._acknowledged
-        return self._sent - done >= self.limits.window
+        return self._sent - done >= self.limits.max_in_flight
 
     @property
     def is_empty(self) -> bool:
@@ -123,15 +123,15 @@ class Sink:
         self._acknowledge(self._acknowledged)
 
     def poll(self, timeout: float = 0) -> None:
-        self._serve(self.producer.poll, timeout)
+        self._poll_reports(self.producer.poll, timeout)
 
     def send_now(self) -> None:
         """Have what is queued sent now. The client waits for no fuller batch during a flush."""
-        self._serve(self.producer.flush, 0.002)
+        self._poll_reports(self.producer.flush, 0.002)
 
     def flush(self) -> None:
         """Return once everything has been acknowledged. An empty queue alone does not show that."""
-        with self._pacing():
+        with self._adapting_max_in_flight():
             self._drain()
 
     def commit_transaction(
@@ -143,7 +143,7 @@ class Sink:
     ) -> None:
         """Commit the messages and the group's offsets together, unless `last_check` raises."""
         self._begin()
-        with self._pacing():
+        with self._adapting_max_in_flight():
             self._drain()
             if offsets:
                 step = partial(self.producer.send_offsets_to_transaction, offsets, group_metadata)
@@ -174,7 +174,7 @@ class Sink:
         self.producer.close()
 
     @contextmanager
-    def _pacing(self) -> Iterator[None]:
+    def _adapting_max_in_flight(self) -> Iterator[None]:
         start, waiting = monotonic(), self._sent - self._acknowledged
         try:
             yield
@@ -183,10 +183,10 @@ class Sink:
             self.limits.adapt_window(waiting, monotonic() - start)
 
     def _drain(self) -> None:
-        while self._serve(self.producer.flush, 0.1):
+        while self._poll_reports(self.producer.flush, 0.1):
             self._heartbeat()
 
-    def _serve(self, call: Callable[[float], int], timeout: float) -> int:
+    def _poll_reports(self, call: Callable[[float], int], timeout: float) -> int:
         """Take the delivery reports and errors that have come, and raise the first failure."""
         try:
             result = call(timeout)

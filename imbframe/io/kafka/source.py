@@ -24,9 +24,9 @@ from imbframe.io.threads import Heartbeat
 
 log = logging.getLogger(__name__)
 
-_FEWEST, _MOST = 250, 8000  # messages that a fetch may be asked for
+_MIN_FETCH, _MAX_FETCH = 250, 8000  # messages that a fetch may be asked for
 _QUICK, _SLOW = 0.1, 0.3  # seconds spent on a batch, after which the next is doubled or halved
-# After these errors the client would go on behind the batch that it cannot read.
+# After these errors the client would skip the batch that it cannot read.
 _UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
 # The client gives the offset at which two logs diverge only in the text of its error.
 _TRUNCATION = re.compile(r"truncation detected .* broker end offset is (\d+)")
@@ -62,7 +62,7 @@ def epoch_of(message: Message) -> int:
     return -1 if epoch is None else epoch
 
 
-def recreation(partition: Partition, position: Position, topic_id: str) -> str:
+def recreation_error(partition: Partition, position: Position, topic_id: str) -> str:
     """A sentence that says so, if the position is of an earlier topic of the same name."""
     if not (position.topic_id and topic_id and position.topic_id != topic_id):
         return ""
@@ -72,7 +72,7 @@ def recreation(partition: Partition, position: Position, topic_id: str) -> str:
     )
 
 
-def deletion(partition: Partition, position: Position, start: int) -> str:
+def retention_error(partition: Partition, position: Position, start: int) -> str:
     """A sentence that says so, if the log now starts beyond the position."""
     if not 0 <= position.offset < start:
         return ""
@@ -109,7 +109,7 @@ class Source:
         self._checked_topics: object = None
         self._unverified: set[Partition] = set()  # whose last message is being read again
         self._last_warning = ""
-        self._most, self._fetched_at = _FEWEST, monotonic()
+        self._most, self._fetched_at = _MIN_FETCH, monotonic()
         self._delivered_at = 0.0  # by the wall clock, which also counts a suspended machine's time
 
     def assign(self, positions: dict[Partition, Position]) -> None:
@@ -122,8 +122,8 @@ class Source:
             self._topic_ids[topic] = known.id if known else self._topic_ids.get(topic, "")
         for partition, position in positions.items():
             topic_id = self._topic_ids[partition[0]]
-            if cause := recreation(partition, position, topic_id):
-                position = self._lose(partition, cause)
+            if cause := recreation_error(partition, position, topic_id):
+                position = self._reset_after_loss(partition, cause)
             elif position.last_time >= 0 and not (position.topic_id and topic_id):
                 self._unverified.add(partition)
             else:
@@ -138,7 +138,7 @@ class Source:
             self.ends.pop(partition, None)
             self._unverified.discard(partition)
 
-    def fetch(self, timeout: float, limit: int = _MOST) -> list[Message]:
+    def fetch(self, timeout: float, limit: int = _MAX_FETCH) -> list[Message]:
         """What has arrived, up to `limit` messages, waiting only if nothing has.
 
         Under a backlog, batches grow as long as they are dealt with quickly: large ones cost less
@@ -146,7 +146,7 @@ class Source:
         """
         spent = monotonic() - self._fetched_at
         factor = 0.5 if spent > _SLOW else 2 if self.behind and spent < _QUICK else 1
-        self._most = min(max(int(factor * self._most), _FEWEST), _MOST)
+        self._most = min(max(int(factor * self._most), _MIN_FETCH), _MAX_FETCH)
         most = min(self._most, limit)
         self.moved.clear()
         messages = self.consumer.consume(most, 0)
@@ -166,7 +166,7 @@ class Source:
                 messages = [m for m in messages if partition_of(m) not in self.moved]
         return messages
 
-    def take(self, messages: list[Message]) -> None:
+    def mark_consumed(self, messages: list[Message]) -> None:
         """Count these messages as read."""
         partitions: Iterable[Any] = map(Message.partition, messages)
         if len(self._topic_ids) > 1:
@@ -196,8 +196,8 @@ class Source:
             self._topic_ids[name] = topics[name].id or self._topic_ids[name]
         for partition, position in list(self.positions.items()):
             name, number = partition
-            if cause := recreation(partition, position, self._topic_ids[name]):
-                start = self._lose(partition, cause)
+            if cause := recreation_error(partition, position, self._topic_ids[name]):
+                start = self._reset_after_loss(partition, cause)
                 if number in topics[name].partitions:
                     self._move(partition, start)
                 else:
@@ -215,7 +215,7 @@ class Source:
             return True
         position = self.positions[partition]
         if offset == position.last_offset and message.timestamp()[1] != position.last_time:
-            self._move(partition, self._lose(partition, _replaced(partition)))
+            self._move(partition, self._reset_after_loss(partition, _replaced(partition)))
         elif offset >= position.offset - 1:
             self._verified(partition)
         return offset >= position.offset
@@ -234,7 +234,7 @@ class Source:
         elif code in _UNREADABLE:
             raise UserError(
                 f"Partition {partition[1]} of {partition[0]} cannot be read near offset {offset}: "
-                f"{error_text(error)}. To go on behind that batch, use `imbframe state seek`."
+                f"{error_text(error)}. To skip that batch, use `imbframe state seek`."
             )
         else:
             acls = Acl("Read", "topic", partition[0]), Acl("Read", "group", self._group)
@@ -252,12 +252,12 @@ class Source:
         position, cluster = self.positions[partition], self._metadata.cluster
         start = start_offsets(cluster, [partition])[partition]
         end = end_offsets(cluster, [partition])[partition] if cut is None else cut
-        if cause := deletion(partition, position, start):
-            position = self._lose(partition, cause)
+        if cause := retention_error(partition, position, start):
+            position = self._reset_after_loss(partition, cause)
         elif end >= position.offset:  # only what had been read, or not yet taken, has gone
             position = replace(position, leader_epoch=-1)
         elif cut is None and not position.topic_id:
-            position = self._lose(partition, _replaced(partition))
+            position = self._reset_after_loss(partition, _replaced(partition))
         elif 0 <= position.last_offset < end:  # only markers, or they belong to a later epoch
             position = replace(position, offset=max(end, start), leader_epoch=-1)
         else:
@@ -273,7 +273,7 @@ class Source:
             *(partition[1], partition[0], cut, reached, cut),
         )
 
-    def _lose(self, partition: Partition, cause: str) -> Position:
+    def _reset_after_loss(self, partition: Partition, cause: str) -> Position:
         """The position to go on from when unread messages are gone, if the settings allow it."""
         if not self._skip_lost:
             raise UserError(f'{cause} To go on from its start, set on_lost_offsets = "skip".')

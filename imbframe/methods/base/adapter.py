@@ -17,7 +17,7 @@ from imbframe.methods.preprocessing.encoder import FeatureEncoder
 
 
 class EstimatorAdapter:
-    """A classifier, after an optional sampler and selector, behind the interface of `Embedded`.
+    """An optional sampler, an optional selector and a classifier, trained on class codes.
 
     The estimators get labels in place of codes. Weights go to the classifier if it takes them and
     no sampler comes first. Otherwise the rows are resampled by weight.
@@ -42,7 +42,7 @@ class EstimatorAdapter:
         self._encode_before = encode_before
         self.labels: list[Any] = []
         # Such a classifier is given each chunk directly, so it repeats none of its caller's work.
-        self._is_direct = getattr(classifier, "policy", None) == "raw" and all(
+        self._skips_validation = getattr(classifier, "policy", None) == "raw" and all(
             getattr(type(classifier), method, None) is getattr(StreamClassifier, method)
             for method in ("partial_fit", "predict_proba")
         )
@@ -67,17 +67,17 @@ class EstimatorAdapter:
     ) -> None:
         """Learn one chunk incrementally."""
         chunk = self._prepare(Chunk(X, y, weights), labels, rng)
-        if not self._is_direct:
+        if not self._skips_validation:
             self._train("partial_fit", chunk, rng)
             return
         if not hasattr(self.classifier, "classes_"):
-            self.classifier._begin(chunk.X)
+            self.classifier._validate_first_fit(chunk.X)
         self.classifier._fit_chunk(chunk, labels)
 
     def scores(self, X: Floats) -> Floats:
         """A column for each of `labels`, of zeros if the classifier has not learned that class."""
         model, X = self.classifier, self._transform(X)
-        if self._is_direct:
+        if self._skips_validation:
             proba, classes = model._scores(X), model._labels
         else:
             proba, classes = np.array(model.predict_proba(X), np.float64, order="C"), model.classes_

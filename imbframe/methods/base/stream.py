@@ -20,7 +20,7 @@ from imbframe.metrics import read_weights
 
 State = dict[str, Any]  # named arrays and plain values, which may be nested
 
-_PROVISIONAL_GROWTH = 1.125  # or a first chunk that comes row by row would be learned 1,000 times
+_PROVISIONAL_GROWTH = 1.125  # the factor by which its rows grow before that model is refitted
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -114,7 +114,7 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
             others. A row of weight 0 is left out.
         """
         first = not hasattr(self, "classes_")
-        X = self._begin(X) if first else read_mixed(self, X, reset=False)
+        X = self._validate_first_fit(X) if first else read_mixed(self, X, reset=False)
         ids = None if first or classes is not None else self._known_ids(y, len(X))
         weights = read_weights(sample_weight, len(X))
         if ids is None:
@@ -170,13 +170,13 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
     def set_state(self, state: State) -> Self:
         """Continue from `get_state` of an estimator with the same parameters."""
         validate_params(self)
-        self._clear()
+        self._clear_buffer()
         self.categorical_, pending = state["categorical"].copy(), state["pending"]
         self.n_features_in_ = len(self.categorical_)
         if state["feature_names"] is not None:
             self.feature_names_in_ = np.array(state["feature_names"], dtype=object)
         self._seed, self.n_chunks_ = state["seed"], state["chunks"]
-        self._reset()
+        self._reset_model()
         self._labels, self._provisional_rows = list(state["labels"]), pending["learned"]
         self._add_classes(np.array(state["classes"]))
         ids = np.array([self._label_ids[label] for label in pending["labels"]], np.int64)
@@ -186,20 +186,20 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
         self._restore(state["model"])
         return self
 
-    def _begin(self, X: Any) -> Floats:
+    def _validate_first_fit(self, X: Any) -> Floats:
         """Validate the parameters and the first rows, and start from nothing."""
         validate_params(self)
         X = read_mixed(self, X, reset=True)
-        self._clear()
+        self._clear_buffer()
         self._seed, self.n_chunks_ = draw_seed(self.random_state), 0
         return X
 
-    def _clear(self) -> None:
+    def _clear_buffer(self) -> None:
         self._buffer = Chunker(Chunk.concatenate)  # the unfinished chunk, with ids for its labels
         self._label_ids: dict[Any, int] = {}  # in the order in which they were given
         self._labels, self._provisional_rows = [], 0
 
-    def _reset(self) -> None:
+    def _reset_model(self) -> None:
         self._labels = []
         self._decision = Decision(self.policy or self._default_policy())
         self._start()
@@ -226,7 +226,7 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
     def _fit_chunk(self, chunk: Chunk, labels: Sequence[Any], *, provisional: bool = False) -> None:
         """Learn a chunk of any size, whose `y` indexes `labels`, without validating it."""
         if not self.n_chunks_:
-            self._reset()
+            self._reset_model()
         if len(self._labels) < len(labels):
             present = {labels[i] for i in np.flatnonzero(np.bincount(chunk.y)).tolist()}
             self._labels += sorted(present.difference(self._labels))
@@ -267,7 +267,7 @@ class Embedded:
         validate_params(self._model)
         self._model.categorical_, self._model.n_features_in_ = categorical, len(categorical)
         self._model._seed = seed
-        self._model._reset()
+        self._model._reset_model()
 
     def learn(
         self, X: Floats, y: Ints, labels: list[Any], rng: np.random.Generator, weights: Any = None

@@ -43,7 +43,7 @@ class Decision:
         scores: Floats,
         y: Ints,
         labels: Sequence[Any],
-        weights: Floats,
+        weights: Floats | None = None,
         *,
         in_sample: bool = False,
         drifted: bool | None = None,
@@ -52,6 +52,7 @@ class Decision:
 
         `drifted` is the result of the model's own drift detector. Without one, this stage's runs.
         """
+        weights = np.ones(len(y)) if weights is None else weights
         classes, known = len(labels), len(self.labels)
         scored = validated = Chunk(with_columns(scores, classes), y, weights)
         sizes, balanced = class_totals(y, weights, classes), np.empty((0, 0))

@@ -83,7 +83,7 @@ class ScorerSession(Session):
             raise UserError(loss)
         if not committed:
             starts = start_offsets(cluster, partitions)
-            starts |= self.first_ends if settings.start == "latest" else {}
+            starts |= self.initial_end_offsets if settings.start == "latest" else {}
             ids = {name: topic.id for name, topic in self.metadata.topics.items()}
             first = {p: Position(starts[p], topic_id=ids[p[0]]) for p in partitions}
             offsets.commit(first, SCORERS, self.health.heartbeat)
@@ -97,7 +97,7 @@ class ScorerSession(Session):
         self._member.poll()
         self._read_new_partitions()
         timeout = _LOOKUP_POLL_SECONDS if self._lookup else timeout
-        messages = self.source.fetch(timeout, self.runtime.limits.window)
+        messages = self.source.fetch(timeout, self.runtime.limits.max_in_flight)
         self._swap_model()
         if messages:
             self.health.counts["records"] += len(messages)
@@ -105,7 +105,7 @@ class ScorerSession(Session):
             records, decoded, faults = self._decode(self.runtime.codec, messages, numeric)
             self.publisher.reject(messages, faults)
             self.publisher.answer(decoded, self.predictor.process(records))
-            self.source.take(messages)
+            self.source.mark_consumed(messages)
         self.source.skip_markers(self.source.ends)
         self.health.counts["lost_positions"] += self.source.losses
         self.source.losses = 0
@@ -115,7 +115,7 @@ class ScorerSession(Session):
             self.predictor.swap(latest)
 
     def _read_new_partitions(self) -> None:
-        """Their offsets can take as long as a dead scorer's transaction, so no record waits."""
+        """Fetch new partitions' offsets on a thread: an open transaction can block that call."""
         if self._lookup is None:
             if new := self._member.assignment - self.source.positions.keys():
                 self._lookup = new, Task("offsets", partial(self._offsets.read, new))
@@ -147,7 +147,7 @@ class ScorerSession(Session):
             self._commit_answers()
 
     def _commit_answers(self) -> None:
-        positions = self._due()
+        positions = self._committable_positions()
         offsets = encode_offsets(positions, SCORERS)
         if not self.sink.transactional_id:
             self.sink.flush()  # an offset is committed only once its answer has been acknowledged
@@ -163,12 +163,12 @@ class ScorerSession(Session):
             self._committed |= positions
             self._on_commit(True)
 
-    def _due(self) -> dict[Partition, Position]:
+    def _committable_positions(self) -> dict[Partition, Position]:
         known = {p: at for p, at in self.source.positions.items() if at.offset >= 0}
         return committable(known, self._committed, self.metadata.topics)
 
     def _has_moved(self) -> bool:
-        return not self._due().items() <= self._committed.items()
+        return not self._committable_positions().items() <= self._committed.items()
 
     def _rewind(self) -> None:
         """Go back to the committed offsets, but stay in the group, so as to cause no rebalance."""
@@ -179,7 +179,7 @@ class ScorerSession(Session):
 
     def _on_commit(self, succeeded: bool) -> None:
         if succeeded:
-            self.health.moments["checkpoint"] = time()
+            self.health.timestamps["checkpoint"] = time()
         else:
             self._committed = {}
 

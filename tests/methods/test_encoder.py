@@ -6,12 +6,12 @@ from imbframe.methods.preprocessing.encoder import FeatureEncoder
 
 
 def learned(*chunks, categorical=None):
-    dense = FeatureEncoder(
+    encoder = FeatureEncoder(
         np.zeros(chunks[0].shape[1], bool) if categorical is None else categorical
     )
     for chunk in chunks:
-        dense.learn(chunk)
-    return dense
+        encoder.learn(chunk)
+    return encoder
 
 
 def normal(seed, mean=0.0, spread=1.0):
@@ -47,28 +47,28 @@ def test_the_scaling_holds_still_on_a_steady_stream():
 
 @pytest.mark.parametrize("first", [np.nan, 0.0, 7.0])
 def test_a_feature_that_was_empty_or_constant_comes_to_life(first):
-    dense = learned(np.full((1000, 1), first))
-    assert not dense.transform(normal(9, 500, 100)).any()
+    encoder = learned(np.full((1000, 1), first))
+    assert not encoder.transform(normal(9, 500, 100)).any()
     for seed in range(5):
-        dense.learn(normal(seed, 500, 100))
-    Z = dense.transform(normal(9, 500, 100))
+        encoder.learn(normal(seed, 500, 100))
+    Z = encoder.transform(normal(9, 500, 100))
     assert abs(Z.mean()) < 2
     assert 0.25 < Z.std() < 4
 
 
 @pytest.mark.parametrize(("mean", "spread"), [(1000, 1), (0, 1000), (0, 0.001)])
 def test_the_scaling_follows_a_feature_that_moves_far(mean, spread):
-    dense = learned(normal(0), *(normal(seed, mean, spread) for seed in range(1, 7)))
-    Z = dense.transform(normal(9, mean, spread))
+    encoder = learned(normal(0), *(normal(seed, mean, spread) for seed in range(1, 7)))
+    Z = encoder.transform(normal(9, mean, spread))
     assert abs(Z.mean()) < 2
     assert 0.25 < Z.std() < 4
 
 
 def test_each_category_lights_one_column_and_the_width_is_fixed():
-    dense = FeatureEncoder(np.array([True, False]))
-    width = dense.width
-    dense.learn(np.column_stack([np.arange(1000) % 200, normal(0)]))
-    Z = dense.transform(np.array([[0, 0], [1, 0], [-5, 0], [-6, 0], [np.nan, np.nan]]))
+    encoder = FeatureEncoder(np.array([True, False]))
+    width = encoder.width
+    encoder.learn(np.column_stack([np.arange(1000) % 200, normal(0)]))
+    Z = encoder.transform(np.array([[0, 0], [1, 0], [-5, 0], [-6, 0], [np.nan, np.nan]]))
     assert Z.shape == (5, width)
     assert_allclose(Z[:, 1:].sum(axis=1), 1)
     first, second, unknown, another, missing = Z[:, 1:].argmax(axis=1)

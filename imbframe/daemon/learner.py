@@ -49,7 +49,7 @@ class LearnerSession(Session):
         self._stack.callback(self.engine.models.close)
         if self.engine.join:
             self._merger = merger = EventTimeMerger(self.source, settings.labels, saved.clock)
-            self.metadata.clock = lambda: float(merger.clock)
+            self.metadata.stream_time = lambda: float(merger.stream_time)
         self._ownership = GroupOwnership(self, saved)
         if settings.role == "learner":
             config = self.topic_configs[settings.snapshot_topic]
@@ -59,7 +59,7 @@ class LearnerSession(Session):
         self._checkpointer = Checkpointer(
             self, self.engine, store, saved, self._ownership, self._snapshots
         )
-        self._checkpointer.save_positions()
+        self._checkpointer.commit_state()
         if self._snapshots:
             self._snapshots.publish()
         version = self.engine.models.champion.version
@@ -76,12 +76,12 @@ class LearnerSession(Session):
         self._ownership.committer.finish(2.0)  # the checkpoint is what counts
 
     def _step(self, timeout: float) -> None:
-        limit = self.runtime.limits.window
+        limit = self.runtime.limits.max_in_flight
         if self._merger is None:
             messages = self.source.fetch(timeout, limit)
             self._ownership.forget_replaced_logs()
             self._process_records(messages)
-            self.source.take(messages)
+            self.source.mark_consumed(messages)
             self.source.skip_markers(self.source.ends)
         else:
             records, labels = self._merger.poll(timeout, limit)
@@ -94,7 +94,7 @@ class LearnerSession(Session):
             self.source.losses = 0
             self._commit_answers()
             if not self.sink.transactional_id:
-                # At once, or after a crash the old offset could pass new messages off as answered.
+                # Commit now: after a crash, the stale offset would mark new messages as answered.
                 self._ownership.commit_offsets()
             self._checkpointer.checkpoint()
 
@@ -131,8 +131,8 @@ class LearnerSession(Session):
             log.info("Now also reading %s.", ", ".join(f"{t}[{p}]" for t, p in added))
             self._ownership.assign(added)
         if self._merger:
-            self._merger.note_ends(self.metadata.ends.clock, self.metadata.ends.high)
-        self.publisher.forget_before(self.source.positions)
+            self._merger.note_ends(self.metadata.ends.stream_time, self.metadata.ends.high)
+        self.publisher.prune_answered_to(self.source.positions)
 
     def _readiness(self) -> Reason | None:
         self._ownership.committer.check()
