@@ -197,16 +197,16 @@ def test_refusals_lead_to_limits_that_the_broker_accepts_and_that_spare_what_fit
     assert limits.message_bytes >= int(0.9 * most)
 
 
-def test_the_window_follows_a_slow_broker_down_and_grows_slowly_under_a_quota():
+def test_max_in_flight_follows_a_slow_broker_down_and_grows_slowly_under_a_quota():
     limits = ProducerLimits({})
-    limits.adapt_window(10, 60.0)  # an outage at a low load
+    limits.adapt_max_in_flight(10, 60.0)  # an outage at a low load
     assert limits.max_in_flight == 12_000
-    limits.adapt_window(10_000, 20.0)
+    limits.adapt_max_in_flight(10_000, 20.0)
     assert limits.max_in_flight == 2500
-    limits.adapt_window(2500, 3.0)  # a distant cluster
+    limits.adapt_max_in_flight(2500, 3.0)  # a distant cluster
     assert limits.max_in_flight == 5000
     limits.note_throttle(3.0)
-    limits.adapt_window(5000, 0.1)
+    limits.adapt_max_in_flight(5000, 0.1)
     assert limits.max_in_flight == 5500
-    limits.adapt_window(2000, 4.0)
+    limits.adapt_max_in_flight(2000, 4.0)
     assert limits.max_in_flight == 500

@@ -21,7 +21,7 @@ def test_errors_and_contributions_are_the_papers(seed, classes):
     rng = np.random.default_rng(seed)
     proba, y = rng.dirichlet([1] * classes, (5, 40)), rng.integers(classes, size=40)
     scores, weights = np.ascontiguousarray(proba.transpose(0, 2, 1)), rng.random(5)
-    per_row, costs = np.full(classes, 1 / 40), rng.random((classes, classes))
+    per_row, costs = np.full(40, 1 / 40), rng.random((classes, classes))
 
     squared = ((1 - proba[:, np.arange(40), y]) ** 2).mean(axis=1)
     paid = costs[y, proba.argmax(axis=2)].mean(axis=1)

@@ -31,9 +31,11 @@ class SchemaSample:
     def add(self, batch: Batch, indices: Ints, metadata: RecordMetadata) -> Faults:
         """Add the records at these indices of the batch, but for those with faults."""
         faults, (weights, times, sources) = {}, metadata
+        first = int(indices.min(initial=len(batch)))
+        records = batch[first : int(indices.max(initial=0)) + 1].records()
         for i in indices.tolist():
             try:
-                fields = _savable(self._schema.flat(batch[i : i + 1].records()[0]))
+                fields = _savable(self._schema.flat(records[i - first]))
             except ValueError as error:
                 faults[i] = str(error)
             else:

@@ -14,7 +14,7 @@ TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 _CLIENT_DEFAULT = 1_000_000  # of librdkafka's message.max.bytes and batch.size
 _FRAMING = 128  # bytes that the protocol adds to a batch of one message, at most
 _FEWEST_IN_FLIGHT, _MOST_IN_FLIGHT = 20, 12_000  # messages
-_GOAL, _THROTTLED_GOAL = 5.0, 1.0  # seconds for a window's acknowledgement
+_GOAL, _THROTTLED_GOAL = 5.0, 1.0  # seconds in which all messages in flight are acknowledged
 _THROTTLE_MEMORY = 60.0  # seconds; brokers measure a quota over a shorter time
 
 
@@ -67,8 +67,8 @@ class ProducerLimits:
     """The limits that a process's producers have learned. They outlast each producer.
 
     Attributes:
-        max_in_flight: How many messages may be unacknowledged, or in one transaction. It follows the
-            brokers' pace, so that under a quota a transaction ends long before its timeout.
+        max_in_flight: How many messages may be unacknowledged, or in one transaction. It follows
+            the brokers' pace, so that under a quota a transaction ends long before its timeout.
         waiting_since: When the last acknowledgement came, if messages have waited since.
     """
 
@@ -102,10 +102,10 @@ class ProducerLimits:
             self._throttle_seconds = max(self.throttle_seconds, seconds)
             self._throttled_at = monotonic()
 
-    def adapt_window(self, messages: int, seconds: float) -> None:
+    def adapt_max_in_flight(self, messages: int, seconds: float) -> None:
         """Take note that it took this long to have so many acknowledged."""
         # A quota lets a burst through and only then imposes its delay, so it calls for more room.
-        # Without one, a wait may be a failover or distance, which a smaller window does not cure.
+        # Without one, a wait may be a failover or distance, which a lower limit does not cure.
         goal, growth = (_THROTTLED_GOAL, 1.1) if self.throttle_seconds else (_GOAL, 2)
         if seconds < goal:
             self.max_in_flight = min(int(growth * self.max_in_flight), _MOST_IN_FLIGHT)

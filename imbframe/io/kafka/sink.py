@@ -76,7 +76,7 @@ class Sink:
     @property
     def is_full(self) -> bool:
         """Whether the caller should flush, or commit, before it sends more."""
-        # Only a flush lets a reduced window grow again.
+        # Only a flush lets a reduced limit grow again.
         done = self._flushed if self.limits.is_reduced else self._acknowledged
         return self._sent - done >= self.limits.max_in_flight
 
@@ -180,7 +180,7 @@ class Sink:
             yield
         finally:
             self._flushed = self._sent
-            self.limits.adapt_window(waiting, monotonic() - start)
+            self.limits.adapt_max_in_flight(waiting, monotonic() - start)
 
     def _drain(self) -> None:
         while self._poll_reports(self.producer.flush, 0.1):
