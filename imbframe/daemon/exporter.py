@@ -30,6 +30,7 @@ class Exporter(Collector):
     def __init__(self, settings: Settings, health: Health) -> None:
         self._settings, self._health, self._version = settings, health, version("imbframe")
         self.session: Session | None = None
+        self.engine: Engine | None = None
 
     def collect(self) -> Iterator[Metric]:
         families = {name: family(name) for name in METRICS}
@@ -41,7 +42,7 @@ class Exporter(Collector):
         yield HistogramMetricFamily(*LATENCY, buckets, self._health.latency_sum)
 
     def _samples(self) -> Samples:
-        settings, health, session = self._settings, self._health, self.session
+        settings, health, session, engine = self._settings, self._health, self.session, self.engine
         yield "info", self._version, settings.role, settings.group, settings.model[0], 1
         yield "ready", (reason := health.not_ready) is None
         for cause in get_args(Cause):
@@ -55,11 +56,11 @@ class Exporter(Collector):
             labels = session.predictor.classes.labels
             yield "model_version", session.predictor.model.name, session.predictor.model.version
             yield "snapshots_refused_total", health.counts["snapshots_refused"]
-        elif isinstance(session, LearnerSession):
-            labels = session.engine.classes.labels
+        elif isinstance(session, LearnerSession) and engine:
+            labels = engine.classes.labels
             yield "checkpoint_seconds_total", health.counts["checkpoint_seconds"]
             yield "state_bytes", session.store.size()
-            yield from _of_engine(session.engine, labels)
+            yield from _of_engine(engine, labels)
         else:
             return
         for name in map(label_text, labels if settings.answers else ()):

@@ -1,6 +1,7 @@
 """The roles `all` and `learner`: read every partition, learn, and checkpoint."""
 
 import logging
+import weakref
 from contextlib import ExitStack
 from functools import partial
 
@@ -38,14 +39,13 @@ class LearnerSession(Session):
         self._merger: EventTimeMerger | None = None
         self._snapshots: SnapshotPublisher | None = None
 
-    def start(self) -> None:
+    def start(self) -> Engine:
         """Load the last checkpoint, and claim the group."""
         runtime, settings, store = self.runtime, self.settings, self.store
         store.rollback()  # whatever a failed session has written since its last checkpoint
         saved, specs = SavedPositions.load(store), runtime.model_specs
-        self.engine = Engine(
-            specs, store, late_labels=bool(settings.labels), fitters=runtime.fitters
-        )
+        engine = Engine(specs, store, late_labels=bool(settings.labels), fitters=runtime.fitters)
+        self.engine: Engine = weakref.proxy(engine)
         self._stack.callback(self.engine.models.close)
         if self.engine.join:
             self._merger = merger = EventTimeMerger(self.source, settings.labels, saved.clock)
@@ -65,6 +65,7 @@ class LearnerSession(Session):
         version = self.engine.models.champion.version
         how = f"resuming at version {version}" if version else "with no model yet"
         log.info("%s reads %d partitions, %s.", settings.group, len(self.source.positions), how)
+        return engine
 
     def run(self) -> None:
         self._loop(

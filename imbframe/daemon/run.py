@@ -76,9 +76,9 @@ def _run_sessions(
             with classified("A call to Kafka"), ExitStack() as stack:
                 session = new_session(stack)  # meanwhile, the last one's metrics are still exported
                 if exporter.session:  # free its engine, so that two are never in memory
-                    exporter.session = None
+                    exporter.session = exporter.engine = None
                     gc.collect()
-                session.start()
+                exporter.engine = session.start()
                 exporter.session = session
                 gc.freeze()  # so that garbage collections skip the loaded state
                 stack.callback(gc.unfreeze)

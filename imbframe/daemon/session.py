@@ -15,6 +15,7 @@ from imbframe.daemon.progress import ProgressMonitor
 from imbframe.daemon.publisher import Publisher
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.topics import ensure_topic, missing_topic, read_topics, written_topics
+from imbframe.engine.engine import Engine
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.errors import Reason, TransientError
 from imbframe.io.kafka.metadata import MetadataPoller
@@ -81,8 +82,12 @@ class Session:
             self.source, self.metadata, runtime.limits, list(self.topic_configs)
         )
 
-    def start(self) -> None:
-        """Load what `run` needs. The previous session has been freed by now."""
+    def start(self) -> Engine | None:
+        """Load what `run` needs. Returns its engine, if any, which the caller must keep alive.
+
+        A session's parts refer to each other, so only the garbage collector frees it, and a
+        collection does nothing while another thread's is under way. An engine must not wait for it.
+        """
         raise NotImplementedError
 
     def run(self) -> None:

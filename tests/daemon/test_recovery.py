@@ -147,12 +147,13 @@ def test_a_rewind_frees_the_old_engine_before_it_loads_another(kafka, deploy, mo
     engines, alive, load = [], [], Engine._load
 
     def watched_load(engine):
-        alive.append(sum(earlier() is not None for earlier in engines))
-        engines.append(weakref.ref(engine))
+        if isinstance(engine._store, StateFile):  # and not one that warms up
+            alive.append(sum(earlier() is not None for earlier in engines))
+            engines.append(weakref.ref(engine))
         load(engine)
 
     site = deploy(kafka, delivery="exactly-once", model=["ecisd", "hoeffding-tree"])
-    monkeypatch.setattr("imbframe.daemon.run.warm_up", lambda *_, **__: None)
+    monkeypatch.setattr("gc.collect", lambda: 0)  # as while another thread collects
     monkeypatch.setattr(Engine, "_load", watched_load)
     site.start()
     Producer(kafka.config | {"transactional.id": site.name}).init_transactions(30)
