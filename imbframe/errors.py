@@ -1,6 +1,6 @@
 """The error whose message is written for the user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -13,3 +13,22 @@ def suggest(name: str, known: Iterable[str]) -> str:
     spellings = {option.casefold(): option for option in known}
     nearest = get_close_matches(name.casefold(), spellings, n=1)
     return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
+
+
+class AmbiguousValue(UserError):
+    """Text that has several `readings`, such as 1,234 or 01/02/2024."""
+
+    def __init__(self, text: str, readings: list[str], remedy: str) -> None:
+        super().__init__(f"{excerpt(text)} could be {' or '.join(readings)}. {remedy}")
+        self.readings = readings
+
+
+def excerpt(text: str) -> str:
+    """Quote a user's text for a message: short, on one line, with control codes escaped."""
+    text = text.strip()
+    return repr(text if len(text) <= 40 else text[:40] + "…")
+
+
+def listing(names: Sequence[str]) -> str:
+    """Names for a message: the first 40, and how many more there are."""
+    return ", ".join(names[:40]) + (f" and {len(names) - 40} more" if len(names) > 40 else "")

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imbframe.compiled import Floats, Ints, inlined, kernel
+from imbframe.compiled import Floats, Ints, Labels, inlined, kernel
+from imbframe.values.missing import is_missing
 
 Weights = ArrayLike | None  # a row of weight w counts as w rows
 
@@ -14,7 +15,7 @@ def gmean(y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: Weights = None
     >>> round(gmean([0, 0, 0, 1], [0, 0, 1, 1]), 3)
     0.816
     """
-    truth, predicted = np.ravel(y_true), np.ravel(y_pred)
+    truth, predicted = _classes("y_true", y_true), _classes("y_pred", y_pred)
     if len(truth) != len(predicted):
         raise ValueError(f"y_true has {len(truth)} rows but y_pred has {len(predicted)}")
     if len(truth) and (truth.dtype.kind in "biuf") != isinstance(
@@ -128,11 +129,29 @@ def read_weights(sample_weight: Weights, rows: int) -> Floats:
     return weights
 
 
+def _classes(name: str, y: ArrayLike) -> Labels:
+    """One class a row. Scores, missing values and one-hot rows would give a wrong number."""
+    labels = np.asarray(y)
+    if labels.ndim > 1 and labels.shape[1:] != (1,):
+        raise ValueError(f"{name} has the shape {labels.shape}: give one class for each row")
+    labels = labels.ravel()
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):  # NaN has become "nan"
+        distinct = set(np.asarray(y, object).flat)
+    else:
+        distinct = set(labels.tolist()) if labels.dtype.kind in "fO" else set()
+    for label in distinct:
+        if not isinstance(label, str) and (is_missing(str(label)) or label in (np.inf, -np.inf)):
+            raise ValueError(f"{name} holds {label}, which is no class: drop those rows")
+        if isinstance(label, float) and not label.is_integer():
+            raise ValueError(f"{name} holds {label}, which is a score and not a class")
+    return labels
+
+
 def _pair_aucs_of(
     y_true: ArrayLike, y_proba: ArrayLike, labels: ArrayLike | None, weights: Weights
 ) -> Floats:
     """`pair_aucs` of validated arguments, over the sorted classes."""
-    truth, scores = np.ravel(y_true), np.asarray(y_proba, dtype=float)
+    truth, scores = _classes("y_true", y_true), np.asarray(y_proba, dtype=float)
     if scores.ndim == 1:
         scores = np.column_stack([-scores, scores])
     if len(truth) != len(scores):

@@ -63,3 +63,22 @@ def test_labels_name_the_columns_when_a_class_is_absent():
 def test_bad_input_is_named(metric, arguments, message):
     with pytest.raises(ValueError, match=message):
         metric(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("truth", "predicted", "cause"),
+    [
+        ([0, 0, 1, 1], [0.1, 0.2, 0.8, 0.9], "y_pred holds 0.*score"),
+        ([0, 0, 1, np.nan], [0, 0, 1, 1], "y_true holds nan"),
+        (["a", "b", np.nan], ["a", "b", "a"], "y_true holds nan"),
+        (["a", "b"], ["a", None], "y_pred holds None"),
+        (np.eye(3), np.eye(3), "y_true has the shape"),
+    ],
+)
+def test_gmean_refuses_what_is_not_one_class_a_row(truth, predicted, cause):
+    with pytest.raises(ValueError, match=cause):
+        gmean(truth, predicted)
+
+
+def test_whole_floats_and_a_column_vector_are_classes():
+    assert gmean([[0], [0], [1], [1]], [0.0, 1.0, 1.0, 1.0]) == pytest.approx(0.5**0.5)

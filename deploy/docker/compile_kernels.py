@@ -12,4 +12,7 @@ for entry in registry:
     if entry.kind in ENDINGS:
         print(entry.name, flush=True)
         warm_up(ModelSpec(entry.name + ENDINGS[entry.kind], EngineSettings(), registry))
-warm_up(ModelSpec("hoeffding-tree", EngineSettings(decision={"budget": 0.05}), registry), late_labels=True)
+warm_up(
+    ModelSpec("hoeffding-tree", EngineSettings(decision={"budget": 0.05}), registry),
+    late_labels=True,
+)

@@ -62,7 +62,11 @@ def evaluate(
     from imbframe.io.tables import TableOptions, open_table
 
     settings = load_settings(config, label=label, id=id, model=model, chunk=chunk)
-    layout = TableOptions(format, delimiter, decimal, header, date_order, encoding)  # type: ignore[arg-type]
+    decimal, order = (
+        decimal or settings.features.decimal,
+        date_order or settings.features.date_order,
+    )
+    layout = TableOptions(format, delimiter, decimal, header, order, encoding)  # type: ignore[arg-type]
     terminal.announce_compilation()
     with open_table(file, layout) as table, new_state(state) if state else nullcontext() as keep:
         evaluation = Evaluation(table, settings, as_json=json)

@@ -1,7 +1,6 @@
 """Carry out `imbframe evaluate` on an open file, and print what it finds."""
 
 import logging
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from imbframe.cli import terminal
-from imbframe.cli.source import find_column, label_column
+from imbframe.cli.label_order import LabelOrder
+from imbframe.cli.source import FileSource
 from imbframe.engine.evaluation.cross_validation import Dataset, cross_validate
 from imbframe.engine.evaluation.prequential import PrequentialEvaluator, Result
-from imbframe.engine.fields.batch import Columns
-from imbframe.engine.fields.sample import SAMPLE_RECORDS
-from imbframe.engine.fields.values import Faults
-from imbframe.engine.labels.classes import label_text, sorted_codes
+from imbframe.engine.fields.batch import Columns, Faults
+from imbframe.engine.labels.classes import is_unlabelled, label_text, sorted_codes
 from imbframe.engine.models.spec import model_specs
 from imbframe.engine.settings import EngineSettings, LateLabelSettings
 from imbframe.engine.store import Store
@@ -25,6 +23,8 @@ from imbframe.errors import UserError
 from imbframe.io.predictions import PredictionFile
 from imbframe.io.tables import Table
 from imbframe.plugin.registry import Registry
+from imbframe.values.columns import listed
+from imbframe.values.profile import SAMPLE_ROWS
 
 log = logging.getLogger(__name__)
 
@@ -34,18 +34,21 @@ _TITLES = {"gmean": "G-mean", "auc": "AUC", "aucarea": "AUCarea", "f1": "F1"}
 class Evaluation:
     def __init__(self, table: Table, settings: EngineSettings, *, as_json: bool) -> None:
         self._table, self._as_json = table, as_json
-        rest = map(Columns, table.batches(SAMPLE_RECORDS))
-        first = next(rest, None)
-        if first is None:
+        source = FileSource(table, settings)
+        if not source.first:
             raise UserError("The file has no rows.")
-        self._batches = chain([first], rest)
-        label = label_column(table, first, settings)
+        label, rules = source.label_column(), settings.features
         nominal = dict.fromkeys(sorted(table.categorical - {label}), "category")
-        features = settings.features.model_copy(update={"types": nominal | settings.features.types})
-        identifier = find_column(table, first, settings.id) or settings.id
+        indexes = [name for name in source.index_columns() if name not in (*rules.types, label)]
+        for name in indexes:
+            log.info("%s only numbers the rows, so it is no feature.", name)
+        changes = {"types": nominal | rules.types, "exclude": rules.exclude + indexes}
+        identifier = source.find_column(settings.id) or settings.id
         self._settings = settings.model_copy(
-            update={"label": label, "id": identifier, "features": features}
+            update={"label": label, "id": identifier, "features": rules.model_copy(update=changes)}
         )
+        self._batches = map(self._with_default_label, source.batches)
+        self._labels = LabelOrder()
         self._rejected, self._example = 0, ""
 
     def replay(
@@ -56,19 +59,19 @@ class Evaluation:
         title: str,
         keep: Store | None,
     ) -> None:
-        default = self._settings.late_labels.default
-        # A file has no clock, so a row without a label has the default one at once.
         late_labels = LateLabelSettings(
-            max_rows=max(delay + self._settings.chunk + SAMPLE_RECORDS, 100_000)
+            max_rows=max(delay + self._settings.chunk + SAMPLE_ROWS, 100_000)
         )
         settings = self._settings.model_copy(update={"late_labels": late_labels})
-        evaluator = PrequentialEvaluator(model_specs(settings, Registry()), delay, default)
+        evaluator = PrequentialEvaluator(model_specs(settings, Registry()), delay)
+        evaluator.engine.schema_monitor.formats = self._table.parsers
         written = PredictionFile(predictions) if predictions else None
         with terminal.progress() as advance, threadpool_limits(1):
             for batch, outcome in evaluator.run(self._batches):
                 self._note_rejected(outcome.rejected, evaluator.rows - len(batch))
-                if self._rejected == evaluator.rows >= SAMPLE_RECORDS:
+                if self._rejected == evaluator.rows >= SAMPLE_ROWS:
                     raise UserError(f"None of the first rows can be used; {self._example}.")
+                self._labels.add(batch.values(settings.label))
                 if written:
                     written.add(batch.values(settings.label), outcome)
                 advance(f"{evaluator.rows:,} rows", self._table.progress())
@@ -89,7 +92,7 @@ class Evaluation:
     def cross_validate(self, folds: int) -> None:
         models, lines = model_specs(self._settings, Registry()), []
         with terminal.progress() as advance, threadpool_limits(1):
-            data = Dataset(self._settings, self._batches)
+            data = Dataset(self._settings, self._batches, self._table.parsers)
             self._note_rejected(data.rejected, 0)
             for number, spec in enumerate(models):
                 warm_up(spec)
@@ -103,22 +106,29 @@ class Evaluation:
         self._report_rejected()
         self._print(lines)
 
+    def _with_default_label(self, batch: Columns) -> Columns:
+        """A file has no clock, so a row without a label has the default one at once."""
+        if (default := self._settings.late_labels.default) is None:
+            return batch
+        given = listed(batch.values(label := self._settings.label))
+        return batch.replacing({label: [default if is_unlabelled(y) else y for y in given]})
+
     def _explain_gaps(
         self, evaluator: PrequentialEvaluator, result: Result, unscored: int, *, is_kept: bool
     ) -> None:
-        present = np.count_nonzero(result.quality.rows)
+        present, advice = np.count_nonzero(result.quality.rows), self._labels.advice()
         if evaluator.rows >= unscored and not evaluator.engine.schema.fields:
             raise UserError("The file has no column that is a feature.")
         if not present and not (is_kept and evaluator.engine.models.champion.version):
             raise UserError(
                 f"No row was scored: the file has {evaluator.rows:,} rows, and the first "
-                f"{unscored:,} labelled ones are only learned. Use a smaller --chunk, or --folds."
+                f"{unscored:,} labelled ones are only learned. "
+                + (advice or "Use a smaller --chunk, or --folds.")
             )
         if present == 1:
-            log.warning(
-                "The scored rows are all of one class, so G-mean and AUC are undefined. "
-                "If the file is sorted by class, use --folds."
-            )
+            log.warning("The scored rows are all of one class, so G-mean and AUC are undefined.")
+        if advice:
+            log.warning("%s", advice)
 
     def _line(self, result: Result, rows: int, labels: list[Any]) -> dict[str, Any]:
         quality = result.quality

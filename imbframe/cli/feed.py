@@ -1,6 +1,5 @@
 """`imbframe feed`."""
 
-from itertools import chain
 from typing import Annotated
 
 from imbframe.cli import options
@@ -31,31 +30,33 @@ def feed(
         raise UserError("--delay needs a topic for the labels. Give --labels.")
 
     from imbframe.cli import terminal
-    from imbframe.cli.source import find_column, label_column
+    from imbframe.cli.source import FileSource
     from imbframe.daemon import logs
     from imbframe.daemon.runtime import build_cluster
     from imbframe.daemon.settings import load_settings
-    from imbframe.engine.fields.batch import Columns
     from imbframe.io.kafka.feed import Feeder
     from imbframe.io.tables import TableOptions, open_table
 
     settings = load_settings(config, brokers=brokers, label=label, id=id)
     settings.require("brokers")
     logs.configure("bare", settings.log_level, settings.secrets)
-    layout = TableOptions(format, delimiter, decimal, header, date_order, encoding)  # type: ignore[arg-type]
+    decimal, order = (
+        decimal or settings.features.decimal,
+        date_order or settings.features.date_order,
+    )
+    layout = TableOptions(format, delimiter, decimal, header, order, encoding)  # type: ignore[arg-type]
     with open_table(file, layout) as table, terminal.progress() as advance:
-        rest = map(Columns, table.batches(1000))
-        first = next(rest, Columns({}))
+        source = FileSource(table, settings)
         # The label and the id go under the names that the daemon, with these settings, looks for.
-        names = {find_column(table, first, settings.id): settings.id}
+        names = {source.find_column(settings.id): settings.id}
         is_named = "label" in settings.model_fields_set
-        if labels or is_named or table.label or find_column(table, first, settings.label):
-            names[label_column(table, first, settings)] = settings.label
+        if labels or is_named or table.label or source.find_column(settings.label):
+            names[source.label_column()] = settings.label
 
         cluster = build_cluster(settings, "feed")
         cluster.connect(settings.connect_timeout)
         feeder = Feeder(cluster, topic, settings.id, settings.label, labels, delay, rate, partition)
         sent = 0
-        for sent in feeder.send(batch.renamed(names).records() for batch in chain([first], rest)):
+        for sent in feeder.send(batch.renamed(names).records() for batch in source.batches):
             advance(f"{sent:,} rows", table.progress())
     print(f"Sent {sent:,} rows to {topic}.")

@@ -1,31 +1,65 @@
-"""Matches the field names in the settings to the columns of a file."""
+"""A file as the engine's batches, and its columns as the fields that the settings name."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
 
 from imbframe.engine.fields.batch import Columns
 from imbframe.engine.settings import EngineSettings
-from imbframe.errors import UserError, suggest
+from imbframe.errors import UserError, listing, suggest
+from imbframe.io.envelopes import unwrap
 from imbframe.io.tables import Table
+from imbframe.values.columns import columns_of
+from imbframe.values.profile import SAMPLE_ROWS
+
+_PANDAS_INDEX = re.compile(r"Unnamed: 0|__index_level_0__")
 
 
-def find_column(table: Table, first: Columns, name: str) -> str | None:
-    """Return the file's name for the field `name`, or None if it has no such field.
+class FileSource:
+    """A table's records, without the envelopes that the daemon would take off too.
 
-    `name` may be a nested field of the `first` batch. Otherwise it is matched to a column, ignoring
-    letter case if there is no exact match.
+    Attributes:
+        first: The first batch, which has no rows if the file has none.
+        batches: All of them, to be read once.
     """
-    if any(value is not None for value in first.values(name)):
-        return name
-    names = table.columns
-    alike = [column for column in names if column.casefold() == name.casefold()]
-    return name if name in names else alike[0] if len(alike) == 1 else None
 
+    def __init__(self, table: Table, settings: EngineSettings) -> None:
+        self._table, self._settings = table, settings
+        rest = filter(None, map(self._unwrapped, map(Columns, table.batches(SAMPLE_ROWS))))
+        self.first = next(rest, Columns({name: [] for name in table.columns}))
+        self.batches: Iterator[Columns] = chain([self.first], rest)
 
-def label_column(table: Table, first: Columns, settings: EngineSettings) -> str:
-    """Return the label column: the one in the settings or, by default, the format's class."""
-    name, is_default = settings.label, "label" not in settings.model_fields_set
-    if found := find_column(table, first, name) or (table.label if is_default else None):
-        return found
-    more = f" and {len(table.columns) - 40} more" if len(table.columns) > 40 else ""
-    raise UserError(
-        f"No column is named {name!r}.{suggest(name, table.columns)} Name the class with --label. "
-        f"The columns are {', '.join(table.columns[:40])}{more}."
-    )
+    def find_column(self, name: str) -> str | None:
+        """The file's name for a field: a nested one's, or a column's in any letter case."""
+        if any(value is not None for value in self.first.values(name)):
+            return name
+        alike = [column for column in self.first.names if column.casefold() == name.casefold()]
+        return name if name in alike else alike[0] if len(alike) == 1 else None
+
+    def label_column(self) -> str:
+        """The one in the settings or, by default, the one that the format marks as the class."""
+        name, is_default = self._settings.label, "label" not in self._settings.model_fields_set
+        if found := self.find_column(name) or (self._table.label if is_default else None):
+            return found
+        raise UserError(
+            f"No column is named {name!r}.{suggest(name, self.first.names)} Name the class with "
+            f"--label. The columns are {listing(self.first.names)}."
+        )
+
+    def index_columns(self) -> list[str]:
+        """Those that pandas writes for an unnamed index of row numbers, in whatever order."""
+        unnamed = ["column1"] if self._table.label is None else []
+        return [
+            name
+            for name in (*unnamed, *filter(_PANDAS_INDEX.fullmatch, self.first.names))
+            if getattr(self.first.values(name), "dtype", None) == np.int64
+        ]
+
+    def _unwrapped(self, batch: Columns) -> Columns:
+        if not (unwrapped := unwrap(batch, self._settings)):
+            return batch
+        for reason in unwrapped.faults.values():
+            raise UserError(f"A row cannot be read: {reason}.")
+        return Columns(columns_of([*unwrapped.records.values()]))

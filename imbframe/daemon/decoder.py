@@ -1,57 +1,92 @@
 """Records from Kafka messages, through a codec."""
 
 from contextlib import suppress
+from itertools import pairwise, starmap
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from confluent_kafka import Message
 
-from imbframe.compiled import Floats
-from imbframe.engine.fields.batch import Batch, Columns, Records
-from imbframe.engine.fields.values import Faults
+from imbframe.compiled import Floats, Ints
+from imbframe.engine.fields.batch import Batch, Columns, Faults, Records
 from imbframe.engine.rows import RecordMetadata, topic_number
+from imbframe.engine.settings import EngineSettings
+from imbframe.io.envelopes import unwrap
 from imbframe.io.json_codec import JsonCodec
 from imbframe.io.kafka.errors import TransientError
 from imbframe.plugin import Codec, CodecUnavailable
 
 MAX_RECORD_BYTES = 8 << 20
+_PART_BYTES = 4 << 20  # decoded at a time: as Python objects, they can take 25 times as much
 
 
 class Decoded(NamedTuple):
-    """A batch of messages as records.
+    """A batch of messages as records. Tombstones and deletions are neither records nor faults.
 
     Attributes:
         messages: Those that the records are of.
-        faults: Why each of the others is no record, by its index among all the messages.
+        indices: Their indices among all the messages.
+        faults: Why each of some others is no record, by its index among all the messages.
     """
 
     records: Batch
     messages: list[Message]
+    indices: Ints
     faults: Faults
 
 
-def decode(codec: Codec, messages: list[Message], numeric: frozenset[str] = frozenset()) -> Decoded:
+def parts_by_size(messages: list[Message]) -> list[slice]:
+    """Consecutive parts that are small enough to be decoded at once."""
+    if sum(map(len, messages)) <= _PART_BYTES:
+        return [slice(None)] if messages else []
+    parts = np.cumsum(list(map(len, messages))) // _PART_BYTES
+    starts = np.flatnonzero(np.diff(parts, prepend=-1)).tolist()
+    return list(starmap(slice, pairwise([*starts, len(messages)])))
+
+
+def decode(
+    codec: Codec,
+    messages: list[Message],
+    settings: EngineSettings,
+    numeric: frozenset[str] = frozenset(),
+) -> Decoded:
     """Raises `TransientError` while a service that the codec needs is down."""
+    records, indices, faults = _decode_values(codec, messages, numeric)
+    if unwrapped := unwrap(records, settings):
+        faults |= {int(indices[row]): reason for row, reason in unwrapped.faults.items()}
+        records, indices = Records([*unwrapped.records.values()]), indices[[*unwrapped.records]]
+    if len(indices) < len(messages):
+        messages = [messages[index] for index in indices.tolist()]
+    return Decoded(records, messages, indices, faults)
+
+
+def _decode_values(
+    codec: Codec, messages: list[Message], numeric: frozenset[str]
+) -> tuple[Batch, Ints, Faults]:
     payloads: list[Any]
     if isinstance(codec, JsonCodec):
         payloads = codec.payloads(messages)
         if max(map(len, messages)) <= MAX_RECORD_BYTES:
             # If that fails, find out which message it was, and why.
             with suppress(ValueError, TypeError, RecursionError, CodecUnavailable):
-                return Decoded(Columns(codec.decode_columns(payloads, numeric)), messages, {})
+                return (
+                    Columns(codec.decode_columns(payloads, numeric)),
+                    np.arange(len(messages)),
+                    {},
+                )
     else:
         payloads = list(map(Message.value, messages))
-    records, faults = [], {}
+    records, faults = {}, {}
     for index, payload in enumerate(payloads):
         try:
-            records.append(_decode_one(codec, payload))
+            if payload is not None:
+                records[index] = _decode_one(codec, payload)
         except (ValueError, RecursionError) as error:
             faults[index] = str(error) or repr(error)
         except CodecUnavailable as error:
             raise TransientError(str(error).rstrip("."), "codec") from error
-    decoded = [message for index, message in enumerate(messages) if index not in faults]
-    return Decoded(Records(records), decoded, faults)
+    return Records([*records.values()]), np.array([*records], np.int64), faults
 
 
 def record_metadata(
@@ -70,9 +105,7 @@ def record_metadata(
     return RecordMetadata(np.ones(size), times, sources)
 
 
-def _decode_one(codec: Codec, payload: bytes | None) -> dict[str, Any]:
-    if payload is None:
-        raise ValueError("it has no value")
+def _decode_one(codec: Codec, payload: bytes) -> dict[str, Any]:
     if len(payload) > MAX_RECORD_BYTES:
         raise ValueError(f"it is larger than {MAX_RECORD_BYTES >> 20} MiB")
     return codec.decode(payload)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from importlib.metadata import version
+from operator import itemgetter
 from typing import Any, get_args
 
 import numpy as np
@@ -15,6 +16,8 @@ from imbframe.daemon.scorer import ScorerSession
 from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
 from imbframe.engine.engine import Engine
+from imbframe.engine.fields.monitor import CHANGES
+from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import label_text
 from imbframe.engine.labels.pending import LABEL_OUTCOMES, ROW_OUTCOMES, PendingRows
 from imbframe.engine.models.served import ServedModel
@@ -22,8 +25,8 @@ from imbframe.io.kafka.errors import Cause
 
 Samples = Iterator[tuple[Any, ...]]  # a metric's name, its labels' values, and its value
 
-_COUNTS = ("records", "answers", "dead_letters", "rewinds", "lost_positions")
-_SHIFTED = 20
+_COUNTS = ("records", "answers", "dead_letters", "deletions", "rewinds", "lost_positions")
+_SHIFTED, _FIELDS = 20, 200
 
 
 class Exporter(Collector):
@@ -43,7 +46,8 @@ class Exporter(Collector):
 
     def _samples(self) -> Samples:
         settings, health, session, engine = self._settings, self._health, self.session, self.engine
-        yield "info", self._version, settings.role, settings.group, settings.model[0], 1
+        champion = engine.models.champion.name if engine else settings.model[0]
+        yield "info", self._version, settings.role, settings.group, champion, 1
         yield "ready", (reason := health.not_ready) is None
         for cause in get_args(Cause):
             yield "not_ready", cause, reason is not None and reason.cause == cause
@@ -55,6 +59,7 @@ class Exporter(Collector):
         if isinstance(session, ScorerSession):
             labels = session.predictor.classes.labels
             yield "model_version", session.predictor.model.name, session.predictor.model.version
+            yield from _of_schema(session.predictor.schema)
             yield "snapshots_refused_total", health.counts["snapshots_refused"]
         elif isinstance(session, LearnerSession) and engine:
             labels = engine.classes.labels
@@ -76,17 +81,26 @@ def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
         yield from _of_model(served, labels)
     yield "learned_rows_total", engine.models.champion.stats.counts["learned_rows"]
     yield "stray_label_rows", sum(map(len, list(engine.chunks.unconfirmed.values())))
-    yield "unreadable_values_total", engine.schema.unreadable
+    yield from _of_schema(engine.schema)
+    yield from (("field_changes_total", c, engine.schema_monitor.changes[c]) for c in CHANGES)
     yield "refused_label_rows_total", engine.chunks.refused
     if pipeline := engine.models.champion.pipeline:
         for label, share in zip(labels, pipeline.decision.calibration.priors, strict=False):
             yield "class_share", label_text(label), share
-    shifts = list(zip(engine.feature_shift.distances(), engine.schema.columns, strict=False))
-    for shift, column in sorted(shifts, reverse=True)[:_SHIFTED]:
-        yield "feature_shift", column, shift
+    named = zip(engine.schema.layout.names, engine.feature_shift.distances(), strict=False)
+    shifts = {name: shift for name, shift in sorted(named, key=itemgetter(1)) if name}
+    for name in list(shifts)[-_SHIFTED:]:
+        yield "feature_shift", name, shifts[name]
     yield "score_shift", max(engine.score_shift.distances(), default=np.nan)
     if engine.join:
         yield from _of_pending(engine.join.pending)
+
+
+def _of_schema(schema: Schema) -> Samples:
+    names, counts = schema.kinds, schema.unreadable.copy()
+    yield "fields", len(names)
+    for name in sorted(names.keys() | counts.keys(), key=lambda n: (-counts[n], n))[:_FIELDS]:
+        yield "unreadable_values_total", name, counts[name]
 
 
 def _of_model(served: ServedModel, labels: list[Any]) -> Samples:
@@ -105,6 +119,7 @@ def _of_model(served: ServedModel, labels: list[Any]) -> Samples:
     for member, weight in served.pipeline.member_weights.items() if served.pipeline else ():
         yield "member_weight", model, member, weight
     yield "drifts_total", model, stats.counts["drifts"]
+    yield "replacements_total", model, stats.counts["replacements"]
     yield "model_version", model, served.version
     yield "fit_seconds", model, stats.fit_seconds
     yield "model_seconds_total", model, stats.seconds

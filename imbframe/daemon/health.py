@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from imbframe.compiled import Floats
+from imbframe.daemon.unusable import UnusableRecords
 from imbframe.errors import UserError
 from imbframe.io.kafka.errors import Reason, TransientError
 from imbframe.io.threads import Task
@@ -59,6 +60,7 @@ class Health:
     probe: Callable[[], Reason | None] = lambda: STARTING
     stalled_since: float | None = None
     tasks: list[Task[None]] = field(default_factory=list)
+    unusable: UnusableRecords = field(default_factory=UnusableRecords)
     last_heartbeat: float = field(default_factory=monotonic)
     _reason: Reason | None = STARTING
     _probed_at: float = -inf

@@ -5,12 +5,11 @@ import weakref
 from contextlib import ExitStack
 from functools import partial
 
-import numpy as np
 from confluent_kafka import Message
 
 from imbframe.compiled import Floats
 from imbframe.daemon.checkpoint import Checkpointer
-from imbframe.daemon.decoder import record_metadata
+from imbframe.daemon.decoder import parts_by_size, record_metadata
 from imbframe.daemon.ownership import GroupOwnership, require_no_scorers
 from imbframe.daemon.positions import SavedPositions
 from imbframe.daemon.runtime import Runtime
@@ -100,23 +99,18 @@ class LearnerSession(Session):
             self._checkpointer.checkpoint()
 
     def _process_records(self, messages: list[Message], times: Floats | None = None) -> None:
-        if not messages:
-            return
-        self.health.counts["records"] += len(messages)
-        numeric = self.engine.schema.numeric
-        records, decoded, faults = self._decode(self.runtime.codec, messages, numeric)
-        times = None if times is None else np.delete(times, [*faults])
-        outcome = self.engine.process(records, record_metadata(decoded, self.settings.input, times))
-        if self.settings.answers:
-            self.publisher.reject(messages, faults)
-            self.publisher.answer(decoded, outcome)
+        for part in parts_by_size(messages):
+            decoded = self._decode(self.runtime.codec, messages[part], self.engine.schema.numeric)
+            own_times = None if times is None else times[part][decoded.indices]
+            metadata = record_metadata(decoded.messages, self.settings.input, own_times)
+            self._answer(messages[part], decoded, self.engine.process(decoded.records, metadata))
 
     def _process_labels(self, messages: list[Message], times: Floats) -> None:
-        if messages:
-            records, decoded, faults = self._decode(self.runtime.labels_codec, messages)
-            self.publisher.reject(messages, faults)
-            unusable = self.engine.process_labels(records, np.delete(times, [*faults]))
-            self.publisher.reject(decoded, unusable)
+        for part in parts_by_size(messages):
+            decoded = self._decode(self.runtime.labels_codec, messages[part])
+            self.publisher.reject(messages[part], decoded.faults)
+            unusable = self.engine.process_labels(decoded.records, times[part][decoded.indices])
+            self.publisher.reject(decoded.messages, unusable)
 
     def _end_transaction(self) -> None:
         if self.sink.in_transaction:

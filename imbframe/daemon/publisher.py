@@ -14,8 +14,9 @@ from confluent_kafka import Message
 from imbframe.daemon.health import Health
 from imbframe.daemon.settings import Settings
 from imbframe.engine.answers import Answers, Outcome
-from imbframe.engine.fields.values import Faults
+from imbframe.engine.fields.batch import Faults
 from imbframe.engine.labels.classes import label_text
+from imbframe.engine.rows import NULL
 from imbframe.io.json_codec import encode_answers
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.dead_letters import dead_letter, origin_key
@@ -97,7 +98,7 @@ class Publisher:
     def _count(self, answers: Answers) -> None:
         classes: Counter[str] = Counter()
         if not answers.predictions.is_null:
-            counts = np.bincount(answers.predictions.codes).tolist()
+            counts = np.bincount(answers.predictions.codes - NULL)[1:].tolist()
             classes.update(dict(zip(map(label_text, answers.labels), counts, strict=False)))
         self._sink.when_acknowledged(partial(_add, self._health, len(answers.indices), classes))
 

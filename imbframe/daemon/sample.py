@@ -8,12 +8,12 @@ from confluent_kafka import Message
 
 from imbframe.daemon.decoder import decode
 from imbframe.daemon.settings import Settings
-from imbframe.engine.fields.batch import Batch, Records
-from imbframe.engine.fields.parser import read_ids
+from imbframe.engine.fields.batch import Batch, Faults
+from imbframe.engine.fields.monitor import SchemaMonitor
+from imbframe.engine.fields.parser import BatchParser, read_ids
 from imbframe.engine.fields.schema import Schema
-from imbframe.engine.fields.values import Faults
 from imbframe.engine.labels.classes import NO_LABEL, Classes
-from imbframe.errors import suggest
+from imbframe.errors import listing, suggest
 from imbframe.plugin import Codec
 
 Remarks = Iterator[tuple[bool, str]]  # whether each is a problem, and its text
@@ -22,20 +22,23 @@ _TOLERATED = 0.01  # of dead letters; above it, the alert on them would fire
 
 
 def describe_records(settings: Settings, codec: Codec, messages: list[Message]) -> Remarks:
-    batch, _, undecoded = decode(codec, messages)
+    batch, _, _, undecoded = decode(codec, messages, settings)
     reasons, schema, flat = list(undecoded.values()), Schema(settings), []
     for record in batch.records():
         try:
-            flat.append(schema.flat(record))
+            flat.append(schema.rules.features(record))
         except ValueError as error:
             reasons.append(str(error))
     if flat:
-        schema.infer(flat)
+        SchemaMonitor(schema).infer(flat)
         ids, labelled, faults = _ids_and_labels(settings, batch)
         if schema.fields:
-            faults |= schema.encode(Records(flat))[1]
-            kinds = Counter(schema.fields.values())
+            (parser := BatchParser(batch, schema)).take(len(batch))
+            faults |= parser.rejected
+            kinds = Counter(schema.kinds.values())
             yield False, f"features are {', '.join(f'{n} {kind}' for kind, n in kinds.items())}."
+            if unreadable := [f"{name} ({count})" for name, count in schema.unreadable.items()]:
+                yield False, f"unreadable values would count as missing: {listing(unreadable)}."
         else:
             yield True, "no field is a feature. See [features]."
         reasons += faults.values()
@@ -51,7 +54,7 @@ def describe_records(settings: Settings, codec: Codec, messages: list[Message]) 
 
 
 def describe_labels(settings: Settings, codec: Codec, messages: list[Message]) -> Remarks:
-    batch, _, undecoded = decode(codec, messages)
+    batch, _, _, undecoded = decode(codec, messages, settings)
     reasons = list(undecoded.values())
     if len(batch):
         ids, labelled, faults = _ids_and_labels(settings, batch)

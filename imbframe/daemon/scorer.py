@@ -6,6 +6,7 @@ from functools import partial
 from time import monotonic, sleep, time
 
 from imbframe.daemon import progress
+from imbframe.daemon.decoder import parts_by_size
 from imbframe.daemon.positions import lost_group_offsets
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import TRANSACTION_SECONDS, Session, Timer, return_memory
@@ -99,13 +100,12 @@ class ScorerSession(Session):
         timeout = _LOOKUP_POLL_SECONDS if self._lookup else timeout
         messages = self.source.fetch(timeout, self.runtime.limits.max_in_flight)
         self._swap_model()
-        if messages:
-            self.health.counts["records"] += len(messages)
-            numeric = self.predictor.schema.numeric
-            records, decoded, faults = self._decode(self.runtime.codec, messages, numeric)
-            self.publisher.reject(messages, faults)
-            self.publisher.answer(decoded, self.predictor.process(records))
-            self.source.mark_consumed(messages)
+        for part in parts_by_size(messages):
+            decoded = self._decode(
+                self.runtime.codec, messages[part], self.predictor.schema.numeric
+            )
+            self._answer(messages[part], decoded, self.predictor.process(decoded.records))
+        self.source.mark_consumed(messages)
         self.source.skip_markers(self.source.ends)
         self.health.counts["lost_positions"] += self.source.losses
         self.source.losses = 0

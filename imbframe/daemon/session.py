@@ -15,6 +15,7 @@ from imbframe.daemon.progress import ProgressMonitor
 from imbframe.daemon.publisher import Publisher
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.topics import ensure_topic, missing_topic, read_topics, written_topics
+from imbframe.engine.answers import Outcome
 from imbframe.engine.engine import Engine
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.errors import Reason, TransientError
@@ -156,7 +157,19 @@ class Session:
     def _decode(
         self, codec: Codec, messages: list[Message], numeric: frozenset[str] = frozenset()
     ) -> Decoded:
-        return self.health.retry(partial(decode, codec, messages, numeric))
+        decoded = self.health.retry(partial(decode, codec, messages, self.settings, numeric))
+        self.health.counts["deletions"] += (
+            len(messages) - len(decoded.indices) - len(decoded.faults)
+        )
+        return decoded
+
+    def _answer(self, messages: list[Message], decoded: Decoded, outcome: Outcome) -> None:
+        """Publish the outcome of these input messages, unless this role leaves that to scorers."""
+        self.health.counts["records"] += len(messages)
+        self.health.unusable.add(decoded, outcome)
+        if self.settings.answers:
+            self.publisher.reject(messages, decoded.faults)
+            self.publisher.answer(decoded.messages, outcome)
 
     def _readiness(self) -> Reason | None:
         """Why the session is not ready, if it is not. Raises if one of its threads has died."""
@@ -164,4 +177,4 @@ class Session:
         if self.sink.is_empty and not self._progress.unread():
             self.runtime.limits.waiting_since = None  # an earlier session's, and no longer due
         self.health.stalled_since, stall = self._progress.check()
-        return self.metadata.problem or stall
+        return self.metadata.problem or stall or self.health.unusable.reason

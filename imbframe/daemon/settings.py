@@ -26,7 +26,14 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from imbframe.engine.settings import SECRET, Duration, EngineSettings, Names, Table, split_commas
+from imbframe.engine.settings import (
+    Duration,
+    EngineSettings,
+    Names,
+    Table,
+    secrets_in,
+    split_commas,
+)
 from imbframe.errors import UserError, suggest
 
 PREFIX = "IMBFRAME_"
@@ -157,10 +164,8 @@ class Settings(EngineSettings):
     @property
     def secrets(self) -> list[str]:
         """The values that no log line or error may show."""
-        tables = [self.kafka, *self.parameters.values()]
-        found = [str(v) for table in tables for k, v in table.items() if SECRET.search(k)]
-        urls = " ".join(str(table.get("url", "")) for table in tables)
-        return [s for s in (*found, *re.findall(r"//[^/:]*:(\S+)@", urls), self.snapshot_key) if s]
+        found = secrets_in([self.kafka, *self.parameters.values()])
+        return [secret for secret in (*found, self.snapshot_key) if secret]
 
     def require(self, *names: str) -> None:
         for name in names:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from imbframe.engine.migration import is_format_1
 from imbframe.io.state import StateFile
 
 
@@ -15,7 +16,7 @@ def summarise(store: StateFile) -> dict[str, Any]:
         "time": daemon.get("time"),
         "format": store.format,
         "bytes": store.size(),
-        "features": dict(engine.get("schema", {}).get("fields", ())),
+        "features": _live_fields(engine),
         "classes": [classes["spellings"][i] for i in classes.get("ids", ())],
         "learned_rows": engine.get("learned", 0),
         "rows_in_unfinished_chunk": len(pending["x"]) if pending else 0,
@@ -38,3 +39,10 @@ def summarise(store: StateFile) -> dict[str, Any]:
             for entry in store.get("history", ())
         ],
     }
+
+
+def _live_fields(engine: dict[str, Any]) -> dict[str, str]:
+    if engine and is_format_1(engine):
+        return dict(engine["schema"]["fields"])
+    fields = engine.get("schema", ())
+    return {field["name"]: field["parser"]["kind"] for field in fields if field["status"] == "live"}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from imbframe.compiled import Ints
-from imbframe.engine.fields.values import Faults
+from imbframe.engine.fields.batch import Faults
 from imbframe.engine.rows import Predictions
 
 

@@ -11,27 +11,26 @@ import numpy as np
 
 from imbframe.compiled import Floats, Ints
 from imbframe.engine.answers import Answers, Outcome
-from imbframe.engine.fields.batch import Batch, Records
-from imbframe.engine.fields.parser import BatchParser
+from imbframe.engine.fields.batch import Batch, Faults, Records
+from imbframe.engine.fields.monitor import SchemaMonitor
+from imbframe.engine.fields.parser import BatchParser, Parsed
 from imbframe.engine.fields.sample import SchemaSample
-from imbframe.engine.fields.schema import Schema
-from imbframe.engine.fields.values import Faults
 from imbframe.engine.labels.chunks import ChunkBuffer
 from imbframe.engine.labels.classes import NO_LABEL
 from imbframe.engine.labels.id_index import hash_ids
 from imbframe.engine.labels.join import LabelJoin
 from imbframe.engine.labels.pending import Joined
+from imbframe.engine.migration import upgrade_store
 from imbframe.engine.models.model_set import ModelSet
 from imbframe.engine.models.refit import Fitter
 from imbframe.engine.models.served import ServedModel
-from imbframe.engine.models.spec import ModelSpec
+from imbframe.engine.models.spec import ModelSpec, as_saved
+from imbframe.engine.monitoring.diagnostics import Diagnostics
 from imbframe.engine.monitoring.shift import ShiftMonitor
 from imbframe.engine.predictor import Predictor
-from imbframe.engine.rows import RecordMetadata, Rows
+from imbframe.engine.rows import NULL, RecordMetadata, Rows
 from imbframe.engine.store import Store
-from imbframe.errors import suggest
 from imbframe.methods.base.chunker import Chunk
-from imbframe.methods.base.validation import class_key, with_columns
 
 log = logging.getLogger(__name__)
 
@@ -55,13 +54,16 @@ class Engine:
         fitters: Callable[[], Fitter] | None = None,
     ) -> None:
         self.settings, self._store = specs[0].settings, store
-        self.models = ModelSet(specs, fitters)
+        upgrade_store(store, self.settings)
+        self.models = ModelSet(as_saved(specs, store), fitters)
         self.predictor = Predictor(self.models.champion)
         self.schema, self.classes = self.predictor.schema, self.predictor.classes
         self.chunks = ChunkBuffer(self.settings.chunk, self.classes)
         self.feature_shift, self.score_shift = ShiftMonitor(), ShiftMonitor()
         self.rows_learned = 0
-        self._sample = SchemaSample(self.settings.chunk, self.schema)
+        self.schema_monitor = SchemaMonitor(self.schema)
+        self._sample = SchemaSample(self.settings.chunk, self.schema.rules)
+        self._diagnostics = Diagnostics(self.settings, self.classes)
         self._load()
         self.join: LabelJoin | None = None
         if late_labels or self.settings.late_labels.default is not None:
@@ -70,28 +72,18 @@ class Engine:
     @staticmethod
     def check_state(specs: list[ModelSpec], store: Store) -> None:
         """Raise if the saved state does not fit these settings. No model is built."""
-        if state := store.get("engine"):
-            Schema(specs[0].settings).set_state(state["schema"])
-        for spec in specs:
+        for spec in as_saved(specs, store):
             ServedModel(spec).saved_state(store)
 
-    def process(
-        self, batch: Batch, metadata: RecordMetadata | None = None, *, lenient: bool = False
-    ) -> Outcome:
+    def process(self, batch: Batch, metadata: RecordMetadata | None = None) -> Outcome:
         """Answer each record, then score and learn those that are labelled."""
         metadata = metadata or RecordMetadata.numbered(0, len(batch))
-        parser = self.predictor.parse(batch, lenient=lenient)
+        parser = self.predictor.parse(batch)
         labels, bad_labels = self.classes.read(batch.values(self.settings.label))
         parser.rejected |= bad_labels
         keys = hash_ids(parser.ids) if self.join else np.zeros(len(batch), np.int64)
-        answers = self._infer_schema(parser, metadata)
-        while parser.remaining:
-            at, X = self._take_until_chunk_is_full(parser, labels)
-            answers.append(self.predictor.predict(at, X))
-            predictions = self.models.with_challengers(answers[-1].predictions, self.rows_learned)
-            rows = Rows(X, labels[at], keys[at], *metadata.take(at), predictions)
-            self._monitor_shift(rows)
-            self._route(rows)
+        answers = self._infer_schema(parser, labels, keys, metadata)
+        answers += self._predict_and_learn(parser, labels, keys, metadata)
         return Outcome(parser.ids, parser.rejected, answers)
 
     def process_labels(self, batch: Batch, times: Floats) -> Faults:
@@ -121,6 +113,7 @@ class Engine:
         self._store["engine"] = {
             "first": self.models.champion.name,
             "schema": self.schema.get_state(),
+            "monitor": self.schema_monitor.get_state(),
             "classes": self.classes.get_state(),
             "chunks": self.chunks.get_state(),
             "prelude": self._sample.get_state(),
@@ -133,6 +126,8 @@ class Engine:
     def _load(self) -> None:
         if state := self._store.get("engine"):
             self.schema.set_state(state["schema"])
+            self.schema_monitor.set_state(state["monitor"])
+            self._update_layout()
             self.classes.set_state(state["classes"])
             self.chunks.set_state(state["chunks"])
             self._sample.set_state(state["prelude"])
@@ -141,41 +136,65 @@ class Engine:
             if self.rows_learned and champion.pipeline is None:
                 log.warning("%s has no state: its answers are null for a chunk.", champion.name)
 
-    def _infer_schema(self, parser: BatchParser, metadata: RecordMetadata) -> list[Answers]:
-        """While there is no schema, add records to the sample, and answer them with nulls."""
+    def _predict_and_learn(
+        self, parser: BatchParser, labels: Ints, keys: Ints, metadata: RecordMetadata
+    ) -> list[Answers]:
+        answers = []
+        while parser.remaining:
+            parsed = self._take_until_update(parser, labels)
+            answers.append(self.predictor.predict(parsed))
+            predictions = self.models.with_challengers(answers[-1].predictions, self.rows_learned)
+            at, numbers = parsed.indices, self.schema_monitor.observe(parsed)
+            rows = Rows(parsed.X, labels[at], keys[at], *metadata.take(at), numbers, predictions)
+            self._monitor_shift(rows)
+            self._route(rows)
+            self.schema_monitor.review(self.models.champion.features_in_use)
+            self._update_layout()
+        return answers
+
+    def _infer_schema(
+        self, parser: BatchParser, labels: Ints, keys: Ints, metadata: RecordMetadata
+    ) -> list[Answers]:
+        """Until there is a first schema, add records to the sample, and answer them with nulls."""
         answers = []
         while not self.schema.fields and parser.remaining:
-            at, X = parser.take(max(self._sample.room, 1))
-            parser.rejected |= (faults := self._sample.add(parser.batch, at, metadata))
-            answers.append(self.predictor.predict(at, X)[~np.isin(at, list(faults))])
+            parsed = parser.take(max(self._sample.room, 1))
+            parser.rejected |= (faults := self._sample.add(parsed, labels, keys, metadata))
+            answers.append(self.predictor.predict(parsed)[~np.isin(parsed.indices, list(faults))])
             if not self._sample.room:
                 self._process_sample()
         return answers
 
     def _process_sample(self) -> None:
-        records, metadata = self._sample.pop_all()
-        self.schema.infer(records)
+        records, labels, keys, metadata = self._sample.pop_all()
+        self.schema_monitor.infer(records)
         if not self.schema.fields:
             log.warning("No usable feature was found in %d records.", len(records))
             return
-        batch, label = Records(records), self.settings.label
-        if not self.join and (self.classes.read(batch.values(label))[0] == NO_LABEL).all():
+        if not self.join and (labels == NO_LABEL).all():
             message = "No record so far has a field %r, so nothing is learned."
-            log.warning(f"{message} See --label and --labels.", label)
-        self.process(batch, metadata, lenient=True)  # already answered, so none is rejected
+            log.warning(f"{message} See --label and --labels.", self.settings.label)
+        self._update_layout()
+        self._predict_and_learn(self.predictor.parse(Records(records)), labels, keys, metadata)
 
-    def _take_until_chunk_is_full(self, parser: BatchParser, labels: Ints) -> tuple[Ints, Floats]:
-        """The next records. Those after a full chunk must be predicted by the updated model."""
-        start, count = parser.next_index, parser.remaining
+    def _take_until_update(self, parser: BatchParser, labels: Ints) -> Parsed:
+        """The next records, up to one after which the model or the schema may change."""
+        count = self.schema_monitor.records_until_review(parser.empty())
         if not (self.join and self.join.pending.has_default_label):
-            count = self.chunks.rows_until_update(labels[start:], parser.usable())
-        self.schema.sample_new_fields(parser.batch, start, start + count)
+            ahead = labels[parser.next_index :][:count]
+            count = self.chunks.rows_until_update(ahead, parser.usable())
         return parser.take(count)
+
+    def _update_layout(self) -> None:
+        if (layout := self.schema.layout) is not (earlier := self.models.champion.layout):
+            if layout.features != earlier.features:
+                self.feature_shift = ShiftMonitor()
+            self.models.set_layout(layout)
 
     def _monitor_shift(self, rows: Rows) -> None:
         self.feature_shift.add(rows.X)
         if not (predictions := rows.predictions[self.models.champion.name]).is_null:
-            self.score_shift.add(predictions.probabilities)
+            self.score_shift.add(predictions.probabilities[predictions.codes != NULL])
 
     def _route(self, rows: Rows) -> None:
         """Send each row to the chunk, or to the join if it lacks a label or all rows are held."""
@@ -183,6 +202,7 @@ class Engine:
             self.join and self.join.pending.has_default_label
         )
         joined = None
+        self._diagnostics.has_unlabelled |= bool(waits.any())
         if self.join and waits.any():
             pending = self.join.with_keys(rows if waits.all() else rows[waits])
             joined = self.join.pending.add_rows(pending)
@@ -215,27 +235,12 @@ class Engine:
         champion, y = self.models.champion, self.classes.codes[rows.label_ids]
         champion.metrics.add(y, rows.predictions_of(champion.name), rows.keys, rows.weights)
         while full := self.chunks.pop():
-            self.schema.add_new_fields()
-            chunk, categorical = self._as_chunk(full), self.schema.categorical
-            self.models.learn(chunk, full, self.classes.names, categorical)
+            chunk = self._as_chunk(full)
+            self.models.learn(chunk, full, self.classes.names)
             self.rows_learned += len(chunk)
-            if (self.rows_learned // len(chunk)).bit_count() == 1:  # after 1, 2, 4... chunks
-                self._warn_of_classes()
+            self.schema_monitor.note_chunk()
+            self._diagnostics.check(chunk, self.schema.layout, self.rows_learned)
 
     def _as_chunk(self, rows: Rows) -> Chunk:
-        X = with_columns(rows.X, len(self.schema.columns), fill=np.nan)
+        X = self.schema.layout.updated(rows.X, rows.numbers)
         return Chunk(X, self.classes.codes[rows.label_ids], rows.weights)
-
-    def _warn_of_classes(self) -> None:
-        keys = self.classes.names
-        for name in self.settings.decision.classes:
-            if class_key(name) not in keys:
-                hint = suggest(str(name), keys)
-                log.warning("[decision] names %r, but no such class has been seen.%s", name, hint)
-        if len(keys) == 1:
-            log.warning(
-                "All %d labels so far are %r, so that is every answer. If only one class is ever "
-                "labelled, name the other as default in [late_labels].",
-                self.rows_learned,
-                self.classes.labels[0],
-            )

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints
 from imbframe.engine.answers import Answers, Outcome
 from imbframe.engine.fields.batch import Batch
-from imbframe.engine.fields.parser import BatchParser
+from imbframe.engine.fields.parser import BatchParser, Parsed
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import Classes
+from imbframe.engine.migration import upgrade_snapshot
 from imbframe.engine.models.refit import Fitter
 from imbframe.engine.models.served import ServedModel
 from imbframe.engine.models.spec import ModelSpec
@@ -28,10 +28,12 @@ class Snapshot(NamedTuple):
     ) -> "Snapshot":
         """From `Predictor.get_snapshot`. That holds only numbers and text: the code is `spec`'s."""
         schema, classes, model = Schema(spec.settings), Classes(), ServedModel(spec, fitter)
+        state = upgrade_snapshot(state)
         schema.set_state(state["schema"])
         classes.set_state(state["classes"])
         model.set_state(state["model"])
-        model.predict(np.zeros((1, len(schema.columns))))  # fail now, if at all
+        model.layout = schema.layout
+        model.predict(np.zeros((1, len(schema.layout.features))))  # fail now, if at all
         return cls(schema, classes, model)
 
 
@@ -47,14 +49,13 @@ class Predictor:
     def process(self, batch: Batch) -> Outcome:
         """Answer a whole batch with the present model."""
         parser = self.parse(batch)
-        return Outcome(parser.ids, parser.rejected, [self.predict(*parser.take(len(batch)))])
+        return Outcome(parser.ids, parser.rejected, [self.predict(parser.take(len(batch)))])
 
-    def parse(self, batch: Batch, *, lenient: bool = False) -> BatchParser:
-        return BatchParser(batch, self.schema, lenient=lenient)
+    def parse(self, batch: Batch) -> BatchParser:
+        return BatchParser(batch, self.schema)
 
-    def predict(self, indices: Ints, X: Floats) -> Answers:
-        """The answers to the records at these indices of a batch, whose features are `X`."""
-        return Answers(indices, self.model.predict(X), self.classes.labels)
+    def predict(self, parsed: Parsed) -> Answers:
+        return Answers(parsed.indices, self.model.predict(parsed.X), self.classes.labels)
 
     def get_snapshot(self) -> dict[str, Any]:
         """What another process needs, to predict as this one does now."""
@@ -65,6 +66,8 @@ class Predictor:
         }
 
     def swap(self, snapshot: Snapshot) -> None:
-        """Predict with another model from now on. The alert budget's tokens stay as they are."""
+        """Predict with another model from now on. The alert budget and the counts carry over."""
+        counts = self.schema.unreadable
+        snapshot.schema.unreadable.update({name: counts[name] for name in snapshot.schema.kinds})
         snapshot.model.budget_tokens = self.model.budget_tokens
         self.schema, self.classes, self.model = snapshot

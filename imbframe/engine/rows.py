@@ -8,7 +8,7 @@ from zlib import crc32
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints
+from imbframe.compiled import Bools, Floats, Ints
 from imbframe.methods.base.validation import with_columns
 
 # In place of a class code: the model had no prediction; a challenger has yet to make its own.
@@ -67,6 +67,12 @@ class Predictions:
     def is_null(self) -> bool:
         return not self.probabilities.shape[1]
 
+    def among_nulls(self, is_own: Bools) -> "Predictions":
+        """These predictions at the rows that are marked, and null ones at the others."""
+        null = Predictions.null(self.model, 1, int(self.versions[0]))
+        rows = np.where(is_own, np.cumsum(is_own) - 1, len(self.codes))
+        return Predictions.concatenate([self, null])[rows]
+
     def __getitem__(self, rows: Any) -> "Predictions":
         scores = None if self.scores is None else self.scores[rows]
         columns = self.versions[rows], self.codes[rows], self.probabilities[rows]
@@ -95,6 +101,7 @@ class Rows:
         weights: How many rows each counts as, in metrics and in training.
         times: The record's timestamp, in seconds.
         sources: (rows, 3): the `topic_number`, partition and offset of the record's message.
+        numbers: The record's number in the stream, which tells what its columns hold.
         predictions: By model, those made before the label was known.
     """
 
@@ -104,15 +111,16 @@ class Rows:
     weights: Floats
     times: Floats
     sources: Ints
+    numbers: Ints
     predictions: dict[str, Predictions]
 
     def __len__(self) -> int:
         return len(self.label_ids)
 
     def __getitem__(self, rows: Any) -> "Rows":
-        X, labels, keys, weights, times, sources = (column[rows] for column in self._columns())
+        X, labels, keys, weights, times, sources, numbers = (c[rows] for c in self._columns())
         predictions = {model: own[rows] for model, own in self.predictions.items()}
-        return Rows(X, labels, keys, weights, times, sources, predictions)
+        return Rows(X, labels, keys, weights, times, sources, numbers, predictions)
 
     def predictions_of(self, model: str) -> Predictions:
         return self.predictions.get(model) or Predictions.null(model, len(self))
@@ -121,17 +129,17 @@ class Rows:
     def concatenate(parts: Sequence["Rows"]) -> "Rows":
         """Join rows, which may be from before and after a new feature, class or model."""
         features, *others = zip(*(part._columns() for part in parts), strict=True)
-        labels, keys, weights, times, sources = map(np.concatenate, others)
+        labels, keys, weights, times, sources, numbers = map(np.concatenate, others)
         predictions = {
             model: Predictions.concatenate([part.predictions_of(model) for part in parts])
             for model in dict.fromkeys(model for part in parts for model in part.predictions)
         }
         X = stack_rows(features, fill=np.nan)
-        return Rows(X, labels, keys, weights, times, sources, predictions)
+        return Rows(X, labels, keys, weights, times, sources, numbers, predictions)
 
     def to_arrays(self) -> Arrays:
         """The stored form. All its arrays but "label" and "key" are matrices of floats."""
-        metadata = np.column_stack([self.weights, self.times, self.sources])
+        metadata = np.column_stack([self.weights, self.times, self.sources, self.numbers])
         arrays = {"x": self.X, "label": self.label_ids, "key": self.keys, "metadata": metadata}
         return arrays | predictions_to_arrays(*self.predictions.values())
 
@@ -143,12 +151,20 @@ class Rows:
                 codes, versions = with_columns(matrix, 2).T.astype(np.int64, order="C")
                 predictions[model] = Predictions(model, versions, codes, matrix[:, 2:].copy())
         weights, times = arrays["metadata"][:, :2].T.copy()
-        sources = arrays["metadata"][:, 2:].astype(np.int64)
-        labels = arrays["label"].astype(np.int64)
-        return Rows(arrays["x"], labels, arrays["key"], weights, times, sources, predictions)
+        sources, numbers = (arrays["metadata"][:, at].astype(np.int64) for at in (slice(2, 5), 5))
+        X, labels, keys = arrays["x"], arrays["label"].astype(np.int64), arrays["key"]
+        return Rows(X, labels, keys, weights, times, sources, numbers, predictions)
 
     def _columns(self) -> tuple[Any, ...]:
-        return self.X, self.label_ids, self.keys, self.weights, self.times, self.sources
+        return (
+            self.X,
+            self.label_ids,
+            self.keys,
+            self.weights,
+            self.times,
+            self.sources,
+            self.numbers,
+        )
 
 
 def predictions_to_arrays(*predictions: Predictions) -> Arrays:
@@ -162,7 +178,7 @@ def from_format_1(arrays: Arrays) -> Arrays:
     """Stored rows in the present form. Those of format 1 have no metadata and no versions."""
     if "metadata" in arrays or not arrays:
         return arrays
-    upgraded = {"metadata": with_columns(np.ones((len(arrays["x"]), 1)), 5)}
+    upgraded = {"metadata": with_columns(np.ones((len(arrays["x"]), 1)), 6)}
     for name, array in arrays.items():
         if (model := name.removeprefix("said/")) != name:
             name, array = f"predictions/{model}", np.insert(array, 1, 0, axis=1)

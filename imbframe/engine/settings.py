@@ -3,10 +3,13 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic_settings import NoDecode
 
 from imbframe.methods.decision import Budget, Cost, Policy, Threshold
+from imbframe.values.dates import DateOrder
+from imbframe.values.numerals import DecimalMark
+from imbframe.values.parser import Kind
 
 _UNITS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -26,9 +29,38 @@ def split_commas(value: Any) -> Any:
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 Names = Annotated[list[str], NoDecode, BeforeValidator(split_commas)]
 # The names of parameters whose values must not be stored or shown.
-SECRET = re.compile(r"password|secret|token$|key[._]pem|user[._]info|jaas|oauthbearer[._]config")
-Kind = Literal["number", "category", "timestamp"]
+SECRET = re.compile(
+    r"pass(word|wd|phrase)|secret|credential|authorization|token$|^(pwd|auth)$|key[._]pem|jaas"
+    r"|(api|access|private|licen[cs]e|signing|auth)[._-]?key|user[._]info|oauthbearer[._]config",
+    re.IGNORECASE,
+)
+_URL_PASSWORD = re.compile(r"(?<=://)[^/:@\s]*:(\S+)@")
 Label = bool | int | float | str
+
+
+def without_secrets(value: Any) -> Any:
+    """Parameters without those whose names mark a secret, and without the passwords in URLs."""
+    if isinstance(value, dict):
+        return {k: without_secrets(v) for k, v in value.items() if not SECRET.search(str(k))}
+    if isinstance(value, list):
+        return list(map(without_secrets, value))
+    return _URL_PASSWORD.sub("", value) if isinstance(value, str) else value
+
+
+def secrets_in(value: Any, *, is_secret: bool = False) -> list[str]:
+    """The values that `without_secrets` leaves out."""
+    if isinstance(value, dict):
+        inner = [(v, is_secret or bool(SECRET.search(str(k)))) for k, v in value.items()]
+    elif isinstance(value, list):
+        inner = [(v, is_secret) for v in value]
+    else:
+        return [str(value)] if is_secret else _URL_PASSWORD.findall(str(value))
+    return [found for v, secret in inner for found in secrets_in(v, is_secret=secret)]
+
+
+def folded(name: str) -> str:
+    """A model's or a component's name, as names are compared."""
+    return "+".join(part.strip().casefold() for part in name.split("+"))
 
 
 class Table(BaseModel):
@@ -41,6 +73,8 @@ class FeatureSettings(Table):
     include: Names = []
     exclude: Names = []
     types: dict[str, Kind] = {}
+    decimal: DecimalMark | None = None
+    date_order: DateOrder | None = None
 
 
 class DecisionSettings(Table):
@@ -99,8 +133,17 @@ class EngineSettings(Table):
     decision: DecisionSettings = DecisionSettings()
     late_labels: LateLabelSettings = LateLabelSettings()
 
+    @field_validator("parameters")
+    @classmethod
+    def _fold_names(cls, tables: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        """Variables have their names in lower case, and come after the file's tables."""
+        merged: dict[str, dict[str, Any]] = {}
+        for name, table in tables.items():
+            merged[folded(name)] = merged.get(folded(name), {}) | table
+        return merged
+
     @model_validator(mode="after")
     def _names_each_model_once(self) -> Self:
-        if len(set(self.model)) < len(self.model):
+        if len(set(map(folded, self.model))) < len(self.model):
             raise ValueError(f"a model is named twice in {self.model}")
         return self

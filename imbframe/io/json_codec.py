@@ -1,6 +1,5 @@
 """Records from JSON, and answers into it."""
 
-import json
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import repeat, starmap
@@ -16,8 +15,10 @@ from confluent_kafka import Message
 from msgspec.structs import astuple
 
 from imbframe.engine.answers import Answers
-from imbframe.engine.fields.batch import MAX_FIELDS, Column
+from imbframe.engine.fields.batch import MAX_FIELDS
 from imbframe.engine.labels.classes import label_text, sorted_codes
+from imbframe.engine.rows import NULL
+from imbframe.values.columns import Column, decode_object
 
 _BLOCK = 50
 _ENCODER = msgspec.json.Encoder()
@@ -80,13 +81,7 @@ class JsonCodec:
         return {name: others.get(j, arrays[j]) for j, name in enumerate(self._fields)}
 
     def decode(self, payload: bytes) -> dict[str, Any]:
-        try:
-            return _decode(payload)
-        except ValueError as error:
-            try:
-                return _decode(_ENCODER.encode(json.loads(payload)))
-            except ValueError:
-                raise ValueError(f"it is not a JSON object: {error}") from None
+        return decode_object(payload)
 
 
 def _packed(pack: Callable[..., bytes], rows: list[tuple[Any, ...]]) -> bytes:
@@ -115,6 +110,15 @@ def encode_answers(answers: Answers, ids: list[Any]) -> list[bytes]:
         classes = map(labels.__getitem__, predictions.codes.tolist())
         by_class = _probabilities(tuple(label_text(labels[code]) for code in order))
         probabilities = map(by_class, *predictions.probabilities.T[order].tolist())
+        if NULL in predictions.codes:  # rows without any of the model's features
+            has_class = (predictions.codes != NULL).tolist()
+            classes, probabilities = (
+                [
+                    value if is_given else None
+                    for value, is_given in zip(own, has_class, strict=True)
+                ]
+                for own in (classes, probabilities)
+            )
     model, versions = repeat(predictions.model), predictions.versions.tolist()
     made = map(_Answer, answers.select(ids), classes, probabilities, model, versions)
     return _ENCODER.encode_lines(made).split(b"\n")[:-1]

@@ -1,4 +1,4 @@
-"""Avro and JSON Schema in Confluent's framing. Each is turned into plain JSON, and read as that."""
+"""Avro, Protobuf and JSON Schema in Confluent's framing. Each is read by way of plain JSON."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,9 +9,9 @@ from uuid import UUID
 import msgspec
 from confluent_kafka import Message
 
-from imbframe.engine.fields.batch import Column
 from imbframe.io.json_codec import JsonCodec
 from imbframe.plugin import CodecUnavailable
+from imbframe.values.columns import Column
 
 try:
     from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
@@ -72,20 +72,47 @@ class FramedCodec(JsonCodec):
 
 def avro_codec(url: str, **properties: Any) -> FramedCodec:
     """`url` and the other `properties` go to Confluent's `SchemaRegistryClient`."""
-    registry = _Registry(url, properties)
+    # Confluent's deserializer expands the schema for each message, and takes four times as long.
+    return _by_writers_schema(
+        _Registry(url, properties), lambda text, named: avro_reader(text, [*named.values()])
+    )
+
+
+def protobuf_codec(url: str, **properties: Any) -> FramedCodec:
+    """Like `avro_codec`. It needs no generated classes."""
+    try:
+        from imbframe.io.protobuf import protobuf_reader
+    except ImportError as missing:
+        raise ImportError(f'{missing}. Install imbframe with its extra "protobuf".') from missing
+    return _by_writers_schema(_Registry(url, properties), protobuf_reader)
+
+
+def _by_writers_schema(
+    registry: "_Registry", make_reader: Callable[[str, dict[str, str]], Callable[[bytes], bytes]]
+) -> FramedCodec:
+    """`make_reader` takes a schema's text, and the texts of those that it refers to, by name."""
     client = registry.client
 
-    # Confluent's deserializer expands the schema for each message, and takes four times as long.
     @lru_cache(maxsize=256)
-    def reader_of(prefix: bytes) -> Callable[[bytes], bytes]:
+    def reader_of(prefix: bytes) -> Callable[[bytes], bytes] | str:
         if prefix[0]:
             schema = client.get_schema_by_guid(str(UUID(bytes=prefix[1:])))
         else:
             schema = client.get_schema(int.from_bytes(prefix[1:]))
         referenced = _referenced(client, schema, {})
-        return avro_reader(str(schema.schema_str), list(referenced.values()))
+        try:
+            return make_reader(str(schema.schema_str), referenced)
+        except ValueError as error:  # kept, so that it is not compiled again for each message
+            return str(error)
+        except OSError as error:
+            raise CodecUnavailable(f"A schema cannot be compiled: {error}") from error
 
-    return FramedCodec(lambda prefix, body: reader_of(prefix)(body), registry)
+    def to_json(prefix: bytes, body: bytes) -> bytes:
+        if isinstance(reader := reader_of(prefix), str):
+            raise ValueError(reader)
+        return reader(body)
+
+    return FramedCodec(to_json, registry)
 
 
 def json_schema_codec(url: str | None = None, **properties: Any) -> FramedCodec:

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterator, MutableMapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,9 +38,12 @@ class StateFile(MutableMapping[str, Any]):
                 self._lock(stack.enter_context((directory / "lock").open("a")).fileno())
                 if not self.path.exists():
                     self._create()
+                self._make_private()
             self._db = stack.enter_context(closing(sqlite3.connect(self.path)))
             self._verify()
             self._db.execute("PRAGMA journal_size_limit = 16777216")
+            # So that the secrets which a migration takes out do not stay in free pages.
+            self._db.execute(f"PRAGMA secure_delete = {'ON' if self.format < FORMAT else 'FAST'}")
             if read_only:
                 self._db.execute("BEGIN")  # see one checkpoint, while the daemon writes the next
             self._cleanup = stack.pop_all()
@@ -114,6 +117,7 @@ class StateFile(MutableMapping[str, Any]):
         """Under another name first, so that an empty file can only mean damage."""
         draft = self.path.with_suffix(".new")
         draft.unlink(missing_ok=True)
+        draft.touch(0o600)  # SQLite gives its log the same mode
         with closing(sqlite3.connect(draft)) as db:
             db.executescript(f"""
                 PRAGMA page_size = 16384;
@@ -125,6 +129,12 @@ class StateFile(MutableMapping[str, Any]):
         for suffix in ("-wal", "-shm"):  # those of a file that has been deleted
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)
         draft.rename(self.path)
+
+    def _make_private(self) -> None:
+        """It holds rows of the users' data, and the directory may be one that others can read."""
+        for path in (Path(f"{self.path}{suffix}") for suffix in ("", "-wal", "-shm")):
+            with suppress(FileNotFoundError, PermissionError):  # a volume may have another owner
+                path.chmod(0o600)
 
     def _verify(self) -> None:
         if self._run("PRAGMA application_id") != [(_APPLICATION_ID,)]:

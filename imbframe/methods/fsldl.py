@@ -8,9 +8,10 @@ import numpy as np
 from scipy.special import expit
 
 from imbframe.compiled import Bools, Floats, Ints, Singles
+from imbframe.methods.base.inputs import read_numeric
 from imbframe.methods.base.selector import Selector
 from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions, validate_params
-from imbframe.methods.base.validation import Seed, read_labels, read_numeric
+from imbframe.methods.base.validation import Seed, read_labels
 from imbframe.methods.numerics.blas import one_blas_thread
 from imbframe.methods.numerics.neighbours import embed
 

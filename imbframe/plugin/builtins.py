@@ -90,6 +90,9 @@ def imbframe_codecs() -> Components:
     return {
         "json": Component("imbframe.io.json_codec:JsonCodec", "One JSON object a message"),
         "avro": Component(f"{registry}:avro_codec", "Avro, with Confluent's Schema Registry"),
+        "protobuf": Component(
+            f"{registry}:protobuf_codec", "Protobuf, with Confluent's Schema Registry"
+        ),
         "json-schema": Component(
             f"{registry}:json_schema_codec", "JSON Schema, with Confluent's Schema Registry"
         ),

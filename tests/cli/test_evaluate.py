@@ -204,3 +204,43 @@ def test_a_mistake_is_one_clear_line(imbframe, tmp_path, arguments, message):
     )
     assert (result.code, result.out) == (1, "")
     assert message in result.err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "row"])
+def test_row_numbers_give_no_label_away_in_a_file_sorted_by_class(tmp_path, imbframe, name):
+    numbers = range(3000) if name == "row" else [*range(2700), *range(300)]
+    noise = np.random.default_rng(0).random(3000).tolist()
+    rows = zip(numbers, noise, [0] * 2700 + [1] * 300, strict=True)
+    path = write_csv(tmp_path / "a.csv", [{name: n, "x": x, "label": y} for n, x, y in rows])
+    ran = imbframe("evaluate", path, "--model", "tree", "--folds", "3", "--json")
+    assert json.loads(ran.out)["auc"] < 0.55
+    assert "so it is no feature" in ran.err
+
+
+def test_folds_name_a_column_that_only_the_last_class_fills(tmp_path, imbframe):
+    records = sorted(stream(3000), key=lambda record: record["label"])
+    path = write_csv(tmp_path / "a.csv", [r | {"case": "stolen" * r["label"]} for r in records])
+    assert "case alone tells" in imbframe("evaluate", path, "--model", "tree", "--folds", "2").err
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_the_advice_for_a_file_sorted_by_class_is_folds(tmp_path, imbframe, descending):
+    records = sorted(stream(3000), key=lambda record: record["label"], reverse=descending)
+    said = imbframe("evaluate", write_csv(tmp_path / "a.csv", records), "--model", "ecisd").err
+    assert "sorted by class, so it is no stream. Use --folds." in said
+    assert "default" not in said
+
+
+@pytest.mark.parametrize("options", [[], ["--chunk", "100"], ["--folds", "2"]])
+def test_the_advice_for_a_file_with_only_frauds_labelled_is_a_default(
+    tmp_path, imbframe, monkeypatch, options
+):
+    path = write_csv(
+        tmp_path / "a.csv", [r | {"label": "fraud" * r["label"]} for r in stream(3000)]
+    )
+    said = imbframe("evaluate", path, "--model", "ecisd", *options).err
+    assert "as default in [late_labels]" in said
+    assert "--chunk" not in said
+    monkeypatch.setenv("IMBFRAME_LATE_LABELS__DEFAULT", "ok")
+    ran = imbframe("evaluate", path, "--model", "ecisd", "--json", *options)
+    assert json.loads(ran.out)["gmean"] > 0.8

@@ -50,7 +50,7 @@ def test_neither_batching_nor_restarts_change_an_answer(model):
         found += answer(engine, part.tolist(), rng.choice([1, 3, 50, 333], 50).tolist())
         engine, store = restarted(engine, store, **options)
 
-    assert "extra" in engine.schema.fields
+    assert "extra" in engine.schema.kinds
     if "logreg" in model:  # BLAS rounds by the size of the batch
         found, expected = (
             [a if type(a) is str else a["prediction"] for a in side] for side in (found, expected)

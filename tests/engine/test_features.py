@@ -8,20 +8,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imbframe.engine.fields.batch import Columns, Records, _lookup, flatten
+from imbframe.engine.fields.batch import Columns, Records, _lookup
+from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.fields.schema import Schema
-from imbframe.engine.fields.values import infer_kind
+from imbframe.engine.labels.id_index import hash_ids
 from imbframe.engine.monitoring.shift import ShiftMonitor
 from imbframe.engine.settings import EngineSettings
 from imbframe.methods.preprocessing.outliers import clip_outliers
 from imbframe.metrics import gmean
 from imbframe.packing import pack
+from imbframe.values.profile import Profile
 from tests.support.records import answer, make_engine, stream, unlabelled
 
 
 def schema_of(records, **features):
     schema = Schema(EngineSettings(features=features))
-    schema.infer([flatten(record) for record in records])
+    SchemaMonitor(schema).infer(list(map(schema.rules.features, records)))
     return schema
 
 
@@ -37,16 +39,25 @@ def schema_of(records, **features):
         (["1", "2", "A"], "category"),
         (["2024-03-01T10:00:00Z", "2024-03-02 11:00"], "timestamp"),
         ([None, "", nan], None),
+        (["12.50", "00", "7.25"], "number"),
+        (["00", *map(str, range(5, 500))], "number"),
+        (["02134", *map(str, range(10_000, 10_500))], "category"),
+        (["1.234,5", "$12", "(3)"], "number"),
+        (["13/01/2024 10:00", "2024-02-05 10:00:00 UTC", "Jan 2 2026"], "timestamp"),
+        ([f"AB{n}" if n % 4 == 0 else n for n in range(200)], "category"),
     ],
 )
 def test_a_fields_kind_is_inferred_from_its_values(values, kind):
-    assert infer_kind(values) == kind
+    one_by_one = Profile()
+    for value in values:
+        one_by_one.add(value)
+    assert Profile.of(values).feature_kind() == one_by_one.feature_kind() == kind
 
 
 def test_values_are_read_however_they_are_written():
     values = [1, "2.5", True, "false", None, "?", "NA", float("inf"), 1e308, 10**25]
     records = [{"x": value, "other": 0} for value in values]
-    X, faults = schema_of(records).encode(Records([*records, {"other": 0}]))
+    X, _, faults = schema_of(records).encode(Records([*records, {"other": 0}]))
     np.testing.assert_array_equal(X[:, 1], [1, 2.5, 1, 0, nan, nan, nan, nan, 1e30, 1e25, nan])
     assert not faults
 
@@ -54,7 +65,7 @@ def test_values_are_read_however_they_are_written():
 def test_nested_objects_and_lists_are_flattened():
     record = {"id": 1, "card": {"age": 3, "a.b": 4}, "readings": [5, {"v": 6}]}
     schema = schema_of([record])
-    assert schema.columns == ["card.a.b", "card.age", "readings.0", "readings.1.v"]
+    assert schema.layout.names == ["card.a.b", "card.age", "readings.0", "readings.1.v"]
     for batch in (Records([record]), Columns({name: [value] for name, value in record.items()})):
         assert schema.encode(batch)[0].tolist() == [[4, 3, 5, 6]]
 
@@ -63,14 +74,14 @@ def test_the_label_and_the_id_may_be_nested_and_are_no_features():
     records = [{"meta": {"ref": r["id"], "y": r["label"]}, "x": r["x0"]} for r in stream(300)]
     engine = make_engine(id="meta.ref", label="meta.y")
     last = answer(engine, records)[-1]
-    assert (last["id"], last["version"], engine.schema.columns) == ("r299", 1, ["x"])
+    assert (last["id"], last["version"], engine.schema.layout.names) == ("r299", 1, ["x"])
 
 
 def test_a_timestamp_becomes_its_hour_and_weekday():
     friday = ["2024-03-01T10:30:00+02:00", 1709289000, 1709289000_000, "1709289000"]
     records = [{"at": moment} for moment in friday]
     schema = schema_of(records, types={"at": "timestamp"})
-    assert schema.columns == ["at:hour", "at:weekday"]
+    assert schema.layout.names == ["at:hour", "at:weekday"]
     assert schema.encode(Records(records))[0].tolist() == [[10.5, 4]] * 4
 
 
@@ -83,7 +94,7 @@ def test_a_category_is_the_same_as_a_number_and_as_text():
 def test_include_and_exclude_take_names_objects_and_stars():
     record = {"a": 1, "ab": 1, "card": {"x": 1, "y": 1}, "t_1": 1, "t_2": 1}
     schema = schema_of([record], include=["a", "card", "t_*"], exclude=["card.y", "t_2"])
-    assert schema.columns == ["a", "card.x", "t_1"]
+    assert schema.layout.names == ["a", "card.x", "t_1"]
 
 
 def test_the_log_shows_what_was_inferred_and_a_name_that_matches_nothing(caplog):
@@ -117,15 +128,87 @@ def test_the_first_records_can_be_saved_whatever_they_hold():
     assert len(pack(store)) < 2000
 
 
-def test_a_field_whose_type_was_a_guess_never_rejects_a_record():
-    records = stream(4000)
-    for n, record in enumerate(records):
-        record["postcode"] = f"AB{n}" if n % 7 == 0 else 10_000 + n
-        record |= {"app": "3.1" if n < 3000 else "3.1.1"} if n > 300 and n % 2 else {}
+@pytest.mark.parametrize(
+    ("values", "declared", "features"),
+    [
+        ([20240131, "20240204"], True, [[0, 2], [0, 6]]),
+        ([20240131140500, 202402040030], True, [[14 + 5 / 60, 2], [0.5, 6]]),
+        ([1709289000_000_000, 1709289000_000_000_000], True, [[10.5, 4]] * 2),
+        ([19_999_999, 20_000_101], True, [[11 + 33 / 60, 3], [11 + 35 / 60, 3]]),  # in August 1970
+        (["2024-02-05 10:00:00 UTC", "Mon, 05 Feb 2024 11:00 GMT"], False, [[10, 0], [11, 0]]),
+        (["13/01/2024 10:00", "01/02/2024 3:30 PM"], False, [[10, 5], [15.5, 3]]),
+        (["01/13/2024 10:00", "01/02/2024 3:30 PM"], False, [[10, 5], [15.5, 1]]),
+        (["01/02/2024 10:00", "01/03/2024 11:00"], False, [[10, nan], [11, nan]]),
+    ],
+)
+def test_a_timestamp_is_read_as_it_was_meant(values, declared, features):
+    records = [{"at": value} for value in values]
+    schema = schema_of(records, types={"at": "timestamp"} if declared else {})
+    np.testing.assert_allclose(schema.encode(Records(records)).X, features)
+
+
+def test_categories_ignore_letter_case_and_ids_do_not():
+    records = [{"shop": shop} for shop in ("grocery", "GROCERY", "Straße", "STRASSE")]
+    X = schema_of(records).encode(Records(records)).X.ravel()
+    assert X[0] == X[1] != X[2] == X[3]
+    assert len(set(hash_ids(["a", "A"]).tolist())) == 2
+
+
+def test_a_bad_value_is_missing_and_counted_and_rejects_only_a_record_with_no_other():
     engine = make_engine()
-    assert all(isinstance(a, dict) for a in answer(engine, records, [200] * 20))
-    assert (engine.schema.fields["postcode"], engine.schema.fields["app"]) == ("number", "number")
-    assert engine.schema.unreadable == 572 + 500
+    answer(engine, stream(400))
+    good = unlabelled(stream(1, seed=1))[0]
+    odd = [good | {"x0": "abc", "colour": ["red"]}, {"x0": "abc"}, {"id": 1}]
+    assert answer(engine, odd) == [
+        *answer(engine, [good | {"x0": None, "colour": None}]),
+        "x0: 'abc' is not a number",
+        "it has no value for any feature",
+    ]
+    assert engine.schema.unreadable == {"x0": 2, "colour": 1}
+
+
+def test_a_long_list_is_refused_without_being_read_to_its_end():
+    class Counting(list):
+        reads = 0
+
+        def __iter__(self):
+            for Counting.reads, value in enumerate(super().__iter__()):
+                yield value
+
+    for item in (0, None):
+        (reason,) = answer(make_engine(), [{"x": 1, "wave": Counting([item] * 1_000_000)}])
+        assert "more than 4,096 fields" in reason
+        assert 4000 < Counting.reads < 20_000
+
+
+@pytest.mark.parametrize("rows", [150, 3000])
+def test_an_excluded_value_is_never_saved_nor_is_an_id(rows):
+    engine = make_engine(store := {}, late=True, features={"exclude": ["pan", "card.number"]})
+    secrets = {"pan": "PAN-4111", "card": {"number": "PAN-4222", "age": 1}, "id": "PAN-4333"}
+    answer(engine, [record | secrets for record in stream(rows)])
+    engine.save()
+    assert b"card.age" in pack(store)
+    assert b"PAN-" not in pack(store)
+
+
+def test_a_row_counter_is_no_feature_until_its_values_recur():
+    records = [r | {"row": n, "minute": n % 1440} for n, r in enumerate(stream(4000))]
+    engine = make_engine()
+    answer(engine, records[:1400])
+    assert engine.schema.kinds.keys() == {"x0", "x1", "x2", "colour"}
+    answer(engine, records[1400:])
+    assert engine.schema.kinds.keys() == {"x0", "x1", "x2", "colour", "minute"}
+
+
+@pytest.mark.parametrize(
+    ("for_fraud", "for_others"), [("stolen", None), (None, 3.5), ("closed", "open"), (90, 0)]
+)
+def test_a_field_that_gives_the_label_away_is_named_in_a_warning(caplog, for_fraud, for_others):
+    records = [r | {"case": for_fraud if r["label"] else for_others} for r in stream(2000)]
+    answer(make_engine(chunk=1000), records)
+    assert [m.partition(".")[0] for m in caplog.messages if "alone" in m] == [
+        "case alone tells which rows are 1"
+    ]
 
 
 def test_a_feature_of_the_saved_models_can_be_excluded():

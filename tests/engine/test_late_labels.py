@@ -177,7 +177,7 @@ def test_waiting_rows_behave_as_a_plain_dict_of_them_would(steps):
         expected = Counter()
         if action == "r":
             X = np.array([[i, number] for i in ids], float)
-            rows = Rows(X, -ones, keys, *RecordMetadata.numbered(0, len(ids)), {})
+            rows = Rows(X, -ones, keys, *RecordMetadata.numbered(0, len(ids)), ones, {})
             released = [waiting.add_rows(rows)]
             held |= dict.fromkeys(ids, number)
             ids = [i for i in ids if i in early]

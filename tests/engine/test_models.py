@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
+from imbframe import HoeffdingTree
+from imbframe.daemon.settings import load_settings
 from imbframe.engine.models.refit import slide
 from imbframe.engine.models.served import ServedModel
 from imbframe.errors import UserError
@@ -260,3 +262,40 @@ def test_a_secret_parameter_is_not_saved_and_may_change():
         engine.save()
         assert engine.models.champion.version == version
         assert b"hunter" not in pack([store, engine.predictor.get_snapshot()])
+
+
+def test_names_ignore_letter_case_and_a_saved_model_keeps_its_spelling():
+    def start(store, model, table):
+        return make_engine(
+            store, model=[model], parameters={table: {"base": "ECISD", "n_estimators": 3}}
+        )
+
+    engine, probe = start(store := {}, "small", "Small"), stream(50, seed=1)
+    answer(engine, stream(600))
+    engine.save()
+    assert answer(start(store, "SMALL", "small"), probe) == answer(engine, probe)
+    with pytest.raises(ValueError, match="named twice"):
+        make_engine(model=["ecisd", "ECISD"])
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"api_key": "hunter2"},
+        {"Password": "hunter2"},
+        {"headers": {"Authorization": "hunter2"}},
+        {"url": "https://me:hunter2@example.com"},
+    ],
+)
+def test_a_secret_parameter_is_never_saved_or_shown(parameters):
+    class Remote(HoeffdingTree):
+        def __init__(self, api_key=None, Password=None, headers=None, url=None):
+            super().__init__()
+            self.api_key, self.Password, self.headers, self.url = api_key, Password, headers, url
+
+    settings = {"model": ["remote"], "parameters": {"remote": parameters}}
+    engine = make_engine(store := {}, registry=registry_with(remote=Remote), **settings)
+    answer(engine, stream(400))
+    engine.save()
+    assert b"hunter2" not in pack([store, engine.predictor.get_snapshot()])
+    assert load_settings(**settings).secrets == ["hunter2"]

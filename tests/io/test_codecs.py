@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from imbframe.daemon.decoder import decode
+from imbframe.engine.settings import EngineSettings
 from imbframe.io.avro import avro_reader
 from imbframe.io.json_codec import JsonCodec
 from imbframe.io.schema_registry import avro_codec, json_schema_codec
@@ -156,7 +157,7 @@ def test_a_schema_id_may_be_in_a_header_as_a_number_or_a_guid(proxy, avro):
         Message(value=body, headers=[("__value_schema_id", prefix)]),
         Message(value=body, headers=[("__value_schema_id", b"\1" + guid.bytes)]),
     ]
-    records, _, faults = decode(avro_codec(proxy.url), messages)
+    records, _, _, faults = decode(avro_codec(proxy.url), messages, EngineSettings())
     assert (list(records.values("amount")), faults) == ([12.5] * 4, {})
 
 

@@ -108,3 +108,16 @@ def test_an_older_file_takes_the_current_format_only_with_a_commit(file):
                 state.commit()
     with StateFile(file.parent) as state:
         assert state.format == FORMAT > 1
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_the_state_is_private_in_a_directory_that_others_can_read(tmp_path, is_new):
+    tmp_path.chmod(0o755)
+    if not is_new:
+        with StateFile(tmp_path) as store:
+            store.path.chmod(0o644)
+    with StateFile(tmp_path) as store:
+        store["rows"] = [1]
+        store.commit()
+        modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.glob("state.*")}
+    assert modes == {f"state.sqlite{suffix}": 0o600 for suffix in ("", "-wal", "-shm")}

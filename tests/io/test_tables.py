@@ -5,6 +5,7 @@ import gzip
 import io
 import sys
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from hypothesis import strategies as st
 
 from imbframe.errors import UserError
 from imbframe.io.tables import TableOptions, open_table
-from imbframe.io.tables.columns import SAMPLE_ROWS
+from imbframe.io.tables.blocks import BlockReader
+from imbframe.values.profile import SAMPLE_ROWS
 from tests.io.table_files import read, same, write
 
 PLAIN = "amount,shop,label\n1.5,a,0\n20.25,b,1\n3.5,a,0\n"
@@ -112,7 +114,7 @@ def test_a_first_row_of_words_and_numbers_needs_the_header_option(tmp_path):
         (["DE", "NA", "", "?"], ["DE", "NA", None, None]),
         (["007", "10115"], ["007", "10115"]),
         (["+493012345678", "+12025550100"], ["+493012345678", "+12025550100"]),
-        (["1.5", "007", "2.5"], [1.5, "007", 2.5]),
+        (["1.5", "007", "2.5"], [1.5, 7.0, 2.5]),
         (["9007199254740993", "", "1" + "0" * 30], [2**53 + 1, None, 10**30]),
         (["0.5", "9007199254740993"], [0.5, 2**53 + 1]),
         (["1", "oops", "3", "inf", "4", "1e999"], [1, "oops", 3, "inf", 4, "1e999"]),
@@ -147,7 +149,7 @@ def test_cells_have_the_same_values_at_any_batch_size(tmp_path, cells, values, s
 @pytest.mark.parametrize("size", [1, 7, 5000])
 @pytest.mark.parametrize(
     ("early", "late"),
-    [("1", ["oops", 2.5, "007", None, 3]), ("1.5", ["oops", 2.5, "007", None, 3.0])],
+    [("1", ["oops", 2.5, 7, None, 3]), ("1.5", ["oops", 2.5, 7.0, None, 3.0])],
 )
 def test_surprises_below_the_sample_are_delivered(tmp_path, early, late, size):
     cells = [early] * SAMPLE_ROWS + ["oops", "2.5", "007", "NA", "3"]
@@ -248,7 +250,9 @@ def test_standard_input_is_read_and_left_open(tmp_path, monkeypatch, layout):
     assert not sys.stdin.closed
 
 
-def test_memory_does_not_grow_with_the_file(tmp_path):
+def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("imbframe.io.tables.lines._BLOCK", 20_000)
+
     def peak(rows):
         path = write(tmp_path, "x,id\n" + "".join(f"{i}.5,t-{i}\n" for i in range(rows)))
         tracemalloc.start()
@@ -259,6 +263,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         finally:
             tracemalloc.stop()
 
+    peak(2000)  # imports DuckDB
     assert peak(50_000) < 1.5 * peak(5000)
 
 
@@ -324,3 +329,57 @@ def test_any_text_has_one_outcome_whatever_the_batch_size(tmp_path_factory, text
             return "refused"
 
     assert same(outcome(1), outcome(100))
+
+
+@pytest.mark.parametrize("layout", sorted(LAYOUTS.keys() - {"gzip"}))
+def test_layout_does_not_change_a_table_of_many_blocks(tmp_path, monkeypatch, layout):
+    monkeypatch.setattr("imbframe.io.tables.lines._BLOCK", 9000)
+    head, first, body = LAYOUTS[layout].partition("label")
+    end, _, body = body.partition("\n")
+    table = read(write(tmp_path, f"{head}{first}{end}\n{body * 900}"))
+    assert same(table, {name: values * 900 for name, values in EXPECTED.items()})
+
+
+ODD_LINES = st.sampled_from(
+    [
+        *('7,2.5,"a\nb",2024-01-02 03:04:05', '7,.5, "a,b" ,13/01/2024', '7,1e3,  "a",', "", ",,,"),
+        *("NA,NA,NA,NA", '007,1 234,5 in",?', "9007199254740993,inf,x,y", "1.5,2,x,,", "# note"),
+        *(
+            "n,x,shop,at",
+            "\ufeff1,2,b,",
+            " 1 , 2 , c , ",
+            "1,2",
+            "1,2,c,d,e",
+            '1,2,"c,',
+            "Total,1,,",
+        ),
+    ]
+)
+
+
+@given(st.lists(ODD_LINES | st.just("2,0.25,b,2024-01-02 03:04:05"), max_size=6), st.booleans())
+def test_duckdb_reads_a_block_as_the_csv_module_does(tmp_path_factory, lines, is_text_first):
+    sample = "n,x,shop,at\n" + ("a" * is_text_first + "1,0.5,a,2024-01-31 10:00:00\n") * SAMPLE_ROWS
+    path = write(tmp_path_factory.getbasetemp(), sample + "\n".join(lines))
+
+    def outcome():
+        try:
+            return {name: values[SAMPLE_ROWS:] for name, values in read(path).items()}
+        except UserError as error:
+            return str(error)
+
+    through_duckdb = outcome()
+    with mock.patch.object(BlockReader, "read", return_value=None):
+        assert through_duckdb == outcome()
+
+
+def test_tidy_rows_below_the_sample_are_not_split_in_python(tmp_path):
+    body = '1;0,5;"a;b";2024-01-31 10:00:00\nNA;;;2024-01-31 11:00:00\n' * SAMPLE_ROWS
+    with mock.patch("imbframe.io.tables.columns.parse_rows", side_effect=AssertionError):
+        table = read(write(tmp_path, f"n;x;shop;at\n{body}"))
+    assert [values[-2:] for values in table.values()] == [
+        [1, None],
+        [0.5, None],
+        ["a;b", None],
+        ["2024-01-31T10:00:00", "2024-01-31T11:00:00"],
+    ]

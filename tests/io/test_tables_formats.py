@@ -9,7 +9,7 @@ import pytest
 
 from imbframe.errors import UserError
 from imbframe.io.tables import open_table
-from imbframe.io.tables.columns import SAMPLE_ROWS
+from imbframe.values.profile import SAMPLE_ROWS
 from tests.io.table_files import read, same, write
 
 ARFF = """% A comment
@@ -131,7 +131,9 @@ def test_parquet_values_become_what_json_holds(tmp_path, size):
     assert same(list(table.values()), [[value, None] for value in values.values()])
 
 
-def test_parquet_batches_are_exact_and_in_order(tmp_path):
+@pytest.mark.parametrize("cells", [2500, 10_000])
+def test_parquet_batches_are_exact_and_in_order(tmp_path, monkeypatch, cells):
+    monkeypatch.setattr("imbframe.io.tables.parquet._SLICE_CELLS", cells)
     with open_table(parquet(tmp_path, "FROM range(7000)")) as table:
         seen = [(b["range"][0], len(b["range"]), table.progress()) for b in table.batches(3000)]
     assert seen == [(0, 3000, 3 / 7), (3000, 3000, 6 / 7), (6000, 1000, 1.0)]
@@ -146,7 +148,7 @@ def test_a_parquet_files_name_is_only_a_name(tmp_path, name):
 
 
 @pytest.mark.parametrize("is_parquet", [False, True])
-def test_a_pipe_is_read_and_only_parquet_imports_duckdb(tmp_path, is_parquet):
+def test_a_pipe_is_read_and_a_short_csv_file_needs_no_duckdb(tmp_path, is_parquet):
     content = parquet(tmp_path, "SELECT 1 AS a").read_bytes() if is_parquet else b"a\n1\n"
     script = (
         "import sys, pathlib, imbframe.io.tables as tables\n"

@@ -76,3 +76,57 @@ def test_a_scorer_answers_from_a_snapshot_of_format_1_as_its_learner_did(model):
         assert found == expected | {
             "probabilities": pytest.approx(expected["probabilities"], abs=1e-4)
         }
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A released daemon's state, with mixed-case categories, timestamps and waiting rows."""
+    stem = Path(__file__).with_name("format-1-fields")
+    packed = stem.with_suffix(".sqlite.xz").read_bytes()
+    (tmp_path / "state.sqlite").write_bytes(lzma.decompress(packed))
+    return json.loads(stem.with_suffix(".json").read_text())
+
+
+def roughly(answers):
+    return [a | {"probabilities": pytest.approx(a["probabilities"], abs=1e-4)} for a in answers]
+
+
+def test_fields_of_format_1_keep_their_hashing_and_parsing(released, tmp_path):
+    with StateFile(tmp_path) as store:
+        assert summarise(store)["features"]["day"] == "timestamp"
+        engine = make_engine(store, late=True, **released["settings"])
+        outcome = engine.predictor.process(Records(released["waiting"][-40:]))
+        assert published(outcome) == roughly(released["answers"])
+        engine.save()
+        store.commit()
+    with StateFile(tmp_path) as store:
+        engine = make_engine(store, late=True, **released["settings"])
+        give_labels(engine, labels_of(released["waiting"]))
+        assert answer(engine, unlabelled(released["later"])) == roughly(released["later_answers"])
+
+        answer(engine, [r | {"town": "ULM"} for r in released["waiting"] * 10])
+        X = engine.schema.encode(Records([{"shop": s, "town": s} for s in ("A", "a")])).X
+        shop, town = engine.schema.layout.columns_of([("shop", True), ("town", True)])
+        assert (X[0, shop] == X[1, shop], X[0, town] == X[1, town]) == (False, True)
+
+
+def test_a_secret_that_format_1_saved_is_taken_out_of_the_file(released, tmp_path):
+    with StateFile(tmp_path) as store:
+        model = store["model/ecisd"]
+        model["fingerprint"]["ecisd"][1]["api_key"] = "hunter2"
+        store["model/ecisd"], store["history/1"] = model, {"ecisd": model}
+        store._db.commit()
+    assert b"hunter2" in (tmp_path / "state.sqlite").read_bytes()
+    with StateFile(tmp_path) as store:
+        assert make_engine(store, late=True, **released["settings"]).models.champion.version == 5
+        store.commit()
+    assert b"hunter2" not in b"".join(path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_the_first_records_of_format_1_still_become_the_schema_and_the_first_chunk():
+    records = stream(300)
+    schema = {"fields": [], "sightings": {}, "seen": 0, "doubtful": []}
+    saved = {"schema": schema, "prelude": [[record, 0.0] for record in records[:150]], "learned": 0}
+    saved |= {"classes": {"spellings": [], "ids": []}, "chunks": {"rows": None, "on_trial": []}}
+    resumed = answer(make_engine({"engine": saved}), records[150:])
+    assert resumed == answer(make_engine(), records)[150:]

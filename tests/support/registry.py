@@ -37,7 +37,8 @@ class Registry:
         """
         subject, named = uuid.uuid4().hex, (references or {}).items()
         listed = [{"name": name, "subject": other, "version": 1} for name, other in named]
-        body = json.dumps({"schema": json.dumps(schema), "schemaType": kind, "references": listed})
+        text = schema if kind == "PROTOBUF" else json.dumps(schema)
+        body = json.dumps({"schema": text, "schemaType": kind, "references": listed})
         status, reply = self.request("POST", f"/subjects/{subject}/versions", body)
         assert status == 200, reply
         return json.loads(reply)["id"], subject

@@ -1,50 +1,55 @@
 """Stratified cross-validation, with sampling, selection and scaling inside the training fold."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate, chain, repeat
 from time import perf_counter
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
 from imbframe.compiled import Floats, Ints
-from imbframe.engine.fields.batch import Columns
-from imbframe.engine.fields.sample import SAMPLE_RECORDS
+from imbframe.engine.fields.batch import Columns, Faults
+from imbframe.engine.fields.monitor import SchemaMonitor
+from imbframe.engine.fields.parser import BatchParser
 from imbframe.engine.fields.schema import Schema
-from imbframe.engine.fields.values import Faults
 from imbframe.engine.labels.classes import MAX_CLASSES, NO_LABEL, Classes
 from imbframe.engine.models.served import wrap_errors
 from imbframe.engine.models.spec import ModelSpec
+from imbframe.engine.monitoring.diagnostics import Diagnostics
 from imbframe.engine.monitoring.rolling import confusion_matrix, measure
 from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError
 from imbframe.methods.base.chunker import Chunk
+from imbframe.values.parser import Parser
+from imbframe.values.profile import SAMPLE_ROWS
 
 
 class Dataset:
     """A whole file in memory, without the rows that lack a label or cannot be used."""
 
-    def __init__(self, settings: EngineSettings, batches: Iterable[Columns]) -> None:
+    def __init__(
+        self, settings: EngineSettings, batches: Iterable[Columns], formats: Mapping[str, Parser]
+    ) -> None:
         self.schema, self.classes = Schema(settings), Classes()
         self.rejected: Faults = {}
         self.rows = 0
         parts: list[tuple[Floats, Ints]] = []
+        self._infer_schema(batches := list(batches), formats)
         for batch in batches:
-            if not self.rows:
-                try:
-                    self.schema.infer(list(map(self.schema.flat, batch[:SAMPLE_RECORDS].records())))
-                except ValueError as error:
-                    raise UserError(f"A row cannot be used: {error}.") from None
-            if not self.schema.fields:
-                raise UserError("The file has no column that is a feature.")
-            X, bad_values = self.schema.encode(batch)
+            parser = BatchParser(batch, self.schema)
             y, bad_labels = self.classes.read(batch.values(settings.label))
-            y[list(bad_values)] = NO_LABEL
-            parts.append((X[y != NO_LABEL], y[y != NO_LABEL]))
-            self.rejected |= {
-                self.rows + row: why for row, why in (bad_values | bad_labels).items()
-            }
+            parsed = parser.take(len(batch))
+            is_labelled = y[parsed.indices] != NO_LABEL
+            parts.append((parsed.X[is_labelled], y[parsed.indices][is_labelled]))
+            faults = parser.rejected | bad_labels
+            self.rejected |= {self.rows + row: why for row, why in faults.items()}
             self.rows += len(batch)
+        if len(self.classes.spellings) == 1 and sum(len(y) for _, y in parts) < self.rows:
+            raise UserError(
+                f"Only rows of the class {self.classes.spellings[0]!r} have a label. Name the "
+                "class of the others as default in [late_labels]."
+            )
         if not 2 <= len(self.classes.spellings) <= MAX_CLASSES:
             raise UserError(
                 f"The column {settings.label!r} has {len(self.classes.spellings)} values, "
@@ -53,6 +58,22 @@ class Dataset:
         for label in range(len(self.classes.spellings)):
             self.classes.add_class(label)
         self.X, self.y = map(np.concatenate, zip(*parts, strict=True))
+        rows = Chunk(self.X, self.y, np.ones(len(self.y)))
+        Diagnostics(settings, self.classes).check_leaks(rows, self.schema.layout)
+
+    def _infer_schema(self, batches: list[Columns], formats: Mapping[str, Parser]) -> None:
+        """From rows all through the file, which may be sorted."""
+        stride, monitor = -(-sum(map(len, batches)) // SAMPLE_ROWS), SchemaMonitor(self.schema)
+        starts = accumulate(map(len, batches), initial=0)
+        rows = (slice(-start % stride, None, stride) for start in starts)
+        sample = chain.from_iterable(map(Columns.records, batches, repeat(frozenset[str]()), rows))
+        monitor.formats = formats
+        try:
+            monitor.infer(list(map(self.schema.rules.features, sample)), stride)
+        except ValueError as error:
+            raise UserError(f"A row cannot be used: {error}.") from None
+        if not self.schema.fields:
+            raise UserError("The file has no column that is a feature.")
 
 
 def cross_validate(spec: ModelSpec, data: Dataset, folds: int) -> Iterator[dict[str, float]]:
@@ -71,7 +92,7 @@ def cross_validate(spec: ModelSpec, data: Dataset, folds: int) -> Iterator[dict[
         train = np.random.default_rng(seed).permutation(train)  # files are often sorted by class
         start = perf_counter()
         with wrap_errors(spec.name):
-            estimators = spec.build(data.schema.categorical, seed, standalone=True)
+            estimators = spec.build(data.schema.layout.categorical, seed, standalone=True)
             rows = Chunk(data.X[train], data.y[train], np.ones(len(train)))
             estimators.fit(rows, keys, np.random.default_rng(seed))
             proba = estimators.finite_scores(data.X[test])

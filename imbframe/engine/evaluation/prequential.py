@@ -9,14 +9,15 @@ import numpy as np
 from imbframe.compiled import Floats, Ints
 from imbframe.engine.answers import Outcome
 from imbframe.engine.engine import Engine
-from imbframe.engine.fields.batch import Columns, listed
-from imbframe.engine.labels.classes import MAX_CLASSES, is_unlabelled
+from imbframe.engine.fields.batch import Columns
+from imbframe.engine.labels.classes import MAX_CLASSES
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.monitoring.rolling import Quality, confusion_matrix, measure
 from imbframe.engine.rows import Predictions, RecordMetadata, stack_rows
 from imbframe.engine.store import Store
 from imbframe.engine.warm_up import warm_up
 from imbframe.errors import UserError
+from imbframe.values.columns import listed
 
 SAMPLE_VALUES = 4_000_000  # scores kept for the ranking metrics
 
@@ -84,13 +85,9 @@ class Result:
 
 
 class PrequentialEvaluator:
-    """Predict each row before it is learned. With a `delay`, its label comes that many rows on.
+    """Predict each row before it is learned. With a `delay`, its label comes that many rows on."""
 
-    A row without a label has the `default` one, if that is given.
-    """
-
-    def __init__(self, specs: list[ModelSpec], delay: int = 0, default: object = None) -> None:
-        self._default = default
+    def __init__(self, specs: list[ModelSpec], delay: int = 0) -> None:
         self._store: Store = {}
         self.engine, self._delay = Engine(specs, self._store, late_labels=delay > 0), delay
         self._pools = {spec.name: Pool() for spec in specs}
@@ -104,12 +101,7 @@ class PrequentialEvaluator:
         """Yield each batch, perhaps in parts, with its outcome."""
         for model in self.engine.models:
             warm_up(model.spec)
-        label = self.engine.settings.label
         for batch in batches:
-            if self._default is not None:
-                given = listed(batch.values(label))
-                filled = [self._default if is_unlabelled(value) else value for value in given]
-                batch = batch.replacing({label: filled})
             while len(batch):
                 # A part ends where the labels that are due would fill a chunk.
                 room = self.engine.settings.chunk - len(self.engine.chunks)

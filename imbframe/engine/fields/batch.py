@@ -3,19 +3,18 @@
 A field inside an object or a list is named with dots, as in `card.country` or `readings.0`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from itertools import repeat
 from operator import contains
 from typing import Any, Protocol, Self
 
-import numpy as np
-from numpy.typing import NDArray
+from imbframe.values.columns import Column, listed
 
 MAX_FIELDS, MAX_DEPTH = 4096, 32
 _ALL = slice(None)
 
-Column = Sequence[Any] | NDArray[Any]
+Faults = dict[int, str]  # the reason why each of some records cannot be used
 
 
 class Batch(Protocol):
@@ -60,6 +59,10 @@ class Columns:
             return self
         return Columns({name: column[rows] for name, column in self._columns.items()})
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
     def renamed(self, names: Mapping[Any, str]) -> "Columns":
         return Columns({names.get(name, name): column for name, column in self._columns.items()})
 
@@ -81,22 +84,13 @@ class Columns:
         return [dict(zip(kept, row, strict=True)) for row in zip(*kept.values(), strict=True)]
 
 
-def listed(values: Iterable[Any]) -> list[Any]:
-    """`values` as plain Python objects."""
-    return values.tolist() if isinstance(values, np.ndarray) else list(values)
-
-
-def flatten(record: dict[str, Any], expands: Callable[[str], bool] = bool) -> dict[str, Any]:
-    """The record's scalars by dotted name. An object or list counts as null unless `expands`.
+def leaves(
+    value: Any, expands: Callable[[str], bool] = bool, prefix: str = "", depth: int = MAX_DEPTH
+) -> Iterator[tuple[str, Any]]:
+    """A record's scalars by dotted name. An object or list counts as null unless `expands`.
 
     Raises `ValueError` if it is nested too deeply.
     """
-    if not {dict, list} & set(map(type, record.values())):
-        return record
-    return dict(_leaves(record, "", MAX_DEPTH, expands))
-
-
-def _leaves(value: Any, prefix: str, depth: int, expands: Callable[[str], bool]) -> Iterator[Any]:
     if not depth:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
@@ -104,7 +98,7 @@ def _leaves(value: Any, prefix: str, depth: int, expands: Callable[[str], bool])
         if not isinstance(inner, dict | list):
             yield name, inner
         elif expands(name):
-            yield from _leaves(inner, f"{name}.", depth - 1, expands)
+            yield from leaves(inner, expands, f"{name}.", depth - 1)
         else:
             yield name, None
 

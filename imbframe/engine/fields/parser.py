@@ -1,18 +1,17 @@
 """The parsing of a batch of records into ids and feature rows."""
 
-import logging
+from bisect import bisect_left
 from reprlib import repr as brief
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints
-from imbframe.engine.fields.batch import Batch, listed
+from imbframe.engine.fields.batch import Batch, Faults
 from imbframe.engine.fields.schema import Schema
-from imbframe.engine.fields.values import Faults
+from imbframe.values.columns import listed
 
-log = logging.getLogger(__name__)
-
+NO_VALUE = "it has no value for any feature"
 _LONGEST_ID = 1000
 
 
@@ -28,22 +27,39 @@ def read_ids(batch: Batch, name: str) -> tuple[list[Any], Faults]:
     }
 
 
-class BatchParser:
-    """A cursor over a batch, which parses the remaining records again if the schema grows.
+class Parsed(NamedTuple):
+    """Consecutive records of a batch.
 
-    Args:
-        lenient: Whether an unreadable value counts as missing, rather than rejecting its record.
+    Attributes:
+        records: All of them.
+        start: The index in the batch of the first.
+        indices: The indices in the batch of those that can be used.
+        X: The features of those.
+        is_empty: Which of all have no value for any field.
+        unreadable: The fields of which some value was taken as missing.
+    """
+
+    records: Batch
+    start: int
+    indices: Ints
+    X: Floats
+    is_empty: Bools
+    unreadable: list[str]
+
+
+class BatchParser:
+    """A cursor over a batch, which parses the remaining records again if the schema changes.
 
     Attributes:
         next_index: That of the next record.
         rejected: Why each of some records cannot be used. Complete once all have been taken.
     """
 
-    def __init__(self, batch: Batch, schema: Schema, *, lenient: bool = False) -> None:
-        self.batch, self._schema, self._lenient = batch, schema, lenient
+    def __init__(self, batch: Batch, schema: Schema) -> None:
+        self.batch, self._schema = batch, schema
         self.ids, self.rejected = read_ids(batch, schema.settings.id)
         self.next_index = 0
-        self._fields: object = None  # those of the schema when the records were last parsed
+        self._layout: object = None  # that of the schema when the records were last parsed
 
     @property
     def remaining(self) -> int:
@@ -51,25 +67,42 @@ class BatchParser:
 
     def usable(self) -> Bools:
         """Which of the remaining records can be used."""
-        if self._fields is not self._schema.fields:
-            self._parse_remaining()
+        self._parse_remaining()
         return self._usable[self.next_index :]
 
-    def take(self, count: int) -> tuple[Ints, Floats]:
-        """Move past `count` records. Returns the usable ones' indices, and their features."""
-        start, usable = self.next_index, self.usable()[:count]
+    def empty(self) -> Bools:
+        """Which of the remaining records have no value for any field."""
+        self._parse_remaining()
+        return self._encoded.is_empty[self.next_index - self._first :]
+
+    def take(self, count: int) -> Parsed:
+        """Move past `count` records."""
+        start, usable, is_empty = self.next_index, self.usable()[:count], self.empty()[:count]
         self.next_index += len(usable)
+        unreadable = []
+        for name, rows in self._encoded.unreadable.items():
+            low, high = (bisect_left(rows, at - self._first) for at in (start, self.next_index))
+            if high > low:
+                self._schema.unreadable[name] += high - low
+                unreadable.append(name)
+                self._explain(name, [self._first + row for row in rows[low:high]])
         for index in (start + np.flatnonzero(~usable)).tolist():
-            self.rejected[index] = self._faults.get(index) or self.rejected[index]
+            self.rejected.setdefault(index, NO_VALUE)
         indices = start + np.flatnonzero(usable)
-        return indices, self._X.take(indices - self._first, axis=0)
+        X = self._encoded.X.take(indices - self._first, axis=0)
+        return Parsed(self.batch[start : self.next_index], start, indices, X, is_empty, unreadable)
+
+    def _explain(self, name: str, indices: list[int]) -> None:
+        """Name an unreadable value as the reason for each record that has no other."""
+        if rejected := [i for i in indices if not self._usable[i] and i not in self.rejected]:
+            values, kind = listed(self.batch.values(name)), self._schema.kinds.get(name, "value")
+            self.rejected |= {i: f"{name}: {brief(values[i])} is not a {kind}" for i in rejected}
 
     def _parse_remaining(self) -> None:
-        self._fields, self._first = self._schema.fields, self.next_index
-        self._X, faults = self._schema.encode(self.batch[self.next_index :])
-        if faults and self._lenient:
-            example = faults[min(faults)]
-            log.warning("%d of the first records have faults (%s).", len(faults), example)
-        self._faults = {} if self._lenient else {self._first + i: faults[i] for i in faults}
-        self._usable = np.ones(len(self.batch), bool)
-        self._usable.put([*self.rejected, *self._faults], False)
+        if self._layout is not self._schema.layout:
+            self._layout, self._first = self._schema.layout, self.next_index
+            self._encoded = self._schema.encode(self.batch[self._first :])
+            self._usable = np.ones(len(self.batch), bool)
+            if self._schema.fields:
+                self._usable[self._first :] = ~self._encoded.is_empty
+            self._usable.put(list(self.rejected), False)

@@ -1,61 +1,63 @@
-"""The sample of records from which the schema is inferred."""
+"""The sample of records from which the first schema is inferred."""
 
 from typing import Any
 
 import numpy as np
 
 from imbframe.compiled import Ints
-from imbframe.engine.fields.batch import Batch
-from imbframe.engine.fields.schema import Schema
-from imbframe.engine.fields.values import Faults
+from imbframe.engine.fields.batch import Faults
+from imbframe.engine.fields.parser import NO_VALUE, Parsed
+from imbframe.engine.fields.rules import FieldRules
 from imbframe.engine.rows import RecordMetadata
+from imbframe.values.profile import SAMPLE_ROWS
 
-SAMPLE_RECORDS = 1000
 _LONGEST_TEXT = 1000
 
 
 class SchemaSample:
     """Buffers a stream's first records, to infer the schema from them.
 
-    It holds at most a chunk, so no model could have predicted them anyway.
+    It holds at most a chunk, so no model could have predicted them anyway. It is saved, and so has
+    no value of an excluded field, and only a hash of each id.
     """
 
-    def __init__(self, chunk: int, schema: Schema) -> None:
-        self._size, self._schema = min(chunk, SAMPLE_RECORDS), schema
-        self._records: list[tuple[Any, ...]] = []  # flat fields, time, weight and source
+    def __init__(self, chunk: int, rules: FieldRules) -> None:
+        self._size, self._rules = min(chunk, SAMPLE_ROWS), rules
+        self._entries: list[list[Any]] = []  # flat fields, label id, key, weight, time and source
 
     @property
     def room(self) -> int:
-        return max(self._size - len(self._records), 0)
+        return max(self._size - len(self._entries), 0)
 
-    def add(self, batch: Batch, indices: Ints, metadata: RecordMetadata) -> Faults:
-        """Add the records at these indices of the batch, but for those with faults."""
-        faults, (weights, times, sources) = {}, metadata
-        first = int(indices.min(initial=len(batch)))
-        records = batch[first : int(indices.max(initial=0)) + 1].records()
-        for i in indices.tolist():
+    def add(self, parsed: Parsed, labels: Ints, keys: Ints, metadata: RecordMetadata) -> Faults:
+        """Add the usable records. Returns the faults of those that are not, after all."""
+        faults, records = {}, parsed.records.records()
+        for i in parsed.indices.tolist():
             try:
-                fields = _savable(self._schema.flat(records[i - first]))
+                fields = _savable(self._rules.features(records[i - parsed.start]))
             except ValueError as error:
                 faults[i] = str(error)
             else:
-                self._records.append((fields, times.item(i), weights.item(i), sources[i].tolist()))
+                self._entries.append([fields, *(c[i].tolist() for c in (labels, keys, *metadata))])
         return faults
 
-    def pop_all(self) -> tuple[list[dict[str, Any]], RecordMetadata]:
-        records, times, weights, sources = zip(*self._records, strict=True)
-        self._records = []
-        return list(records), RecordMetadata(np.array(weights), np.array(times), np.array(sources))
+    def pop_all(self) -> tuple[list[dict[str, Any]], Ints, Ints, RecordMetadata]:
+        """The records, their label ids, their keys and their metadata."""
+        records, *others = zip(*self._entries, strict=True)
+        labels, keys, *metadata = map(np.array, others)
+        self._entries = []
+        return list(records), labels, keys, RecordMetadata(*metadata)
 
-    def get_state(self) -> list[tuple[Any, ...]]:
-        return list(self._records)
+    def get_state(self) -> list[list[Any]]:
+        return list(self._entries)
 
-    def set_state(self, state: list[tuple[Any, ...]]) -> None:
-        # An entry of format 1 ends before the weight.
-        self._records = [(*entry, 1.0, [0, 0, 0])[:4] for entry in state]
+    def set_state(self, state: list[list[Any]]) -> None:
+        self._entries = [[self._rules.features(fields), *rest] for fields, *rest in state]
 
 
 def _savable(fields: dict[str, Any]) -> dict[str, Any]:
+    if all(value is None or value != value for value in fields.values()):
+        raise ValueError(NO_VALUE)
     return fields | {name: _bounded(v) for name, v in fields.items() if type(v) is not float}
 
 

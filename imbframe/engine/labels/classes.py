@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Ints
-from imbframe.engine.fields.batch import listed
-from imbframe.engine.fields.values import Faults
+from imbframe.engine.fields.batch import Faults
 from imbframe.methods.base.validation import class_key
+from imbframe.values.columns import listed
+from imbframe.values.missing import BLANK
 
 MAX_CLASSES, MAX_LABELS = 32, 1024
 NO_LABEL, _UNUSABLE = -1, -2
-_UNLABELLED = frozenset(["", "?", "-", "n/a", "nan", "null"])
+_UNLABELLED = BLANK | {"-", "n/a", "nan", "null"}
 
 
 class Classes:

@@ -5,9 +5,8 @@ import logging
 import numpy as np
 
 from imbframe.compiled import Floats
-from imbframe.engine.fields.batch import Batch
+from imbframe.engine.fields.batch import Batch, Faults
 from imbframe.engine.fields.parser import read_ids
-from imbframe.engine.fields.values import Faults
 from imbframe.engine.labels.classes import NO_LABEL, Classes
 from imbframe.engine.labels.id_index import NO_KEY, hash_ids
 from imbframe.engine.labels.pending import Joined, PendingRows

@@ -11,7 +11,7 @@ from imbframe.engine.store import Store
 from imbframe.methods.base.validation import with_columns
 
 _PAGE_BYTES, _CACHED_PAGES = 48 << 10, 1024
-_OTHER_COLUMNS = 9  # of a row's metadata and one model's prediction
+_OTHER_COLUMNS = 10  # of a row's metadata and one model's prediction
 
 
 def rows_per_page(features: int) -> int:

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints
+from imbframe.compiled import Floats, Ints
+from imbframe.engine.fields.layout import Layout
 from imbframe.engine.models.served import ModelError, ServedModel
 from imbframe.engine.rows import DEFERRED, Predictions, Rows
 from imbframe.engine.store import Store
@@ -66,13 +67,14 @@ class Challenger:
         """Update its metrics with `rows`, which `chunk` holds as it would learn them."""
         self._submit_or_skip(partial(self._test, chunk, rows, [*self._recent_requests]), len(chunk))
 
-    def test_then_train(
-        self, chunk: Chunk, rows: Rows, class_names: Sequence[str], categorical: Bools
-    ) -> None:
+    def test_then_train(self, chunk: Chunk, rows: Rows, class_names: Sequence[str]) -> None:
         test = partial(self._test, chunk, rows, [*self._recent_requests])
         self._submit_or_skip(
-            lambda: self.model.learn(chunk, class_names, categorical, test()), len(chunk)
+            lambda: self.model.learn(chunk, rows.numbers, class_names, test()), len(chunk)
         )
+
+    def set_layout(self, layout: Layout) -> None:
+        self._submit(partial(setattr, self.model, "layout", layout))
 
     def correct_labels(self, keys: Ints, y: Ints) -> None:
         self._submit_or_skip(partial(self.model.metrics.correct_labels, keys, y), len(keys))

@@ -5,7 +5,8 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from imbframe.compiled import Bools, Ints
+from imbframe.compiled import Ints
+from imbframe.engine.fields.layout import Layout
 from imbframe.engine.models.challenger import Challenger
 from imbframe.engine.models.refit import Fitter
 from imbframe.engine.models.served import ServedModel
@@ -69,19 +70,26 @@ class ModelSet:
     def collect_predictions(self) -> list[tuple[Ints, Predictions]]:
         return [done for each in self.challengers.values() for done in each.collect_predictions()]
 
-    def learn(
-        self, chunk: Chunk, rows: Rows, class_names: Sequence[str], categorical: Bools
-    ) -> None:
+    def set_layout(self, layout: Layout) -> None:
+        """Tell the models what the columns hold in the rows that they are given from now on."""
+        self.flush_requests()
+        self.champion.layout = layout
+        for challenger in self.challengers.values():
+            challenger.set_layout(layout)
+
+    def learn(self, chunk: Chunk, rows: Rows, class_names: Sequence[str]) -> None:
         """Train every model on a chunk, which is made of `rows`."""
         self.flush_requests()  # before training, so that challengers have no hindsight
         for challenger in self.challengers.values():
-            challenger.test_then_train(chunk, rows, class_names, categorical)
+            challenger.test_then_train(chunk, rows, class_names)
         champion = self.champion
         # A batch learner's scores may depend on how the rows were batched, so they are not reused.
         earlier = rows.predictions_of(champion.name)
         is_reusable = champion.spec.is_stream and (earlier.versions == champion.version).all()
         with champion.log_errors() if self._tolerates_failed_fits else nullcontext():
-            champion.learn(chunk, class_names, categorical, earlier.scores if is_reusable else None)
+            champion.learn(
+                chunk, rows.numbers, class_names, earlier.scores if is_reusable else None
+            )
         champion.stats.counts["learned_rows"] += len(chunk)
 
     def test_challengers(self, chunk: Chunk, rows: Rows) -> None:

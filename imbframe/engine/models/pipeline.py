@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats
+from imbframe.compiled import Bools, Floats, Ints, kernel
+from imbframe.engine.fields.layout import Feature, Layout
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.validation import with_columns
@@ -27,16 +28,19 @@ class ModelStats:
 
 
 class Pipeline(ABC):
-    """Estimators that score rows, then a `Decision`. Features added after it was made are ignored.
+    """Estimators that score rows, then a `Decision`.
 
     Attributes:
-        categorical: Which of its features are categories.
+        features: Its own, which never change. Its methods take rows from `select`.
+        categorical: Which of them are categories.
         class_names: The classes as of the last chunk.
         updates: How often the estimators that predict have changed; 0 while there are none.
     """
 
-    def __init__(self, spec: ModelSpec, categorical: Bools, stats: ModelStats) -> None:
-        self._spec, self.categorical, self._stats = spec, categorical, stats
+    def __init__(self, spec: ModelSpec, features: list[Feature], stats: ModelStats) -> None:
+        self._spec, self.features, self._stats = spec, features, stats
+        self.categorical = np.array([is_category for _, is_category in features], bool)
+        self._layout: Layout | None = None  # that which `select` was last given
         self.decision = Decision(spec.policy)
         self.class_names: list[str] = []
         self.chunks = self.updates = 0
@@ -52,14 +56,19 @@ class Pipeline(ABC):
         """Those of an ensemble's members."""
         return {}
 
+    def select(self, X: Floats, layout: Layout) -> tuple[Floats, Bools | None]:
+        """Its own features of the rows that have any; and which rows those are, unless all."""
+        if layout is not self._layout:
+            self._layout, self._columns = layout, layout.columns_of(self.features)
+        X, has_values = _select(with_columns(X, len(layout.features), np.nan), self._columns)
+        return (X, None) if has_values.all() else (X[has_values], has_values)
+
     def scores(self, X: Floats) -> Floats:
         """Uncalibrated probabilities, with a column for each class."""
-        scores = self._scores(with_columns(X, len(self.categorical)))
-        return with_columns(scores, len(self.class_names))
+        return with_columns(self._scores(X), len(self.class_names))
 
     def learn(self, chunk: Chunk, class_names: Sequence[str], scores: Floats | None = None) -> None:
         """Train on the chunk, and calibrate on its `scores` from before, computed if not given."""
-        chunk = replace(chunk, X=with_columns(chunk.X, len(self.categorical)))
         try:
             if self.is_trained and scores is None:
                 scores = self.scores(chunk.X)
@@ -81,7 +90,7 @@ class Pipeline(ABC):
 
     def get_state(self, *, serving_only: bool = False) -> dict[str, Any]:
         return {
-            "categorical": self.categorical,
+            "features": self.features,
             "keys": list(self.class_names),
             "chunks": self.chunks,
             "model": {"updates": self.updates} | self._state(serving_only=serving_only),
@@ -118,9 +127,9 @@ class Pipeline(ABC):
 class IncrementalPipeline(Pipeline):
     """The pipeline of a stream learner, which is updated with each chunk."""
 
-    def __init__(self, spec: ModelSpec, categorical: Bools, stats: ModelStats) -> None:
-        super().__init__(spec, categorical, stats)
-        self.estimators = spec.build(categorical, spec.settings.seed)
+    def __init__(self, spec: ModelSpec, features: list[Feature], stats: ModelStats) -> None:
+        super().__init__(spec, features, stats)
+        self.estimators = spec.build(self.categorical, spec.settings.seed)
 
     @property
     def member_weights(self) -> dict[str, float]:
@@ -144,3 +153,20 @@ class IncrementalPipeline(Pipeline):
     def _restore(self, state: dict[str, Any]) -> None:
         if state["updates"]:  # format 1 has no labels here
             self.estimators.set_state({"labels": self.class_names} | state)
+
+
+@kernel
+def _select(X: Floats, columns: Ints) -> tuple[Floats, Bools]:
+    """These columns, of which −1 is missing; and which rows have a value in any."""
+    is_all = len(columns) == X.shape[1]
+    for j in range(len(columns)):
+        is_all &= columns[j] == j
+    own, has_values = X if is_all else np.empty((len(X), len(columns))), np.zeros(len(X), np.bool_)
+    for i in range(len(X)):
+        for j in range(0 if is_all else len(columns)):
+            own[i, j] = X[i, columns[j]] if columns[j] >= 0 else np.nan
+        for j in range(len(columns)):
+            if own[i, j] == own[i, j]:
+                has_values[i] = True
+                break
+    return own, has_values

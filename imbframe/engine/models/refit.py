@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats
+from imbframe.compiled import Floats
+from imbframe.engine.fields.layout import Feature
 from imbframe.engine.models.pipeline import ModelStats, Pipeline
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.methods.base.adapter import EstimatorAdapter
@@ -30,11 +31,11 @@ class RefitPipeline(Pipeline):
     """
 
     def __init__(
-        self, spec: ModelSpec, categorical: Bools, stats: ModelStats, fitter: Fitter | None
+        self, spec: ModelSpec, features: list[Feature], stats: ModelStats, fitter: Fitter | None
     ) -> None:
-        super().__init__(spec, categorical, stats)
+        super().__init__(spec, features, stats)
         self._fitter, no_rows = fitter, np.empty(0, np.int64)
-        X = np.empty((0, len(categorical)))
+        X = np.empty((0, len(features)))
         self._window: Window = {"x": X, "y": no_rows, "age": no_rows, "chunks": 0}
         self._served: Window = {}  # that of the estimators
         self._estimators: EstimatorAdapter | None = None

@@ -3,24 +3,28 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from time import monotonic, perf_counter
 from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats
+from imbframe.compiled import Floats, Ints
+from imbframe.engine.fields.layout import Feature, Layout
 from imbframe.engine.models.pipeline import IncrementalPipeline, ModelStats, Pipeline
 from imbframe.engine.models.refit import Fitter, RefitPipeline
-from imbframe.engine.models.spec import ModelSpec
+from imbframe.engine.models.replacement import Replacement
+from imbframe.engine.models.spec import ModelSpec, saved_form
 from imbframe.engine.monitoring.rolling import RollingMetrics
 from imbframe.engine.rows import Predictions
 from imbframe.engine.store import Store, Unsavable
-from imbframe.errors import UserError
+from imbframe.errors import UserError, listing
 from imbframe.methods.base.chunker import Chunk
 
 log = logging.getLogger(__name__)
 
-REPLACEMENT_CHUNKS = 10  # that a pipeline with more features learns before it takes over
+_LATEST_ROWS = 100  # of a chunk: a pipeline that has no value in any of them has lost its fields
 
 
 class ModelError(UserError):
@@ -30,10 +34,11 @@ class ModelError(UserError):
 class ServedModel:
     """A named, versioned model, which outlasts its pipelines.
 
-    A pipeline's features are fixed. So when the schema grows, a replacement is trained beside the
-    pipeline that predicts, and then takes over.
+    A pipeline's features are fixed. So when the stream has new ones, a replacement is trained
+    beside the pipeline that predicts, and takes over if it wins a paired comparison.
 
     Attributes:
+        layout: That of the rows which it is given.
         budget_tokens: What is left in the token bucket of an alert budget.
     """
 
@@ -41,8 +46,8 @@ class ServedModel:
         self.name, self.spec, self._fitter = spec.name, spec, fitter
         self.metrics, self.stats = RollingMetrics(f"scores/{self.name}"), ModelStats()
         self.pipeline: Pipeline | None = None
-        self._replacement: Pipeline | None = None
-        self._earlier_updates = 0  # of the pipelines that have been replaced
+        self.replacement, self.layout = Replacement(), Layout()
+        self._earlier_updates = 0  # the version, less the updates of the pipeline
         self.budget_tokens = 0.0
         self._last_logged = -float("inf")
 
@@ -51,35 +56,55 @@ class ServedModel:
         """A number that grows whenever the model changes; 0 until it is trained."""
         return self._earlier_updates + (self.pipeline.updates if self.pipeline else 0)
 
+    def features_in_use(self) -> set[Feature]:
+        pipelines = filter(None, (self.pipeline, self.replacement.pipeline))
+        return {feature for pipeline in pipelines for feature in pipeline.features}
+
     def predict(self, X: Floats) -> Predictions:
-        if not (self.pipeline and self.pipeline.is_trained and len(X)):
-            return Predictions.null(self.name, len(X), self.version)
+        """A row gets a null prediction if it has no value for any of the pipeline's features."""
+        null = partial(Predictions.null, self.name, len(X), self.version)
+        if not (self.pipeline and self.pipeline.is_trained):
+            return null()
         with self._model_call():
+            X, has_values = self.pipeline.select(X, self.layout)
+            if not len(X):
+                return null()
             scores, decision = self.pipeline.scores(X), self.pipeline.decision
             proba, codes, self.budget_tokens = decision.decide(scores, self.budget_tokens)
-        return Predictions(self.name, np.full(len(X), self.version), codes, proba, scores)
+        predictions = Predictions(self.name, np.full(len(X), self.version), codes, proba, scores)
+        return predictions if has_values is None else predictions.among_nulls(has_values)
 
     def learn(
-        self, chunk: Chunk, class_names: Sequence[str], categorical: Bools, scores: Floats | None
+        self, chunk: Chunk, numbers: Ints, class_names: Sequence[str], scores: Floats | None
     ) -> None:
-        """Learn a chunk. Its `scores` by the present version, if given, save computing them."""
+        """Learn a chunk of the records with these `numbers`.
+
+        Its `scores` by the present version, if given, save computing them.
+        """
         with self._model_call():
-            self.pipeline = self.pipeline or self._new_pipeline(categorical)
-            drifts = self.pipeline.decision.drifts
-            self.pipeline.learn(chunk, class_names, scores)
-            self.stats.counts["drifts"] += self.pipeline.decision.drifts - drifts
-            if len(categorical) > len(self.pipeline.categorical):
-                self._replacement = self._replacement or self._new_pipeline(categorical)
-                self._replacement.learn(chunk, class_names)
-                if self._replacement.is_trained and self._replacement.chunks >= REPLACEMENT_CHUNKS:
-                    self._earlier_updates = self.version
-                    self.pipeline, self._replacement = self._replacement, None
+            pipeline = self.pipeline or self._new_pipeline(self._features_for(chunk, numbers))
+            self.pipeline = pipeline
+            new = self.layout.varying(chunk.X, numbers, pipeline.features)
+            if self.replacement.is_due(new, self.layout):
+                log.info("%s tries a model with %s.", self.name, listing(sorted(dict(new))))
+                self.replacement.start(self._new_pipeline(self._features_for(chunk, numbers)))
+            if candidate := self.replacement.pipeline:
+                self._compare(chunk, pipeline, candidate)
+            drifts = pipeline.decision.drifts
+            self._train(pipeline, chunk, class_names, scores)
+            self.stats.counts["drifts"] += pipeline.decision.drifts - drifts
+            if candidate:
+                self._train(candidate, chunk, class_names, None)
+                self._replace_if_due(chunk, pipeline, candidate)
+            if self.replacement.end_chunk():
+                log.info("%s keeps its model: the one with new features is no better.", self.name)
 
     def poll(self) -> None:
         """Put a background fit that has finished into service."""
-        if self._fitter and self.pipeline:
-            with self._model_call():
-                self.pipeline.poll()
+        for pipeline in filter(None, (self.pipeline, self.replacement.pipeline)):
+            if self._fitter:
+                with self._model_call():
+                    pipeline.poll()
 
     @contextmanager
     def log_errors(self) -> Iterator[None]:
@@ -94,20 +119,20 @@ class ServedModel:
 
     def get_state(self, *, serving_only: bool = False) -> dict[str, Any]:
         """With `serving_only`, just what is needed to predict."""
-        pipeline, replacement = self.pipeline, None if serving_only else self._replacement
+        pipeline, replacement = self.pipeline, Replacement() if serving_only else self.replacement
         return {
             "fingerprint": self.spec.fingerprint,
             "version": self.version,
             "credit": self.budget_tokens,
             "serving": pipeline.get_state(serving_only=serving_only) if pipeline else None,
-            "successor": replacement.get_state() if replacement else None,
+            "replacement": replacement.get_state(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._check_fingerprint(state["fingerprint"])
         with self._model_call():
             self.pipeline = self._restore_pipeline(state["serving"])
-            self._replacement = self._restore_pipeline(state["successor"])
+            self.replacement.set_state(state["replacement"], self._restore_pipeline)
         self._earlier_updates += state["version"] - self.version
         self.budget_tokens = state["credit"]
 
@@ -124,23 +149,66 @@ class ServedModel:
         store[f"model/{self.name}"] = state
         self.metrics.save(store)
 
+    def _features_for(self, chunk: Chunk, numbers: Ints) -> list[Feature]:
+        """Those of a new pipeline: the live ones, and any that the rows to be learned still have.
+
+        A replacement leaves out a feature that has only just stopped coming.
+        """
+        layout = self.layout
+        absent = set(self.pipeline.features) - layout.present(chunk.X) if self.pipeline else set()
+        chosen = (set(layout.live) - absent) | layout.varying(chunk.X, numbers)
+        return [own for own in layout.features if own in (chosen or layout.features)]
+
+    def _train(
+        self, pipeline: Pipeline, chunk: Chunk, class_names: Sequence[str], scores: Floats | None
+    ) -> None:
+        """Rows with none of its features would only make a pipeline forget."""
+        X, rows = pipeline.select(chunk.X, self.layout)
+        if rows is None:
+            pipeline.learn(replace(chunk, X=X), class_names, scores)
+        elif len(X) > 1:
+            pipeline.learn(replace(chunk[rows], X=X), class_names)
+
+    def _compare(self, chunk: Chunk, *pipelines: Pipeline) -> None:
+        """Score both on a chunk that they have yet to learn. A row without a score ranks last."""
+        if all(pipeline.is_trained for pipeline in pipelines):
+            scores = [np.zeros((len(chunk), len(p.class_names))) for p in pipelines]
+            for pipeline, own in zip(pipelines, scores, strict=True):
+                X, rows = pipeline.select(chunk.X, self.layout)
+                if len(X):
+                    own[slice(None) if rows is None else rows] = pipeline.scores(X)
+            self.replacement.comparison.add(chunk, *scores)
+
+    def _replace_if_due(self, chunk: Chunk, pipeline: Pipeline, candidate: Pipeline) -> None:
+        """A pipeline that has lost its fields goes on trial itself, since they may come back."""
+        own, other = (p.select(chunk.X[-_LATEST_ROWS:], self.layout) for p in (pipeline, candidate))
+        has_lost_fields = not len(own[0]) and len(other[0]) > 0
+        if candidate.is_trained and (has_lost_fields or self.replacement.comparison.is_won()):
+            why = f"has won a paired comparison, on {self.replacement.comparison.rows} rare rows"
+            why = "takes over: the old one has lost its fields" if has_lost_fields else why
+            log.info("%s's model with new features %s.", self.name, why)
+            self.stats.counts["replacements"] += 1
+            self._earlier_updates = self.version + 1 - candidate.updates
+            self.pipeline, self.replacement = candidate, Replacement()
+            self.replacement.start(pipeline if has_lost_fields else None)
+
     def _check_fingerprint(self, saved: dict[str, Any]) -> None:
-        if saved != self.spec.fingerprint:
+        if (saved := saved_form(saved)) != self.spec.fingerprint:
             raise UserError(
                 f"{self.name} was learned with {_describe(saved)}, but the settings say "
                 f"{_describe(self.spec.fingerprint)}. Restore those parameters, or give the new "
                 'ones a name of their own: [parameters.NEW] with base = "...".'
             )
 
-    def _new_pipeline(self, categorical: Bools) -> Pipeline:
+    def _new_pipeline(self, features: list[Feature]) -> Pipeline:
         if self.spec.is_stream:
-            return IncrementalPipeline(self.spec, categorical, self.stats)
-        return RefitPipeline(self.spec, categorical, self.stats, self._fitter)
+            return IncrementalPipeline(self.spec, features, self.stats)
+        return RefitPipeline(self.spec, features, self.stats, self._fitter)
 
     def _restore_pipeline(self, state: dict[str, Any] | None) -> Pipeline | None:
         if not state:
             return None
-        pipeline = self._new_pipeline(state["categorical"])
+        pipeline = self._new_pipeline([(name, kind) for name, kind in state["features"]])
         pipeline.set_state(state)
         return pipeline
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Bools
-from imbframe.engine.settings import SECRET, EngineSettings
+from imbframe.engine.settings import EngineSettings, folded, without_secrets
+from imbframe.engine.store import Store
 from imbframe.errors import UserError
 from imbframe.methods.base.adapter import EstimatorAdapter
 from imbframe.methods.base.sklearn_private import validate_params
@@ -36,7 +37,7 @@ class ModelSpec:
 
     def __init__(self, spec: str, settings: EngineSettings, registry: Registry) -> None:
         self.name, self.settings, self.registry = spec, settings, registry
-        *front, last = (name.strip().casefold() for name in spec.split("+"))
+        *front, last = folded(spec).split("+")
         stages = [self._stage(name, "sampler", "selector") for name in front]
         self._stages = [*stages, self._stage(last, "classifier")]
         kinds = [stage.entry.kind for stage in self._stages]
@@ -66,10 +67,7 @@ class ModelSpec:
         """What saved state must have been learned with, to be continued. It holds no secret."""
         stages = (inner for stage in self._stages for inner in self._with_parts(stage))
         return {
-            stage.name: [
-                stage.entry.name,
-                {key: value for key, value in stage.parameters.items() if not SECRET.search(key)},
-            ]
+            folded(stage.name): [stage.entry.name, without_secrets(stage.parameters)]
             for stage in stages
         }
 
@@ -94,7 +92,7 @@ class ModelSpec:
         return EstimatorAdapter(categorical, encode_before, **made)
 
     def _stage(self, name: str, *kinds: str) -> _Stage:
-        parameters = dict(self.settings.parameters.get(name, {}))
+        parameters = dict(self.settings.parameters.get(folded(name), {}))
         entry = self.registry.find(str(parameters.pop("base", name)), *kinds)
         for key in sorted(parameters.keys() & _SET_BY_ENGINE.keys()):
             raise UserError(
@@ -127,6 +125,22 @@ def model_specs(settings: EngineSettings, registry: Registry) -> list[ModelSpec]
     for name, parameters in settings.parameters.items():
         registry.find(str(parameters.get("base", name)))
     return [ModelSpec(spec, settings, registry) for spec in settings.model]
+
+
+def as_saved(specs: list[ModelSpec], store: Store) -> list[ModelSpec]:
+    """The specs, each spelt as it is in the store, so that letter case loses no model's state."""
+    saved = {folded(name): name for key in store if (name := key.removeprefix("model/")) != key}
+    return [
+        spec
+        if f"model/{spec.name}" in store or folded(spec.name) not in saved
+        else ModelSpec(saved[folded(spec.name)], spec.settings, spec.registry)
+        for spec in specs
+    ]
+
+
+def saved_form(fingerprint: dict[str, Any]) -> dict[str, Any]:
+    """A saved fingerprint as it would be written now. Format 1 knew fewer kinds of secret."""
+    return {folded(name): without_secrets(stage) for name, stage in fingerprint.items()}
 
 
 def _check(stage: _Stage, estimator: Any) -> None:

@@ -25,6 +25,7 @@ Cause = Literal[
     "delivery",
     "fetch",
     "codec",
+    "records",
     "snapshot",
     "group",
     "scorers",

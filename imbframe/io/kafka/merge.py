@@ -19,7 +19,7 @@ from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.source import Source
 
 _MAX_RUN = 1000  # messages of one partition that are emitted at a time
-_PAUSE_AT, _RESUME_AT = 20_000, 10_000  # messages held of one partition
+_PAUSE_AT, _PAUSE_BYTES = 20_000, 32 << 20  # held of one partition; it resumes at half
 _IDLE_SECONDS = 3.0  # seconds for which a partition with a backlog may hold up the others
 _DISORDER_SECONDS = 60.0  # by which a timestamp may be ahead of the present, or of the next ones
 _MEDIAN_OF = 101  # those next ones
@@ -31,6 +31,7 @@ Timed = tuple[list[Message], Floats]  # with each message's time, in seconds
 class PartitionBuffer:
     messages: list[Message] = field(default_factory=list)
     times: Floats = field(default_factory=lambda: np.empty(0))
+    size: int = 0  # of the messages, in bytes
     fetched: int = -1  # the offset after the last message fetched
     emitted: float = -np.inf  # the time of the last message emitted
     last_active: float = field(default_factory=monotonic)
@@ -67,7 +68,7 @@ class EventTimeMerger:
                 part = buffer.messages[:count], buffer.times[:count]
                 out[partition[0] == self._labels_topic].append(part)
                 buffer.messages, buffer.times = buffer.messages[count:], buffer.times[count:]
-                buffer.emitted = part[1][-1]
+                buffer.emitted, buffer.size = part[1][-1], buffer.size - sum(map(len, part[0]))
                 self._source.mark_consumed(part[0][-1:])
             self._throttle(partition, buffer)
         self._source.skip_markers(p for p, buffer in buffers.items() if not buffer.messages)
@@ -113,21 +114,23 @@ class EventTimeMerger:
             times = np.maximum.accumulate(np.maximum(stamps, start))
             times[times == -np.inf] = self.stream_time if self.stream_time > 0 else time()
             buffer.messages += group
+            buffer.size += sum(map(len, group))
             buffer.times = np.concatenate([buffer.times, times])
             buffer.fetched, buffer.last_active = (group[-1].offset() or 0) + 1, monotonic()
 
     def _horizon(self, partition: Partition, buffer: PartitionBuffer) -> float:
         """The time beyond which this partition may hold messages that it cannot emit yet."""
-        if len(buffer.messages) >= _MAX_RUN:
+        if len(buffer.messages) >= _MAX_RUN or buffer.paused:
             buffer.last_active = monotonic()
-            return buffer.times[_MAX_RUN - 1]
+            return buffer.times[:_MAX_RUN].max(initial=buffer.emitted)
         at_end = self._source.ends.get(partition, -2) >= buffer.fetched
         if at_end or monotonic() - buffer.last_active > _IDLE_SECONDS:
             return np.inf
         return buffer.times[-1] if buffer.messages else buffer.emitted
 
     def _throttle(self, partition: Partition, buffer: PartitionBuffer) -> None:
-        is_full = len(buffer.messages) > (_RESUME_AT if buffer.paused else _PAUSE_AT)
+        fill = max(len(buffer.messages) / _PAUSE_AT, buffer.size / _PAUSE_BYTES)
+        is_full = fill > (0.5 if buffer.paused else 1)
         if is_full != buffer.paused:
             buffer.paused, consumer = is_full, self._source.consumer
             (consumer.pause if is_full else consumer.resume)([TopicPartition(*partition)])

@@ -12,7 +12,7 @@ from imbframe.errors import UserError
 from imbframe.io.kafka.sink import Sink
 from imbframe.packing import pack, unpack
 
-FORMAT = 1
+FORMAT = 2
 UNTRAINED = b"untrained"  # begins the keys of a snapshot that has no model yet
 PART_BYTES, MOST_PARTS = 500_000, 2000
 _PART_FRAMING = 128  # bytes of a part's key and other fields, at most

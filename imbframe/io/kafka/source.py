@@ -25,6 +25,7 @@ from imbframe.io.threads import Heartbeat
 log = logging.getLogger(__name__)
 
 _MIN_FETCH, _MAX_FETCH = 250, 8000  # messages that a fetch may be asked for
+_FETCH_BYTES = 16 << 20  # of messages as large as the last ones
 _QUICK, _SLOW = 0.1, 0.3  # seconds spent on a batch, after which the next is doubled or halved
 # After these errors the client would skip the batch that it cannot read.
 _UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
@@ -110,6 +111,7 @@ class Source:
         self._unverified: set[Partition] = set()  # whose last message is being read again
         self._last_warning = ""
         self._most, self._fetched_at = _MIN_FETCH, monotonic()
+        self._most_by_size = 1  # until the messages' size is known
         self._delivered_at = 0.0  # by the wall clock, which also counts a suspended machine's time
 
     def assign(self, positions: dict[Partition, Position]) -> None:
@@ -147,13 +149,15 @@ class Source:
         spent = monotonic() - self._fetched_at
         factor = 0.5 if spent > _SLOW else 2 if self.behind and spent < _QUICK else 1
         self._most = min(max(int(factor * self._most), _MIN_FETCH), _MAX_FETCH)
-        most = min(self._most, limit)
+        most = min(self._most, self._most_by_size, limit)
         self.moved.clear()
         messages = self.consumer.consume(most, 0)
         if not messages and (first := self.consumer.poll(timeout)) is not None:
             messages = [first, *self.consumer.consume(most - 1, 0)]
         self.behind, self._fetched_at = len(messages) == most, monotonic()
         if messages:
+            fitting = _FETCH_BYTES * len(messages) // max(sum(map(len, messages)), 1)
+            self._most_by_size = max(min(fitting, 16 * self._most_by_size, _MAX_FETCH), 1)
             # The client follows a recreated topic from the old offset, without a word. That can
             # only come after a gap, so then the ids are fetched anew before anything is answered.
             is_after_gap = abs(time() - self._delivered_at) > _GAP

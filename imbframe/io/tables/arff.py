@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import get_args
 
-from imbframe.errors import UserError, suggest
-from imbframe.io.tables.cells import CellReader, Kind, cell_kind
-from imbframe.io.tables.columns import Line, ParsedFile, Row, excerpt, require_distinct
-from imbframe.io.tables.options import DateOrder, TableOptions
+from imbframe.errors import UserError, excerpt, suggest
+from imbframe.io.tables import columns
+from imbframe.io.tables.columns import Line, ParsedFile, Row
+from imbframe.values.dates import DateOrder
+from imbframe.values.parser import Kind, Parser
+from imbframe.values.profile import SAMPLE_ROWS, text_type
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"({_QUOTED}|[^\s{{]+)\s*(\{{.*\}}|[a-zA-Z]+)(.*)")
@@ -16,13 +19,8 @@ _CELL = re.compile(  # groups: a cell, its terminator, or the unparsable rest of
     rf"""\s*((?!['"\s])(?!\d+ +['"])[^,\t%]*|(?:\d+ +)?(?:{_QUOTED}))\s*(,|(?<=\t)|$|%.*)|(.+)"""
 )
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
-_KINDS = {
-    "numeric": Kind.NUMBER,
-    "real": Kind.NUMBER,
-    "integer": Kind.NUMBER,
-    "string": Kind.TEXT,
-    "date": Kind.DATE,
-}
+_NUMERIC: dict[str, Kind] = dict.fromkeys(("numeric", "real", "integer"), "number")
+_KINDS: dict[str, Kind] = {**_NUMERIC, "string": "category", "date": "timestamp"}
 
 
 @dataclass(frozen=True)
@@ -35,17 +33,20 @@ class Attribute:
     pattern: str = ""  # a date's format, in Java's SimpleDateFormat notation
 
 
-def read_arff(lines: Iterator[Line], options: TableOptions) -> ParsedFile:
+def read_arff(lines: Iterator[Line], given: Parser) -> ParsedFile:
     """Parse the header of an ARFF or KEEL file, and return its rows as lazy batches."""
     stripped = ((number, line.strip()) for number, line in lines)
     content = ((number, line) for number, line in stripped if line and line[0] != "%")
     attributes, label = _read_header(content)
     names = [attribute.name for attribute in attributes]
     kinds = {attribute.name: attribute.kind for attribute in attributes}
-    options = replace(options, date_order=options.date_order or _date_order(attributes))
-    reader = CellReader(names, _parse_rows(content, attributes), options, kinds)
+    rows = _parse_rows(content, attributes)
+    sample = list(islice(rows, SAMPLE_ROWS))
+    given = replace(given, date_order=given.date_order or _date_order(attributes))
+    parsers = columns.parsers_of(columns.transposed(names, sample), given, kinds)
+    parts = chain([sample], iter(lambda: list(islice(rows, SAMPLE_ROWS)), []))
     nominal = frozenset(attribute.name for attribute in attributes if attribute.levels)
-    return ParsedFile(names, reader.batches(), label, nominal)
+    return ParsedFile(parsers, (columns.parse_rows(parsers, p) for p in parts), label, nominal)
 
 
 def _read_header(lines: Iterator[Line]) -> tuple[list[Attribute], str]:
@@ -69,7 +70,7 @@ def _read_header(lines: Iterator[Line]) -> tuple[list[Attribute], str]:
     else:
         raise UserError("it has no @data line, so it may be cut short. Put @data above the rows.")
     names = [attribute.name for attribute in attributes]
-    require_distinct(names)
+    columns.require_distinct(names)
     label = (outputs or names)[-1]
     if label not in names:
         raise UserError(
@@ -84,9 +85,8 @@ def _parse_attribute(number: int, declaration: str) -> Attribute:
         name, kind = _unquote(match[1]), match[2]
         if kind.startswith("{"):
             levels = tuple(map(_unquote, _split(number, kind[1:-1])))
-            seen = set(map(cell_kind, levels))
-            uniform = seen in ({Kind.NUMBER}, {Kind.BOOLEAN})
-            return Attribute(name, seen.pop() if uniform else Kind.TEXT, levels)
+            is_numeric = set(map(text_type, levels)) == {"number"}
+            return Attribute(name, "number" if is_numeric else "category", levels)
         if kind.lower() in _KINDS:
             return Attribute(name, _KINDS[kind.lower()], pattern=match[3])
     raise UserError(
@@ -100,7 +100,7 @@ def _date_order(attributes: list[Attribute]) -> DateOrder | None:
     orders = {
         "".join(dict.fromkeys(re.findall("[dMy]", attribute.pattern))).lower()
         for attribute in attributes
-        if attribute.kind is Kind.DATE and not re.match(r"\W*(yyyy|$)", attribute.pattern)
+        if attribute.kind == "timestamp" and not re.match(r"\W*(yyyy|$)", attribute.pattern)
     }
     return next((order for order in get_args(DateOrder) if orders == {order}), None)
 

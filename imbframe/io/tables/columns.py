@@ -1,100 +1,85 @@
-"""Defines the batches of named columns that every file reader produces."""
+"""What the readers of all formats share: their result, and the parsing of their columns."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from imbframe.errors import UserError, excerpt
+from imbframe.values.columns import Column, NamedColumns, to_column
+from imbframe.values.missing import is_missing
+from imbframe.values.parser import Kind, Parser
+from imbframe.values.profile import Profile, infer_parsers
 
-from imbframe.errors import UserError
-
-Column: TypeAlias = NDArray[np.float64] | NDArray[np.int64] | list[Any]
-Batch: TypeAlias = dict[str, Column]
-Line: TypeAlias = tuple[int, str]  # its number, from 1, and its text
-Row: TypeAlias = tuple[int, list[str]]  # the number of its first line, and its cells
-
-# Types are inferred from this many rows up front, so they do not depend on the batch size.
-SAMPLE_ROWS = 1000
-_ARRAYS = ({np.dtype(np.float64)}, {np.dtype(np.int64)})
+Line = tuple[int, str]  # its number, from 1, and its text
+Row = tuple[int, list[str]]  # the number of its first line, and its cells
 
 
 @dataclass(frozen=True)
 class ParsedFile:
-    """What a format's reader returns: the file's metadata, and a lazy iterator of its rows."""
+    """A file's metadata, and a lazy iterator of its rows."""
 
-    columns: list[str]
-    batches: Iterator[Batch]  # of any size that suits the format, but never empty
+    parsers: dict[str, Parser]  # by column, in order
+    batches: Iterator[NamedColumns]  # of any size that suits the format
     label: str | None = None
     categorical: frozenset[str] = frozenset()
     rows: int | None = None  # the total, for formats whose file position does not show progress
 
 
-def to_column(values: list[Any]) -> Column:
-    """Return `values` as an array if that is lossless (None becomes NaN), else as they are."""
-    types = set(map(type, values))
-    if types == {int}:
-        with suppress(OverflowError):
-            return np.array(values, dtype=np.int64)
-    if types <= {float, type(None)} and float in types:
-        return np.array(values, dtype=np.float64)
-    return values
+def parsers_of(
+    sample: NamedColumns, given: Parser, declared: Mapping[str, Kind] = {}
+) -> dict[str, Parser]:
+    profiles = {name: Profile.of(values) for name, values in sample.items()}
+    kinds = {name: declared.get(name) or profiles[name].value_kind() for name in sample}
+    return infer_parsers(profiles, kinds, given)
 
 
-def rebatch(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
-    """Regroup the rows into batches of `size`. The last batch may be smaller."""
-    parts: list[Batch] = []
-    room = size
-    for batch in batches:
-        start, rows = 0, row_count(batch)
-        while start < rows:
-            stop = min(start + room, rows)
-            parts.append({name: column[start:stop] for name, column in batch.items()})
-            start, room = stop, room - (stop - start)
-            if not room:
-                yield _concatenate(parts)
-                parts, room = [], size
-    if parts:
-        yield _concatenate(parts)
+def transposed(names: list[str], rows: list[Row]) -> NamedColumns:
+    cells: list[str] = []
+    for _, row in rows:
+        cells += row
+    return {name: cells[index :: len(names)] for index, name in enumerate(names)}
 
 
-def row_count(batch: Batch) -> int:
-    """Return the number of rows in a batch."""
-    return len(next(iter(batch.values())))
+def parse_rows(parsers: dict[str, Parser], rows: list[Row]) -> NamedColumns:
+    """Rows of text as typed columns."""
+    return parse_columns(parsers, transposed(list(parsers), rows), [line for line, _ in rows])
 
 
-def _concatenate(parts: list[Batch]) -> Batch:
-    if len(parts) == 1:
-        return parts[0]
-    batch: Batch = {}
-    for name in dict.fromkeys(chain.from_iterable(parts)):
-        pieces: list[Any] = [
-            part[name] if name in part else [None] * row_count(part) for part in parts
-        ]
-        if {getattr(piece, "dtype", "list") for piece in pieces} in _ARRAYS:
-            batch[name] = np.concatenate(pieces)
-        else:
-            batch[name] = list(chain.from_iterable(map(_to_list, pieces)))
-    return batch
+def parse_columns(
+    parsers: dict[str, Parser], cells: NamedColumns, lines: list[int]
+) -> NamedColumns:
+    return {name: _converted(name, parsers[name], list(cells[name]), lines) for name in parsers}
 
 
-def _to_list(column: Column) -> list[Any]:
-    if isinstance(column, list):
-        return column
-    return [value if value == value else None for value in column.tolist()]
+def parse_strings(
+    name: str, parser: Parser, values: list[Any], lines: Sequence[int], unit: str = "line"
+) -> Column:
+    """A column that has its own types: dates become ISO 8601, and "NA" among numbers None."""
+    if parser.kind in ("number", "timestamp") and str in set(map(type, values)):
+        rows = [row for row, value in enumerate(values) if isinstance(value, str)]
+        texts: Any = [values[row] for row in rows]
+        if parser.kind == "timestamp":
+            texts = _converted(name, parser, texts, [lines[row] for row in rows], unit)
+        for row, text in zip(rows, texts, strict=True):
+            values[row] = None if parser.kind == "number" and is_missing(text) else text
+    return to_column(values)
 
 
 def require_distinct(names: list[str]) -> None:
-    """Raise `UserError` if two columns have the same name."""
     for name, count in Counter(names).items():
         if count > 1:
             raise UserError(f"{count} columns are named {name!r}. Give each a name of its own.")
 
 
-def excerpt(text: str) -> str:
-    """Quote a user's text for a message: short, on one line, with control codes escaped."""
-    text = text.strip()
-    return repr(text if len(text) <= 40 else text[:40] + "…")
+def _converted(
+    name: str, parser: Parser, cells: list[str], lines: Sequence[int], unit: str = "line"
+) -> Column:
+    try:
+        return parser.convert(cells)
+    except UserError as error:
+        if len(cells) == 1:
+            raise UserError(f"{unit} {lines[0]}, column {excerpt(name)}: {error}") from None
+        for cell, line in zip(cells, lines, strict=True):  # to find the place
+            _converted(name, parser, [cell], [line], unit)
+        raise

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from imbframe.errors import UserError
+from imbframe.values.dates import DateOrder
+from imbframe.values.numerals import DecimalMark
+from imbframe.values.parser import Parser
 
 Format = Literal["csv", "tsv", "jsonl", "parquet", "arff", "keel"]
-DecimalMark = Literal[".", ","]
-DateOrder = Literal["dmy", "mdy", "ymd"]
 
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -44,6 +45,10 @@ class TableOptions:
                 f"--encoding is {self.encoding!r}, which names no text encoding. "
                 "Common ones are utf-8, utf-16 and cp1252."
             ) from None
+
+    def parser(self, *, assume_point: bool = True) -> Parser:
+        """What these options decide about the values."""
+        return Parser(None, self.decimal, self.date_order, assume_point)
 
     @property
     def separator(self) -> str | None:

@@ -1,131 +1,76 @@
-"""Reads Parquet files through DuckDB."""
+"""Reads Parquet files through DuckDB, a slice of rows at a time."""
 
-import math
 import re
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
-from io import BufferedIOBase
-from itertools import repeat
-from tempfile import TemporaryFile
+from itertools import pairwise
 from typing import Any
 
-import duckdb
 import numpy as np
 
-from imbframe.compiled import Ints
 from imbframe.errors import UserError
-from imbframe.io.tables.cells import ColumnParser
-from imbframe.io.tables.columns import SAMPLE_ROWS, Batch, Column, ParsedFile, to_column
-from imbframe.io.tables.options import TableOptions
-from imbframe.io.tables.strings import parse_strings, string_parser
+from imbframe.io.tables.columns import ParsedFile, parse_strings, parsers_of
+from imbframe.io.tables.database import query
+from imbframe.values.columns import Column, NamedColumns, to_column, to_json_type
+from imbframe.values.dates import iso_dates
+from imbframe.values.parser import Parser
+from imbframe.values.profile import SAMPLE_ROWS
 
-_CONFIG: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "temp_directory": "",
-    "threads": 1,
-}
+_SLICE_CELLS = 8_000_000
+_ZONED = "TIMESTAMP WITH TIME ZONE"
 
 
-@contextmanager
-def read_parquet(
-    stream: BufferedIOBase, options: TableOptions, *, on_disk: bool
-) -> Iterator[ParsedFile]:
-    """Open a Parquet stream, whose batches can be read until the context exits."""
-    with _descriptor(stream, on_disk) as descriptor, duckdb.connect(config=_CONFIG) as database:
-        # DuckDB expands patterns in a path, so it never sees the file's own name.
-        source = f"read_parquet('/dev/fd/{descriptor}')"
-        with _wrap_errors():
-            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-            [(total,)] = database.execute(f"SELECT count(*) FROM {source}").fetchall()
-            schema = database.execute(f"DESCRIBE FROM {source}").fetchall()
-            names = [name for name, *_ in schema]
-            selection = ", ".join(_select(i, kind) for i, (_, kind, *_) in enumerate(schema, 1))
-            database.execute(f"SELECT {selection} FROM {source}")
-            first = database.fetchmany(SAMPLE_ROWS)
-        kinds = [kind for _, kind, *_ in schema]
-        parsers = [
-            string_parser(name, [row[i] for row in first], options) if kind == "VARCHAR" else None
-            for i, (name, kind) in enumerate(zip(names, kinds, strict=True))
-        ]
+def read_parquet(descriptor: int, given: Parser) -> ParsedFile:
+    source = f"read_parquet('/dev/fd/{descriptor}')"
+    names, types = (column.tolist() for column in _query(f"DESCRIBE FROM {source}")[:2])
+    total = int(_query(f"SELECT count(*) FROM {source}")[0][0])
+    casts = [f"#{number}{_cast(kind)}" for number, kind in enumerate(types, 1)]
+    selection = f"SELECT {', '.join(casts) if '::' in ''.join(casts) else '*'} FROM {source}"
+    texts = [name for name, kind in zip(names, types, strict=True) if kind == "VARCHAR"]
+    parsers = dict.fromkeys(names, given)
 
-        def batches(rows: list[tuple[Any, ...]]) -> Iterator[Batch]:
-            done = 0
-            while rows:
-                numbers, done = done + 1 + np.arange(len(rows)), done + len(rows)
-                columns = map(_column, zip(*rows, strict=True), kinds, parsers, repeat(numbers))
-                yield dict(zip(names, columns, strict=True))
-                with _wrap_errors():
-                    rows = database.fetchmany(SAMPLE_ROWS)
+    def batches() -> Iterator[NamedColumns]:
+        step = max(_SLICE_CELLS // (len(names) + 10 * len(texts)), SAMPLE_ROWS)
+        for start, stop in pairwise([*range(0, total, step), total]):
+            rows = f" WHERE file_row_number BETWEEN {start} AND {stop - 1}" if total > step else ""
+            batch = dict(zip(names, map(_column, _query(selection + rows), types), strict=True))
+            if not start:
+                parsers.update(parsers_of({n: batch[n][:SAMPLE_ROWS] for n in texts}, given))
+            numbers = range(start + 1, stop + 1)
+            for name in texts:
+                batch[name] = parse_strings(name, parsers[name], list(batch[name]), numbers, "row")
+            yield batch
 
-        yield ParsedFile(names, batches(first), rows=total)
+    return ParsedFile(parsers, batches(), rows=total)
 
 
-@contextmanager
-def _descriptor(stream: BufferedIOBase, on_disk: bool) -> Iterator[int]:
-    """Yield a seekable file descriptor. A pipe or gzip stream is first copied to a file.
-
-    Parquet's metadata is at the end of the file, so it cannot be read as a stream.
-    """
-    if on_disk:
-        yield stream.fileno()
-        return
-    with TemporaryFile() as copy:
-        shutil.copyfileobj(stream, copy)
-        copy.flush()
-        yield copy.fileno()
-
-
-@contextmanager
-def _wrap_errors() -> Iterator[None]:
+def _query(sql: str) -> list[Any]:
     try:
-        yield
-    except duckdb.Error as error:
-        cause = re.sub(r""" ?['"]/dev/fd/\d+['"]""", "", str(error).partition("\n")[0])
+        return query(sql)
+    except ValueError as error:
+        cause = re.sub(r""" ?['"]/dev/fd/\d+['"]""", "", str(error))
         raise UserError(
             f"it cannot be read as Parquet ({cause!r}). If it is cut short, copy it again."
         ) from None
 
 
-def _select(position: int, kind: str) -> str:
-    # DuckDB needs pytz to return a zoned timestamp, so those are cast to naive ones in UTC.
-    if "TIMESTAMP WITH TIME ZONE" in kind:
-        return f"#{position}::{kind.replace('TIMESTAMP WITH TIME ZONE', 'TIMESTAMP')}"
-    return f"#{position}"
+def _cast(kind: str) -> str:
+    if re.fullmatch(r"DECIMAL\(\d+,0\)|DATE", kind):  # numpy would round it, or give it a time
+        return "::VARCHAR"
+    return f"::{kind.replace(_ZONED, 'TIMESTAMP')}" if _ZONED in kind else ""  # it would need pytz
 
 
-def _column(values: tuple[Any, ...], kind: str, parser: ColumnParser | None, rows: Ints) -> Column:
-    if kind in ("DOUBLE", "FLOAT"):
-        floats = np.fromiter(values, np.float64, len(values))
-        if not np.isinf(floats).any():
-            return floats
-    if kind.endswith(("INT", "INTEGER", "VARCHAR", "BOOLEAN")):
-        return parse_strings(parser, list(values), rows, "row")
-    return to_column(list(map(_to_json, values, repeat("WITH TIME ZONE" in kind))))
-
-
-def _to_json(value: Any, zoned: bool) -> Any:
-    """Convert `value` to a type that JSON has. With `zoned`, timestamps are marked as UTC."""
-    match value:
-        case None | int() | str():
-            return value
-        case float():
-            return value if math.isfinite(value) else None if math.isnan(value) else str(value)
-        case Decimal():
-            return int(value) if value.as_tuple().exponent == 0 else float(value)
-        case datetime() if zoned:
-            return value.replace(tzinfo=UTC).isoformat()
-        case date() | time():
-            return value.isoformat()
-        case timedelta():
-            return value.total_seconds()
-        case bytes():
-            return value.decode(errors="backslashreplace")
-        case dict():
-            return {str(key): _to_json(item, zoned) for key, item in value.items()}
-        case list() | tuple():
-            return [_to_json(item, zoned) for item in value]
-    return str(value)
+def _column(array: Any, kind: str) -> Column:
+    if array.dtype.kind == "f" and not np.isinf(array).any():
+        return np.ma.filled(array, np.nan).astype(np.float64, copy=False)
+    if array.dtype.kind in "iu" and array.dtype != np.uint64 and not np.ma.is_masked(array):
+        return np.asarray(array, np.int64)
+    if array.dtype.kind in "iub" or kind in ("VARCHAR", "DATE"):
+        return array.tolist()
+    if array.dtype.kind == "M":
+        return iso_dates(np.ma.filled(array, np.datetime64("NaT")), "+00:00" * (kind == _ZONED))
+    if array.dtype == object and kind.startswith("DECIMAL") and kind.endswith(")"):
+        return to_column([digits and int(digits) for digits in array.tolist()])
+    cells = zip(np.ma.getdata(array), np.ma.getmaskarray(array), strict=True)
+    return to_column(
+        [None if null else to_json_type(v, in_utc=_ZONED in kind) for v, null in cells]
+    )

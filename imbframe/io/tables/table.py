@@ -3,25 +3,28 @@
 import gzip
 import io
 import re
+import shutil
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
-from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import cast
 
 from imbframe.errors import UserError
 from imbframe.io.tables.arff import read_arff
-from imbframe.io.tables.columns import Batch, Line, ParsedFile, rebatch, row_count
-from imbframe.io.tables.delimited import read_delimited
+from imbframe.io.tables.columns import ParsedFile
+from imbframe.io.tables.delimited import DelimitedFile
 from imbframe.io.tables.jsonlines import read_json_lines
+from imbframe.io.tables.lines import Lines
 from imbframe.io.tables.options import Format, TableOptions
+from imbframe.io.tables.parquet import read_parquet
+from imbframe.values.columns import NamedColumns, rebatch, row_count
+from imbframe.values.profile import SAMPLE_ROWS
 
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_MAX_LINE_LENGTH = 10_000_000
 # Other suffixes, such as .txt, .dat and .csv, are used too loosely to identify a format.
 _SUFFIXES: dict[str, Format] = {
     ".arff": "arff",
@@ -38,18 +41,18 @@ class Table:
 
     Attributes:
         columns: The names, in order. For JSON Lines, the fields of the first records.
+        parsers: By column, what has been decided about its values.
         label: The column that the format itself marks as the class, if any.
         categorical: The columns that the format declares nominal.
     """
 
     def __init__(self, name: str, file: io.BufferedReader, size: int, parsed: ParsedFile) -> None:
-        self.columns = parsed.columns
-        self.label = parsed.label
-        self.categorical = parsed.categorical
+        self.columns, self.parsers = list(parsed.parsers), parsed.parsers
+        self.label, self.categorical = parsed.label, parsed.categorical
         self._name, self._file, self._size, self._parsed = name, file, size, parsed
         self._rows_read = 0
 
-    def batches(self, size: int) -> Iterator[Batch]:
+    def batches(self, size: int) -> Iterator[NamedColumns]:
         """Yield the rows in file order, in batches of `size`. The last may be smaller."""
         if size < 1:
             raise ValueError(f"a batch holds at least one row, not {size}")
@@ -104,47 +107,26 @@ def _read(
     if magic.startswith(_WORKBOOKS):
         raise UserError("it is a workbook or a zip archive. Save the sheet as CSV, or unpack it.")
     if form == "parquet" or (form is None and magic.startswith(_PARQUET)):
-        from imbframe.io.tables.parquet import read_parquet  # DuckDB is slow to import
-
-        return stack.enter_context(
-            read_parquet(stream, options, on_disk=on_disk and stream is file)
-        )
+        if on_disk and stream is file:
+            return read_parquet(file.fileno(), options.parser())
+        copy = stack.enter_context(TemporaryFile())  # noqa: SIM115
+        shutil.copyfileobj(stream, copy)  # its metadata is at its end
+        copy.flush()
+        return read_parquet(copy.fileno(), options.parser())
 
     text = io.TextIOWrapper(stream, options.encoding)
     stack.callback(text.detach)
-    lines = _lines(text)
-    head = _read_head(lines)
-    first = head[-1][1]
+    lines = Lines(text, is_pipe=not on_disk)
+    if not (filled := [line for _, line in lines.peek(SAMPLE_ROWS) if line.strip()]):
+        raise UserError("it is empty. Check the program that wrote it.")
+    first = next((line for line in filled if line.lstrip()[0] != "%"), "")  # as ARFF's comments
     if "\0" in first[:2]:
         raise UnicodeError  # UTF-16 with no byte-order mark decodes as UTF-8 with NULs
     if form in ("arff", "keel") or (form is None and _ARFF.match(first)):
-        return read_arff(chain(head, lines), options)
+        return read_arff(lines, options.parser())
     if form == "jsonl" or (form is None and _JSON.match(first)):
-        return read_json_lines(chain(head, lines), options)
-    return read_delimited(chain(head, lines), options)
-
-
-def _lines(text: io.TextIOBase) -> Iterator[Line]:
-    for number, line in enumerate(iter(partial(text.readline, _MAX_LINE_LENGTH), ""), 1):
-        if len(line) == _MAX_LINE_LENGTH:
-            raise UserError(
-                f"line {number} reaches the limit of {_MAX_LINE_LENGTH:,} characters. "
-                "Write one record on each line."
-            )
-        yield number, line.removeprefix("\ufeff")  # concatenated files have several BOMs
-
-
-def _read_head(lines: Iterator[Line]) -> list[Line]:
-    """Read the non-blank lines up to and including the first that is not an ARFF comment."""
-    head = []
-    for number, line in lines:
-        if line.strip():
-            head.append((number, line))
-            if not line.lstrip().startswith("%"):
-                break
-    if not head:
-        raise UserError("it is empty. Check the program that wrote it.")
-    return head
+        return read_json_lines(lines, options.parser())
+    return DelimitedFile(lines, options).parsed
 
 
 @contextmanager

@@ -21,8 +21,9 @@ from imbframe.methods.awelm.ridge import (
     weighted_sums,
 )
 from imbframe.methods.awelm.weights import ImbalanceRatio, Weighting, row_weights
+from imbframe.methods.base.inputs import read_numeric
 from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions, validate_params
-from imbframe.methods.base.validation import Seed, draw_seed, read_labels, read_numeric
+from imbframe.methods.base.validation import Seed, draw_seed, read_labels
 from imbframe.methods.numerics.softmax import output_layer
 from imbframe.methods.preprocessing.scaling import fit_scaling, standardise
 

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
+from imbframe.methods.base.inputs import read_numeric
 from imbframe.methods.base.sklearn_private import SupportMixin
-from imbframe.methods.base.validation import read_numeric
 
 
 class Selector(SupportMixin, BaseEstimator):

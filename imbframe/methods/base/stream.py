@@ -1,6 +1,7 @@
 """The base class of all stream learners, and a wrapper that makes one a member of an ensemble."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -12,9 +13,16 @@ from sklearn.utils import Tags
 
 from imbframe.compiled import Bools, Floats, Ints, Labels
 from imbframe.methods.base.chunker import Chunk, Chunker
+from imbframe.methods.base.inputs import (
+    InputSchema,
+    input_columns,
+    input_schema,
+    needs_sample,
+    read_mixed,
+)
 from imbframe.methods.base.resampling import resample_by_weight
 from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions, validate_params
-from imbframe.methods.base.validation import Seed, draw_seed, read_labels, read_mixed, spread
+from imbframe.methods.base.validation import Seed, draw_seed, read_labels, spread
 from imbframe.methods.decision import Budget, Cost, Decision, Policy, Threshold
 from imbframe.metrics import read_weights
 
@@ -114,7 +122,11 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
             others. A row of weight 0 is left out.
         """
         first = not hasattr(self, "classes_")
-        X = self._validate_first_fit(X) if first else read_mixed(self, X, reset=False)
+        if first:
+            X = self._validate_first_fit(X, sample_weight)
+        else:
+            self._infer_types_again(X, sample_weight)
+            X = read_mixed(self, X, reset=False, learn=True)
         ids = None if first or classes is not None else self._known_ids(y, len(X))
         weights = read_weights(sample_weight, len(X))
         if ids is None:
@@ -155,6 +167,7 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
             "labels": list(self._labels),
             "feature_names": None if names is None else names.tolist(),
             "categorical": self.categorical_.copy(),
+            "input": input_schema(self).get_state(),
             "seed": self._seed,
             "chunks": self.n_chunks_,
             "pending": {
@@ -172,7 +185,12 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
         validate_params(self)
         self._clear_buffer()
         self.categorical_, pending = state["categorical"].copy(), state["pending"]
-        self.n_features_in_ = len(self.categorical_)
+        self._input_schema = (
+            InputSchema.from_state(state["input"], self.categorical_)
+            if "input" in state
+            else InputSchema.of_mask(self.categorical_, is_format_1=True)
+        )
+        self.n_features_in_ = len(self._input_schema.parsers)
         if state["feature_names"] is not None:
             self.feature_names_in_ = np.array(state["feature_names"], dtype=object)
         self._seed, self.n_chunks_ = state["seed"], state["chunks"]
@@ -186,13 +204,37 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
         self._restore(state["model"])
         return self
 
-    def _validate_first_fit(self, X: Any) -> Floats:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Kernels cannot take the read-only arrays that `joblib.load(mmap_mode="r")` gives."""
+        is_read_only = "categorical_" in state and not state["categorical_"].flags.writeable
+        super().__setstate__(deepcopy(state) if is_read_only else state)
+
+    def _validate_first_fit(self, X: Any, sample_weight: Any = None) -> Floats:
         """Validate the parameters and the first rows, and start from nothing."""
         validate_params(self)
-        X = read_mixed(self, X, reset=True)
+        rows = read_mixed(self, X, reset=True, sample_rows=self.chunk_size)
         self._clear_buffer()
         self._seed, self.n_chunks_ = draw_seed(self.random_state), 0
-        return X
+        if len(rows) < self.chunk_size and needs_sample(X, rows):
+            self._input_schema.sample = [[] for _ in range(self.n_features_in_)]
+            self._infer_types_again(X, sample_weight)
+            return read_mixed(self, X, reset=False)
+        return rows
+
+    def _infer_types_again(self, X: Any, sample_weight: Any) -> None:
+        """Until the first chunk is full, further rows may change what a column is taken to hold."""
+        schema = input_schema(self)
+        if schema.sample is None:
+            return
+        if self.n_chunks_:
+            schema.sample = None
+            return
+        columns = input_columns(self, X, reset=False)
+        is_kept = read_weights(sample_weight, len(columns[0].values)) > 0
+        if (earlier := schema.extend_sample(columns, is_kept, self.chunk_size)) is not None:
+            self.categorical_, self._provisional_rows = schema.categorical, 0
+            if rows := self._buffer.pop(len(self._buffer)):
+                self._buffer.add(Chunk(earlier, rows.y, rows.weights))
 
     def _clear_buffer(self) -> None:
         self._buffer = Chunker(Chunk.concatenate)  # the unfinished chunk, with ids for its labels

@@ -10,8 +10,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from imbframe.compiled import Floats, Ints, Labels
+from imbframe.methods.base.inputs import read_numeric
 from imbframe.methods.base.sklearn_private import Constraints, Interval
-from imbframe.methods.base.validation import draw_seed, read_numeric
+from imbframe.methods.base.validation import draw_seed
 from imbframe.methods.idesf.learners import MaskedClassifier
 from imbframe.methods.idesf.sampling import two_stage_sample
 from imbframe.methods.idesf.search import FeatureSearch

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_regressor
 
 from imbframe.compiled import Floats, Ints
+from imbframe.methods.base.inputs import read_numeric
 from imbframe.methods.base.sklearn_private import (
     Constraints,
     HasMethods,
@@ -16,7 +17,7 @@ from imbframe.methods.base.sklearn_private import (
     StrOptions,
     validate_params,
 )
-from imbframe.methods.base.validation import Seed, read_labels, read_numeric
+from imbframe.methods.base.validation import Seed, read_labels
 from imbframe.methods.idesf.learners import EstimatorLearner, Learner, TreeLearner
 from imbframe.methods.idesf.swarm import SearchResult, Swarm, keep_all
 

@@ -4,9 +4,19 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from typing import Literal, get_args
 
-from imbframe.errors import UserError
-from imbframe.io.tables.columns import excerpt
+import msgspec
+import numpy as np
+
+from imbframe.errors import AmbiguousValue
+from imbframe.values.columns import Column, to_column
+from imbframe.values.missing import MISSING
+
+DecimalMark = Literal[".", ","]
+
+BOOLEANS = {"true": True, "false": False}
+MAX_EXACT = 2**53  # a float holds every integer below this
 
 # Python converts no integer of more than 4,300 digits.
 _PLAIN = re.compile(
@@ -25,6 +35,9 @@ _FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789+-.,%"}  # from East 
 _TYPOGRAPHY = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '") | _FULL_WIDTH
 _CODE = re.compile(r"0\d+|\+\d{9,}")
 _MAX_FORMATTED_LENGTH = 100
+_AS_NULL = {cell: "null" for word in MISSING for cell in (word, word.upper(), "NaN")}
+_FLOATS = msgspec.json.Decoder(list[float | None])
+_NUMBERS = msgspec.json.Decoder(list[int | float | None])
 
 
 def is_code(cell: str) -> bool:
@@ -37,11 +50,11 @@ def is_number(cell: str) -> bool:
     return _parse(cell, ".") is not None or _parse(cell, ",") is not None
 
 
-def decimal_marks(cells: Iterable[str]) -> Iterator[str]:
+def decimal_marks(cells: Iterable[str]) -> Iterator[DecimalMark]:
     """Yield the decimal mark of each unambiguous cell: 1,5 gives a comma, and 1,500 nothing."""
     for cell in cells:
         if "." in cell or "," in cell:
-            possible = [mark for mark in ".," if _parse(cell, mark) is not None]
+            possible = [mark for mark in get_args(DecimalMark) if _parse(cell, mark) is not None]
             if len(possible) == 1:
                 yield possible[0]
 
@@ -52,11 +65,38 @@ def read_number(cell: str, mark: str | None) -> int | float | None:
         return _parse(cell, mark)
     point, comma = _parse(cell, "."), _parse(cell, ",")
     if point is not None and comma is not None and point != comma:
-        raise UserError(
-            f"{excerpt(cell)} could be {point} or {comma}. "
-            "Pass --decimal . for the first or --decimal , for the second."
-        )
+        remedy = "Pass --decimal . for the first or --decimal , for the second."
+        raise AmbiguousValue(cell, [str(point), str(comma)], remedy)
     return comma if point is None else point
+
+
+def plain_numbers(cells: list[str], mark: str | None, *, as_float: bool = False) -> Column | None:
+    """Parse all cells at once, or return None unless each is a plain number or missing.
+
+    They are read as one JSON array, which is quick, and rejects 007, inf and 1_000.
+    """
+    if mark != "." and "." in "".join(cells):
+        return None
+    if mark == ",":
+        cells = [cell.replace(",", ".") for cell in cells]
+    for array in _json_arrays(cells):
+        try:
+            numbers = (_FLOATS if as_float else _NUMBERS).decode(array)
+        except (msgspec.DecodeError, UnicodeError):
+            continue
+        if len(numbers) == len(cells):
+            if not as_float:
+                return to_column(numbers)
+            floats = np.array(numbers, dtype=np.float64)
+            return None if (np.abs(floats) >= MAX_EXACT).any() else floats
+    return None
+
+
+def _json_arrays(cells: list[str]) -> Iterator[str]:
+    """Yield the cells as a JSON array: verbatim, then with null for missing and 0.5 for .5."""
+    yield f"[{','.join(cells)}]"
+    array = f"[ {', '.join(map(_AS_NULL.get, cells, cells))}]"
+    yield array.replace(" .", " 0.").replace("-.", "-0.")
 
 
 def _parse(cell: str, mark: str) -> int | float | None:

@@ -5,9 +5,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, time
 from functools import lru_cache
+from typing import Literal, cast
 
-from imbframe.errors import UserError
-from imbframe.io.tables.columns import excerpt
+import numpy as np
+from numpy.typing import NDArray
+
+from imbframe.errors import AmbiguousValue, UserError, excerpt
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
 
 # Not `calendar.month_name`: a file must read the same in every locale.
 _MONTH_NAMES = (
@@ -31,6 +36,8 @@ _AFTER_HOUR = re.compile(
 )
 _BLANKS = re.compile(r"\s+")
 _MAX_LENGTH = 100
+_ZEROS = str.maketrans("123456789", "0" * 9)
+_PLAIN_SHAPE = re.compile(r"0000-00-00([T ]00:00:00(\.000000)?(Z|[-+]00:00)?)?\n")
 
 
 def is_date(cell: str) -> bool:
@@ -38,9 +45,28 @@ def is_date(cell: str) -> bool:
     return bool(_candidates(cell))
 
 
-def date_orders(cells: Iterable[str]) -> set[str]:
+def date_orders(cells: Iterable[str]) -> set[DateOrder]:
     """Return the date orders that some cell shows unambiguously, as 13/01/2024 shows dmy."""
-    return {next(iter(found)) for found in map(_candidates, cells) if len(found) == 1} - {""}
+    shown = {next(iter(found)) for found in map(_candidates, cells) if len(found) == 1}
+    return cast(set[DateOrder], shown - {""})
+
+
+def plain_dates(cells: list[str]) -> list[str] | None:
+    """`read_date` of all cells at once, or None unless they are alike and all but in ISO 8601."""
+    text = "\n".join(cells) + "\n"
+    shape = text.translate(_ZEROS)
+    first = shape[: shape.find("\n") + 1]
+    if not _PLAIN_SHAPE.fullmatch(first) or shape != first * len(cells):
+        return None
+    return text.replace(" ", "T").replace("Z", "+00:00").replace(".000000", "").split("\n")[:-1]
+
+
+def iso_dates(moments: NDArray[np.datetime64], offset: str) -> list[str | None]:
+    """As `read_date` writes them, with None for NaT."""
+    exact = moments.astype("M8[us]")
+    is_whole = not (exact > (seconds := exact.astype("M8[s]"))).any()
+    texts = np.datetime_as_string(seconds if is_whole else exact).tolist()
+    return [None if text == "NaT" else text.removesuffix(".000000") + offset for text in texts]
 
 
 def read_date(cell: str, order: str | None) -> str | None:
@@ -57,10 +83,8 @@ def read_date(cell: str, order: str | None) -> str | None:
     if order is None and len(set(found.values())) == 1:
         return next(iter(found.values()))
     if order is None:
-        raise UserError(
-            f"{excerpt(cell)} could be {' or '.join(found.values())}. "
-            f"Pass {' or '.join(f'--date-order {name}' for name in found)}."
-        )
+        flags = " or ".join(f"--date-order {name}" for name in found)
+        raise AmbiguousValue(cell, list(found.values()), f"Pass {flags}.")
     raise UserError(
         f"{excerpt(cell)} is no date in the order {order}, which this column uses. "
         "Write all its dates in one order, and name that with --date-order."

@@ -1,0 +1,89 @@
+"""The inference of the first schema, from a stream's first records."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imbframe.engine.fields.batch import MAX_FIELDS
+from imbframe.engine.fields.rules import FieldRules, pattern
+from imbframe.errors import suggest
+from imbframe.values.parser import Parser
+from imbframe.values.profile import Profile, infer_parsers, overridden
+
+log = logging.getLogger(__name__)
+
+_RAREST = 1 / 500  # the share of the records that must have a field
+_COUNTER_ROWS, _COUNTER_STEP = 20, 3  # a counter's fewest values, and its largest mean step
+
+
+class Inferred(NamedTuple):
+    """The fields of a sample.
+
+    Attributes:
+        counters: The fields that only number the records, each with its highest value.
+    """
+
+    parsers: dict[str, Parser]
+    counters: dict[str, float]
+
+
+def infer_fields(
+    records: list[dict[str, Any]],
+    rules: FieldRules,
+    formats: Mapping[str, Parser],
+    stride: int = 1,
+) -> Inferred:
+    """Infer from flat records, which are every `stride`-th of the stream.
+
+    `formats` are a file's parsers, which have seen its values as they were written.
+    """
+    samples: defaultdict[str, list[Any]] = defaultdict(list)
+    for record in records:
+        for name, value in record.items():
+            sample = samples[name]
+            if value is not None:  # null is the same as absent
+                sample.append(value)
+    features = rules.settings.features
+    for name in (*features.include, *features.exclude, *features.types):
+        if not any(map(pattern([name]).match, samples)):
+            hint = suggest(name, samples)
+            log.warning("[features] names %r, which the first records lack.%s", name, hint)
+
+    names = [name for name in samples if len(samples[name]) > _RAREST * len(records)]
+    if len(names) > MAX_FIELDS:
+        log.warning("Only the %d commonest of %d fields are used.", MAX_FIELDS, len(names))
+        names = sorted(names, key=lambda name: (-len(samples[name]), name))[:MAX_FIELDS]
+    names += [name for name in features.types if rules.is_feature(name) and "*" not in name]
+    parsers = parsers_for({name: Profile.of(samples[name]) for name in names}, rules, formats)
+
+    counters = {}
+    for name, parser in list(parsers.items()):
+        if parser.kind == "number" and not parser.has_fractions and not rules.declared(name):
+            values = parser.encode(samples[name]).features[0]
+            if len(values) == len(records) and _is_counter(values, stride):
+                log.info("%s only counts the records, so it is no feature.", name)
+                counters[name] = float(values[-1])
+                del parsers[name]
+    return Inferred(parsers, counters)
+
+
+def parsers_for(
+    profiles: Mapping[str, Profile], rules: FieldRules, formats: Mapping[str, Parser]
+) -> dict[str, Parser]:
+    """The parser of each field that has had a value or has a declared type."""
+    kinds = {name: rules.declared(name) or profiles[name].feature_kind() for name in profiles}
+    parsers = infer_parsers(profiles, kinds, rules.given)
+    return {
+        name: overridden(parser, formats.get(name, rules.given))
+        for name, parser in parsers.items()
+        if parser.kind
+    }
+
+
+def _is_counter(values: Any, stride: int) -> bool:
+    steps = np.diff(values)
+    is_rising = len(values) >= _COUNTER_ROWS and (steps >= stride).all()
+    return bool(is_rising and steps.mean() <= _COUNTER_STEP * stride)

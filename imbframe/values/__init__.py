@@ -1,0 +1,1 @@
+"""The one parser of values, for files, messages and DataFrames."""
