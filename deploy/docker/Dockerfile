@@ -13,9 +13,9 @@ ENV UV_PROJECT_ENVIRONMENT=/opt/imbframe \
 RUN pip install --no-cache-dir "uv>=0.9"
 WORKDIR /src
 COPY pyproject.toml uv.lock README.md ./
-RUN uv sync --frozen --no-dev --extra registry --no-install-project
+RUN uv sync --frozen --no-dev --extra protobuf --extra registry --no-install-project
 COPY imbframe imbframe
-RUN uv sync --frozen --no-dev --extra registry --no-editable
+RUN uv sync --frozen --no-dev --extra protobuf --extra registry --no-editable
 COPY deploy/docker/compile_kernels.py ./
 # -P keeps /src off the path, since the cache is also keyed by where the package lies.
 RUN NUMBA_CACHE_DIR=/opt/imbframe/kernels python -P compile_kernels.py

@@ -250,6 +250,23 @@ def service() -> list[Json]:
             "s",
             width=12,
         ),
+        graph(
+            "Unreadable values",
+            "Values that did not fit their field, and count as missing. The five worst fields.",
+            {"{{field}}": f"topk(5, max by (field) ({rate('unreadable_values_total')}))"},
+            "cps",
+            width=12,
+        ),
+        graph(
+            "Changes of fields",
+            "Since the daemon started. Its log names the fields.",
+            {
+                "{{change}}": f"sum by (change) ({metric('field_changes_total')})",
+                "{{model}} replaced": f"sum by (model) ({metric('replacements_total', MODEL)})",
+            },
+            "short",
+            width=12,
+        ),
         graph("Fit time", "Of the last chunk or refit.", per_instance("fit_seconds", "model"), "s"),
         graph(
             "Time in each model",

@@ -193,6 +193,21 @@ tests:
               summary: bad rejects 5% of its messages.
               action: Read the header imbframe.reason on the dead-letter topic, correct the producer, and send them again.
 
+  - name: unreadable values fire by their share, and name the field
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_unreadable_values_total{instance="bad",field="amount"}', values: 0+5x20 }
+      - { series: 'imbframe_unreadable_values_total{instance="bad",field="age"}', values: 0+0.5x20 }
+      - { series: 'imbframe_records_total{instance="bad"}', values: 0+100x20 }
+    alert_rule_test:
+      - alertname: ImbframeUnreadableValues
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, field: amount }
+            exp_annotations:
+              summary: bad cannot read amount in 5% of its records.
+              action: Those values count as missing. Correct the producer, or set the field's type, decimal mark or date order in [features].
+
   - name: a lost position fires at once, even if it was lost before the first scrape
     interval: 1m
     input_series:

@@ -114,6 +114,16 @@ groups:
           summary: "{{ $labels.instance }} rejects {{ $value | humanizePercentage }} of its messages."
           action: Read the header imbframe.reason on the dead-letter topic, correct the producer, and send them again.
 
+      - alert: ImbframeUnreadableValues
+        expr: >-
+          rate(imbframe_unreadable_values_total[5m])
+          / ignoring (field) group_left () rate(imbframe_records_total[5m]) > 0.01
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot read {{ $labels.field }} in {{ $value | humanizePercentage }} of its records."
+          action: Those values count as missing. Correct the producer, or set the field's type, decimal mark or date order in [features].
+
       # Positions are mostly lost at startup, before the first scrape, which increase() cannot see.
       - alert: ImbframeRecordsLost
         expr: >-

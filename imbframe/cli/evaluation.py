@@ -14,12 +14,13 @@ from imbframe.cli.source import FileSource
 from imbframe.engine.evaluation.cross_validation import Dataset, cross_validate
 from imbframe.engine.evaluation.prequential import PrequentialEvaluator, Result
 from imbframe.engine.fields.batch import Columns, Faults
+from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import is_unlabelled, label_text, sorted_codes
 from imbframe.engine.models.spec import model_specs
 from imbframe.engine.settings import EngineSettings, LateLabelSettings
 from imbframe.engine.store import Store
 from imbframe.engine.warm_up import warm_up
-from imbframe.errors import UserError
+from imbframe.errors import UserError, listing
 from imbframe.io.predictions import PredictionFile
 from imbframe.io.tables import Table
 from imbframe.plugin.registry import Registry
@@ -75,7 +76,7 @@ class Evaluation:
                 if written:
                     written.add(batch.values(settings.label), outcome)
                 advance(f"{evaluator.rows:,} rows", self._table.progress())
-        self._report_rejected()
+        self._report_faults(evaluator.engine.schema)
         labels, results = evaluator.engine.classes.labels, evaluator.results()
         self._explain_gaps(evaluator, results[0], settings.chunk + delay, is_kept=keep is not None)
         if keep is not None:
@@ -103,7 +104,7 @@ class Evaluation:
                 means = {name: float(np.mean([s[name] for s in scores])) for name in scores[0]}
                 means["seconds"] *= folds
                 lines.append({"model": spec.name, "rows": len(data.y), **means})
-        self._report_rejected()
+        self._report_faults(data.schema)
         self._print(lines)
 
     def _with_default_label(self, batch: Columns) -> Columns:
@@ -168,7 +169,9 @@ class Evaluation:
             self._example = f"row {first_row + min(faults)}, counting from 0: {faults[min(faults)]}"
         self._rejected += len(faults)
 
-    def _report_rejected(self) -> None:
+    def _report_faults(self, schema: Schema) -> None:
+        if counts := [f"{count:,} of {name}" for name, count in schema.unreadable.most_common()]:
+            log.warning("Values that could not be read, and were missing: %s.", listing(counts))
         if self._rejected:
             log.warning(
                 "%d rows could not be used. The first is %s.", self._rejected, self._example

@@ -84,7 +84,7 @@ def _compiled(sources: Mapping[str, str]) -> Any:
         options = "-Isource", "--descriptor_set_in=built-in", "--include_imports", "-oresult"
         command = [sys.executable, "-m", "grpc_tools.protoc", *options, _MAIN]
         if (ran := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
-            raise ValueError(ran.stderr.strip().partition("\n")[0])
+            raise ValueError(" ".join(ran.stderr.split())[-300:])
         return descriptor_pb2.FileDescriptorSet.FromString((folder / "result").read_bytes()).file
 
 

@@ -84,7 +84,7 @@ class Registry:
     def find(self, name: str, *kinds: str) -> Entry:
         """Return the component `name`, which must be of one of `kinds`, if any are given."""
         wanted = " or ".join(kinds) or "component"
-        kinds = kinds or KINDS
+        kinds, name = kinds or KINDS, name.strip().casefold()
         if name in self._conflicts:
             raise UserError(f"{self._conflicts[name]} Uninstall one of the two.")
         if entry := self._entries.get(name):

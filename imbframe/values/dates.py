@@ -5,10 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, time
 from functools import lru_cache
-from typing import Literal, cast
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, Literal, cast
 
 from imbframe.errors import AmbiguousValue, UserError, excerpt
 
@@ -51,22 +48,18 @@ def date_orders(cells: Iterable[str]) -> set[DateOrder]:
     return cast(set[DateOrder], shown - {""})
 
 
-def plain_dates(cells: list[str]) -> list[str] | None:
+def plain_dates(cells: list[str]) -> list[Any] | None:
     """`read_date` of all cells at once, or None unless they are alike and all but in ISO 8601."""
+    if "" in cells and (present := list(filter(None, cells))):
+        dates = iter(plain_dates(present) or ())
+        found = [next(dates, "") if cell else None for cell in cells]
+        return None if "" in found else found
     text = "\n".join(cells) + "\n"
     shape = text.translate(_ZEROS)
     first = shape[: shape.find("\n") + 1]
     if not _PLAIN_SHAPE.fullmatch(first) or shape != first * len(cells):
         return None
     return text.replace(" ", "T").replace("Z", "+00:00").replace(".000000", "").split("\n")[:-1]
-
-
-def iso_dates(moments: NDArray[np.datetime64], offset: str) -> list[str | None]:
-    """As `read_date` writes them, with None for NaT."""
-    exact = moments.astype("M8[us]")
-    is_whole = not (exact > (seconds := exact.astype("M8[s]"))).any()
-    texts = np.datetime_as_string(seconds if is_whole else exact).tolist()
-    return [None if text == "NaT" else text.removesuffix(".000000") + offset for text in texts]
 
 
 def read_date(cell: str, order: str | None) -> str | None:

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
-from itertools import islice
-from typing import Any, Literal, TypeVar
+from itertools import islice, repeat
+from operator import contains
+from typing import Any, Literal, TypeVar, get_args
 from zlib import crc32
 
 import numpy as np
@@ -57,7 +58,7 @@ def text_type(text: str) -> ValueType:
 
 @dataclass
 class Profile:
-    """What a sample of a column has shown. It holds none of the values.
+    """What a sample of a column has shown. `add` keeps none of the values.
 
     Attributes:
         counts: The values that are not missing, by type.
@@ -65,7 +66,8 @@ class Profile:
         marks: The decimal marks that some number shows beyond doubt.
         orders: The same for the order of day, month and year.
         widths: The lengths of the shortest and the longest whole number.
-        has_points: Whether some number is plain text with a point, such as 1.234.
+        plain_mark: The mark in a whole sample of plain numbers, even if it is only as in 1.234.
+        numbers: A whole sample's values, if they are all plain numbers or missing.
     """
 
     counts: dict[ValueType, int] = field(default_factory=dict)
@@ -73,9 +75,10 @@ class Profile:
     marks: set[DecimalMark] = field(default_factory=set)
     orders: set[DateOrder] = field(default_factory=set)
     widths: set[int] = field(default_factory=set)
-    has_points: bool = False
+    plain_mark: DecimalMark | None = None
     has_fractions: bool = False
     is_unix_time: bool = False
+    numbers: Any = None
 
     @classmethod
     def of(cls, values: Column) -> "Profile":
@@ -86,18 +89,20 @@ class Profile:
         if types <= {int, float, bool, type(None)}:
             numbers = values
         elif types == {str}:
-            for mark in (".", ","):
+            for mark in get_args(DecimalMark):
                 if (numbers := plain_numbers(values, mark)) is not None:
-                    is_marked = mark in "".join(values)
+                    is_marked = any(map(contains, values, repeat(mark)))
                     profile.marks.update(islice(decimal_marks(values if is_marked else ()), 1))
-                    profile.has_points = is_marked and mark == "."
+                    profile.plain_mark = mark if is_marked else None
                     break
             if numbers is None and plain_dates(values):
-                profile._count("date", len(values), map(_hash, values))
+                dates = list(filter(None, values))
+                profile._count("date", len(dates), map(_hash, dates[:_DISTINCT]))
                 return profile
         with suppress(OverflowError):
             if numbers is not None:
-                profile._add_numbers(np.asarray(numbers, np.float64))
+                profile.numbers = np.asarray(numbers, np.float64)
+                profile._add_numbers(profile.numbers)
                 return profile
         for value, count in Counter(v for v in values if not isinstance(v, dict | list)).items():
             profile.add(value, count)
@@ -161,7 +166,8 @@ class Profile:
 
     def parser(self, kind: Kind | None, default: Parser) -> Parser:
         """A parser of this kind. What the sample does not show is as in `default`."""
-        points: set[DecimalMark] = {"."} if self.has_points and default.assume_point else set()
+        is_point = self.plain_mark == "." and default.assume_point
+        points: set[DecimalMark] = {"."} if is_point else set()
         return replace(
             default,
             kind=kind,

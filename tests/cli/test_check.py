@@ -62,7 +62,7 @@ def test_a_running_daemon_is_not_disturbed(check, kafka, deploy):
 def test_every_problem_is_listed(check, kafka, deploy):
     site = deploy(kafka, labels=kafka.topic("labels"), create={"dead": False})
     kafka.create(site.snapshots)
-    site.send([{"ID": n, "x": n} for n in range(90)] + [b"junk"] * 10)
+    site.send([{"ID": n, "x": n % 7} for n in range(90)] + [b"junk"] * 10)
     kafka.send(site.settings["labels"], [{"id": 1, "verdict": 0}])
     result = check(
         site,

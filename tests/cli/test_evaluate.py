@@ -97,7 +97,10 @@ def test_a_daemon_warmed_on_a_file_gives_a_trained_first_answer(imbframe, tmp_pa
     ("records", "message"),
     [
         ([{"id": n, "label": n % 2} for n in range(300)], "no column that is a feature"),
-        ([{"x": n, "label": int(n < 50)} for n in range(300)], "sorted by class, use --folds"),
+        (
+            [{"x": n, "label": int(n < 50)} for n in range(300)],
+            "sorted by class, so it is no stream",
+        ),
     ],
 )
 def test_a_file_that_gives_no_figures_says_why(imbframe, tmp_path, records, message):
@@ -160,11 +163,13 @@ def test_folds_report_the_minoritys_precision_recall_and_f1(imbframe, tmp_path):
 
 def test_an_unusable_row_is_reported_and_keeps_its_line(imbframe, tmp_path):
     records, out = stream(400), tmp_path / "out.csv"
-    records[300]["x0"] = "twelve"
+    records[299]["x0"] = "twelve"
+    records[300] |= {"x0": "twelve", "x1": "", "x2": "", "colour": ""}
     result = imbframe(
         "evaluate", write_csv(tmp_path / "data.csv", records), *QUICK, "--predictions", out
     )
     assert "row 300, counting from 0: x0: 'twelve' is not a number" in result.err
+    assert "were missing: 2 of x0." in result.err
     assert [row["prediction"] == "" for row in read_rows(out)[299:302]] == [False, True, False]
 
 

@@ -46,7 +46,6 @@ def test_two_backlogs_are_read_in_time_order_so_no_label_is_lost_to_a_bound(
 ):
     monkeypatch.setattr(pending, "EARLY_LABELS", 100)
     monkeypatch.setattr(merge, "_PAUSE_AT", 3000)
-    monkeypatch.setattr(merge, "_RESUME_AT", 1500)
     records, labels = timed(stream(20_000)), kafka.topic("labels", 2)
     site = deploy(kafka, partitions=3, labels=labels, late_labels={"max_rows": 5000})
     records[10]["_time"] = time.time()  # one clock that is out must not drag the others along

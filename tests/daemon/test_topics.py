@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from imbframe.io.kafka.dead_letters import dead_letter
 from imbframe.io.kafka.limits import ProducerLimits, Refusal, TopicLimits
+from imbframe.io.kafka.snapshots import Snapshots
 from tests.support.acls import least_privileged
 from tests.support.records import stream
 from tests.support.servers import until
@@ -210,3 +211,12 @@ def test_max_in_flight_follows_a_slow_broker_down_and_grows_slowly_under_a_quota
     assert limits.max_in_flight == 5500
     limits.adapt_max_in_flight(2000, 4.0)
     assert limits.max_in_flight == 500
+
+
+@pytest.mark.parametrize("smaller", [990, 400])
+def test_a_snapshot_that_is_sent_again_in_smaller_parts_is_put_together(smaller):
+    snapshots, state = Snapshots("", "name", ""), {"x": np.random.default_rng(0).random(300)}
+    parts = [*list(snapshots.split(state, 1000))[1:], *snapshots.split(state, smaller)]
+    *unfinished, body = (snapshots.assemble(Message(value=part)) for part in parts)
+    assert not any(unfinished)
+    assert Snapshots.open(body)["x"].tolist() == state["x"].tolist()

@@ -9,7 +9,7 @@ from imbframe.engine.labels.classes import NO_LABEL, Classes
 from imbframe.engine.monitoring.rolling import RollingMetrics
 from imbframe.engine.rows import Predictions
 from imbframe.metrics import auc
-from tests.support.records import answer, make_engine, stream
+from tests.support.records import answer, make_engine, stream, unlabelled
 
 
 def predictions(codes, scores):
@@ -71,9 +71,9 @@ def test_a_class_may_have_any_name():
 
 @pytest.mark.parametrize("model", ["ecisd", "blend", "svm"])
 def test_a_stream_of_one_class_says_so_and_names_the_setting(model, caplog):
-    last = answer(make_engine(model=[model]), stream(500, share=1))[-1]
+    last = answer(make_engine(model=[model]), unlabelled(stream(5)) + stream(500, share=1))[-1]
     assert (last["prediction"], last["probabilities"]) == (1, {"1": 1.0})
-    assert "name the other as default in [late_labels]" in caplog.text
+    assert "name the other as late_labels.default" in caplog.text
 
 
 def test_classes_past_the_limit_are_counted_and_the_records_still_answered():

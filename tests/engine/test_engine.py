@@ -95,18 +95,11 @@ def test_adding_or_removing_a_challenger_keeps_the_other_models():
     assert found + answer(engine, records[1200:]) == answer(make_engine(), records)
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"parameters": {"ecisd": {"n_estimators": 3}}}, "ecisd was learned with ecisd {}"),
-        ({"features": {"types": {"x0": "category"}}}, "use 'x0' as a number"),
-    ],
-)
-def test_state_that_does_not_fit_the_settings_is_refused(change, message):
+def test_state_that_does_not_fit_the_settings_is_refused():
     engine = make_engine(store := {})
     answer(engine, stream(300))
-    with pytest.raises(UserError, match=message):
-        restarted(engine, store, **change)
+    with pytest.raises(UserError, match=r"ecisd was learned with ecisd \{\}"):
+        restarted(engine, store, parameters={"ecisd": {"n_estimators": 3}})
 
 
 def test_a_predictor_answers_from_a_snapshot_as_the_engine_does():

@@ -13,7 +13,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from imbframe.errors import UserError
-from imbframe.io.tables import TableOptions, open_table
+from imbframe.io.tables import TableOptions, columns, open_table
 from imbframe.io.tables.blocks import BlockReader
 from imbframe.values.profile import SAMPLE_ROWS
 from tests.io.table_files import read, same, write
@@ -304,7 +304,8 @@ def test_a_number_is_the_float_nearest_to_its_digits(tmp_path_factory, numerals,
 
 
 @pytest.mark.parametrize("delimiter", [",", " ", "§"])
-def test_quoted_cells_may_span_lines_anywhere_in_the_file(tmp_path, delimiter):
+def test_quoted_cells_may_span_lines_anywhere_in_the_file(tmp_path, monkeypatch, delimiter):
+    monkeypatch.setattr("imbframe.io.tables.lines._BLOCK", 1003)
     rows = "".join(f'{i}{delimiter}"€ ""{i}""\n\n{delimiter}."\n' for i in range(1500))
     table = read(write(tmp_path, f"n{delimiter}note\n{rows}"), delimiter=delimiter)
     assert table == {
@@ -369,14 +370,15 @@ def test_duckdb_reads_a_block_as_the_csv_module_does(tmp_path_factory, lines, is
             return str(error)
 
     through_duckdb = outcome()
-    with mock.patch.object(BlockReader, "read", return_value=None):
+    with mock.patch.object(BlockReader, "__call__", return_value=None):
         assert through_duckdb == outcome()
 
 
 def test_tidy_rows_below_the_sample_are_not_split_in_python(tmp_path):
     body = '1;0,5;"a;b";2024-01-31 10:00:00\nNA;;;2024-01-31 11:00:00\n' * SAMPLE_ROWS
-    with mock.patch("imbframe.io.tables.columns.parse_rows", side_effect=AssertionError):
+    with mock.patch.object(columns, "parse_rows", wraps=columns.parse_rows) as parse_rows:
         table = read(write(tmp_path, f"n;x;shop;at\n{body}"))
+    assert parse_rows.call_count == 1
     assert [values[-2:] for values in table.values()] == [
         [1, None],
         [0.5, None],

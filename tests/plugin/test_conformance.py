@@ -59,7 +59,8 @@ def cases_for(kind, factory):
 def test_a_built_in_passes_every_check(name, tmp_path):
     nowhere = {"url": f"http://127.0.0.1:{free_port()}"}  # no payload gets as far as a schema
     (token := tmp_path / "token").write_text("a.b.c")
-    parameters = {"avro": nowhere, "json-schema": nowhere, "token-file": {"path": token}}
+    parameters = dict.fromkeys(("avro", "json-schema", "protobuf"), nowhere)
+    parameters["token-file"] = {"path": token}
     found = cases(name, parameters, BUILT_INS)
     assert found
     assert list(failures(found)) == []

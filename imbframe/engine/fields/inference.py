@@ -61,7 +61,12 @@ def infer_fields(
 
     counters = {}
     for name, parser in list(parsers.items()):
-        if parser.kind == "number" and not parser.has_fractions and not rules.declared(name):
+        if (
+            len(parsers) > 1
+            and parser.kind == "number"
+            and not parser.has_fractions
+            and not rules.declared(name)
+        ):
             values = parser.encode(samples[name]).features[0]
             if len(values) == len(records) and _is_counter(values, stride):
                 log.info("%s only counts the records, so it is no feature.", name)

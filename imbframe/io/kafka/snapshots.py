@@ -38,7 +38,7 @@ class Snapshots:
     def __init__(self, topic: str, name: str, key: str) -> None:
         self.topic, self._key = topic, f"{name}\0{key}".encode()
         self._published = 0
-        self._parts: dict[bytes, dict[int, bytes]] = {}
+        self._parts: dict[tuple[bytes, int], dict[int, bytes]] = {}
 
     def publish(self, sink: Sink, snapshot: dict[str, Any], *, trained: bool) -> int:
         """Send a snapshot, and return the number of its parts.
@@ -76,13 +76,15 @@ class Snapshots:
             raise Refused(f"it has format {part.format}: upgrade the scorers before the learner")
         if not 0 <= part.index < part.count <= MOST_PARTS:
             raise Refused(f"it claims to be part {part.index} of {part.count}")
-        parts = self._parts[part.digest] = self._parts.pop(part.digest, {})
+        earlier = self._parts.pop(key := (part.digest, part.count), {})
+        # After a refusal, the same snapshot is sent again from its start, in smaller parts.
+        parts = self._parts[key] = earlier if part.index else {}
         parts[part.index] = part.data
         if len(self._parts) > _ASSEMBLIES:
             del self._parts[next(iter(self._parts))]
         if len(parts) < part.count:
             return None
-        body = b"".join(data for _, data in sorted(self._parts.pop(part.digest).items()))
+        body = b"".join(data for _, data in sorted(self._parts.pop(key).items()))
         if not hmac.compare_digest(self._digest(body), part.digest):
             raise Refused("it is damaged, or of a learner with another name or snapshot_key")
         return body

@@ -43,7 +43,9 @@ def read_arff(lines: Iterator[Line], given: Parser) -> ParsedFile:
     rows = _parse_rows(content, attributes)
     sample = list(islice(rows, SAMPLE_ROWS))
     given = replace(given, date_order=given.date_order or _date_order(attributes))
-    parsers = columns.parsers_of(columns.transposed(names, sample), given, kinds)
+    parsers = columns.parsers_of(
+        columns.profiles_of(columns.transposed(names, sample)), given, kinds
+    )
     parts = chain([sample], iter(lambda: list(islice(rows, SAMPLE_ROWS)), []))
     nominal = frozenset(attribute.name for attribute in attributes if attribute.levels)
     return ParsedFile(parsers, (columns.parse_rows(parsers, p) for p in parts), label, nominal)

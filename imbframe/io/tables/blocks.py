@@ -8,9 +8,9 @@ import numpy as np
 
 from imbframe.io.tables.database import query
 from imbframe.values.columns import NamedColumns
-from imbframe.values.missing import is_missing
-from imbframe.values.numerals import MAX_EXACT, plain_numbers
+from imbframe.values.numerals import MAX_EXACT
 from imbframe.values.parser import Parser
+from imbframe.values.profile import Profile
 
 
 class BlockReader:
@@ -21,23 +21,27 @@ class BlockReader:
     """
 
     def __init__(
-        self, parsers: dict[str, Parser], sample: NamedColumns, delimiter: str, odd_starts: str
+        self,
+        parsers: dict[str, Parser],
+        profiles: dict[str, Profile],
+        sample: dict[str, list[str]],
+        delimiter: str,
+        odd_starts: str,
     ) -> None:
         marks = {parser.usual_mark for parser in parsers.values() if parser.kind == "number"}
         mark = "," if marks <= {",", None} and delimiter != "," else "."
-        numbers = {
-            name: plain_numbers(list(sample[name]), parser.usual_mark, as_float=True)
+        plain = {
+            name: profiles[name].numbers
             for name, parser in parsers.items()
-            if parser.kind == "number" and parser.usual_mark == mark
+            if parser.usual_mark == mark and is_plain(parser, profiles[name])
         }
-        self._parsers, self._is_plain = parsers, [numbers.get(n) is not None for n in parsers]
-        gaps = [sample[n] for n, own in numbers.items() if own is not None and np.isnan(own).any()]
-        words = sorted({"", *filter(is_missing, set().union(*gaps))})
+        self._parsers, self._is_plain = parsers, [name in plain for name in parsers]
+        words = {sample[n][i] for n in plain for i in np.flatnonzero(np.isnan(plain[n])).tolist()}
         types = {
-            f"c{j}": "DOUBLE" if plain else "VARCHAR" for j, plain in enumerate(self._is_plain)
+            f"c{j}": "DOUBLE" if name in plain else "VARCHAR" for j, name in enumerate(parsers)
         }
         texts = [name for name in types if types[name] == "VARCHAR"]
-        self._parameters = delimiter, mark, words
+        self._parameters = delimiter, mark, sorted({"", *words})
         self._options = (
             f"auto_detect = false, header = false, columns = {types}, quote = '\"', escape = '\"', "
             "delim = ?, decimal_separator = ?, nullstr = ?"
@@ -45,7 +49,7 @@ class BlockReader:
         gap = re.escape(delimiter)
         self._odd_row = re.compile(rf'\n(?:[ \t"{gap}]+\n|[ "]*(?i:{odd_starts})[ "]*{gap})')
 
-    def read(self, block: str) -> NamedColumns | None:
+    def __call__(self, block: str) -> NamedColumns | None:
         """The block's typed columns, or None if it is not tidy."""
         with TemporaryFile() as file:
             file.write(block.encode())
@@ -63,8 +67,16 @@ class BlockReader:
         return None if is_padded else dict(zip(self._parsers, columns, strict=True))
 
 
-def _typed(parser: Parser, array: Any, is_plain: bool) -> Any:
-    if not is_plain:
+def is_plain(parser: Parser, profile: Profile) -> bool:
+    """Whether floats hold the sample exactly, and are what the parser would make of it."""
+    if parser.kind != "number" or profile.numbers is None:
+        return False
+    is_same_mark = profile.plain_mark in (None, parser.usual_mark)
+    return is_same_mark and not (np.abs(profile.numbers) >= MAX_EXACT).any()
+
+
+def _typed(parser: Parser, array: Any, is_numeric: bool) -> Any:
+    if not is_numeric:
         return parser.convert(array.tolist())
     numbers = np.ma.filled(array, np.nan)
     if (np.abs(numbers) >= MAX_EXACT).any():

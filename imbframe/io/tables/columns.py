@@ -9,7 +9,7 @@ from imbframe.errors import UserError, excerpt
 from imbframe.values.columns import Column, NamedColumns, to_column
 from imbframe.values.missing import is_missing
 from imbframe.values.parser import Kind, Parser
-from imbframe.values.profile import Profile, infer_parsers
+from imbframe.values.profile import SAMPLE_ROWS, Profile, infer_parsers
 
 Line = tuple[int, str]  # its number, from 1, and its text
 Row = tuple[int, list[str]]  # the number of its first line, and its cells
@@ -27,42 +27,51 @@ class ParsedFile:
 
 
 def parsers_of(
-    sample: NamedColumns, given: Parser, declared: Mapping[str, Kind] = {}
+    profiles: Mapping[str, Profile], given: Parser, declared: Mapping[str, Kind] = {}
 ) -> dict[str, Parser]:
-    profiles = {name: Profile.of(values) for name, values in sample.items()}
-    kinds = {name: declared.get(name) or profiles[name].value_kind() for name in sample}
+    kinds = {name: declared.get(name) or profiles[name].value_kind() for name in profiles}
     return infer_parsers(profiles, kinds, given)
 
 
-def transposed(names: list[str], rows: list[Row]) -> NamedColumns:
+def profiles_of(sample: Mapping[str, Column]) -> dict[str, Profile]:
+    return {name: Profile.of(values[:SAMPLE_ROWS]) for name, values in sample.items()}
+
+
+def transposed(names: list[str], rows: list[Row]) -> dict[str, list[str]]:
     cells: list[str] = []
     for _, row in rows:
         cells += row
     return {name: cells[index :: len(names)] for index, name in enumerate(names)}
 
 
-def parse_rows(parsers: dict[str, Parser], rows: list[Row]) -> NamedColumns:
-    """Rows of text as typed columns."""
-    return parse_columns(parsers, transposed(list(parsers), rows), [line for line, _ in rows])
-
-
-def parse_columns(
-    parsers: dict[str, Parser], cells: NamedColumns, lines: list[int]
+def parse_rows(
+    parsers: dict[str, Parser], rows: list[Row], known: Mapping[str, Column] = {}
 ) -> NamedColumns:
-    return {name: _converted(name, parsers[name], list(cells[name]), lines) for name in parsers}
+    """Rows of text as typed columns, of which some may be `known` already."""
+    lines, parsed = [line for line, _ in rows], {}
+    for index, (name, parser) in enumerate(parsers.items()):
+        parsed[name] = (
+            known[name]
+            if name in known
+            else _converted(name, parser, [cells[index] for _, cells in rows], lines)
+        )
+    return parsed
 
 
 def parse_strings(
-    name: str, parser: Parser, values: list[Any], lines: Sequence[int], unit: str = "line"
+    name: str, parser: Parser, values: Any, lines: Sequence[int], unit: str = "line"
 ) -> Column:
     """A column that has its own types: dates become ISO 8601, and "NA" among numbers None."""
-    if parser.kind in ("number", "timestamp") and str in set(map(type, values)):
-        rows = [row for row, value in enumerate(values) if isinstance(value, str)]
-        texts: Any = [values[row] for row in rows]
-        if parser.kind == "timestamp":
-            texts = _converted(name, parser, texts, [lines[row] for row in rows], unit)
-        for row, text in zip(rows, texts, strict=True):
-            values[row] = None if parser.kind == "number" and is_missing(text) else text
+    if parser.kind == "category":
+        return values
+    if parser.kind == "timestamp" and set(map(type, values)) <= {str, type(None)}:
+        return _converted(name, parser, [value or "" for value in values], lines, unit)
+    if parser.kind and str in map(type, values):
+        for row, value in enumerate(values):
+            if isinstance(value, str) and is_missing(value):
+                values[row] = None
+            elif isinstance(value, str) and parser.kind == "timestamp":
+                values[row] = _converted(name, parser, [value], [lines[row]], unit)[0]
     return to_column(values)
 
 

@@ -6,13 +6,12 @@ and any block that is untidy or broken, are split by `csv`, which knows their li
 
 import io
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 
 from imbframe.errors import UserError, excerpt
 from imbframe.io.tables import columns
-from imbframe.io.tables.blocks import BlockReader
+from imbframe.io.tables.blocks import BlockReader, is_plain
 from imbframe.io.tables.columns import ParsedFile, Row
 from imbframe.io.tables.layout import find_delimiter, find_start, split_rows, used_columns
 from imbframe.io.tables.lines import Lines
@@ -42,26 +41,33 @@ class DelimitedFile:
         self._totals: list[Row] = []
         self._last_row: Row | None = None
         sample = list(islice(self._trimmed(chain(sample[start:], rows)), SAMPLE_ROWS))
-        self._sample = columns.transposed(names, sample)
+        self._cells = columns.transposed(names, sample)
+        self._profiles = columns.profiles_of(self._cells)
         given = options.parser(assume_point=self._delimiter != ";")
-        self._parsers = columns.parsers_of(self._sample, given)
-        first = columns.parse_columns(self._parsers, self._sample, [line for line, _ in sample])
-        batches = chain([first], self._later_batches())
-        self.parsed = ParsedFile(self._parsers, batches, None if header else names[-1])
+        self._parsers = columns.parsers_of(self._profiles, given)
+        self.parsed = ParsedFile(
+            self._parsers, self._batches(sample), None if header else names[-1]
+        )
 
-    @cached_property
-    def _reader(self) -> BlockReader | None:
+    def _block_reader(self) -> Callable[[str], NamedColumns | None]:
         title = self._header[0].strip() if self._header else "total"
-        if self._delimiter == " " or self._span.start or len(self._span) == 1:
-            return None
-        if text_type(title) == "number":  # a repeat of such a header would pass for a row
-            return None
+        is_numeric_header = text_type(title) == "number"  # a repeat of it would pass for a row
+        if self._delimiter == " " or self._span.start or len(self._span) == 1 or is_numeric_header:
+            return lambda _: None
         odd_starts = f"{_TOTAL.pattern}|{re.escape(title)}"
-        return BlockReader(self._parsers, self._sample, self._delimiter, odd_starts)
+        return BlockReader(self._parsers, self._profiles, self._cells, self._delimiter, odd_starts)
 
-    def _later_batches(self) -> Iterator[NamedColumns]:
-        for number, block in self._lines.blocks():
-            if self._reader and (batch := self._reader.read(block)):
+    def _batches(self, sample: list[Row]) -> Iterator[NamedColumns]:
+        # Each query costs DuckDB a fixed time for each column, so wide tables get larger blocks.
+        scale, profiles = min(1 + len(self._span) // 100, 8), self._profiles
+        plain = {
+            name: parser.convert_floats(profiles[name].numbers)
+            for name, parser in self._parsers.items()
+            if is_plain(parser, profiles[name])
+        }
+        yield columns.parse_rows(self._parsers, sample, plain)
+        for (number, block), batch in self._lines.blocks(self._block_reader(), scale):
+            if batch:
                 self._last_row = None if block.strip() else self._last_row
                 yield batch
                 continue

@@ -5,7 +5,7 @@ from itertools import chain, islice, starmap
 from typing import Any
 
 from imbframe.errors import UserError, excerpt
-from imbframe.io.tables.columns import Line, ParsedFile, parse_strings, parsers_of
+from imbframe.io.tables.columns import Line, ParsedFile, parse_strings, parsers_of, profiles_of
 from imbframe.values.columns import NamedColumns, columns_of, decode_object
 from imbframe.values.parser import Parser
 from imbframe.values.profile import SAMPLE_ROWS
@@ -19,7 +19,7 @@ def read_json_lines(lines: Iterator[Line], given: Parser) -> ParsedFile:
         for block in iter(lambda: list(islice(filled, SAMPLE_ROWS)), [])
     )
     first = next(blocks)
-    if not (parsers := parsers_of({**first[0]}, given)):
+    if not (parsers := parsers_of(profiles_of(first[0]), given)):
         raise UserError("its first records have no fields. Check the program that wrote it.")
 
     def batch(columns: dict[str, list[Any]], numbers: list[int]) -> NamedColumns:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from imbframe.errors import UserError
-from imbframe.io.tables.columns import ParsedFile, parse_strings, parsers_of
+from imbframe.io.tables.columns import ParsedFile, parse_strings, parsers_of, profiles_of
 from imbframe.io.tables.database import query
 from imbframe.values.columns import Column, NamedColumns, to_column, to_json_type
-from imbframe.values.dates import iso_dates
 from imbframe.values.parser import Parser
 from imbframe.values.profile import SAMPLE_ROWS
 
 _SLICE_CELLS = 8_000_000
+_TEXT = re.compile(r"VARCHAR|DATE|TIMESTAMP[\w ]*")  # the types that are fetched as text
 _ZONED = "TIMESTAMP WITH TIME ZONE"
 
 
@@ -25,7 +25,7 @@ def read_parquet(descriptor: int, given: Parser) -> ParsedFile:
     total = int(_query(f"SELECT count(*) FROM {source}")[0][0])
     casts = [f"#{number}{_cast(kind)}" for number, kind in enumerate(types, 1)]
     selection = f"SELECT {', '.join(casts) if '::' in ''.join(casts) else '*'} FROM {source}"
-    texts = [name for name, kind in zip(names, types, strict=True) if kind == "VARCHAR"]
+    texts = [name for name, kind in zip(names, types, strict=True) if _TEXT.fullmatch(kind)]
     parsers = dict.fromkeys(names, given)
 
     def batches() -> Iterator[NamedColumns]:
@@ -34,10 +34,10 @@ def read_parquet(descriptor: int, given: Parser) -> ParsedFile:
             rows = f" WHERE file_row_number BETWEEN {start} AND {stop - 1}" if total > step else ""
             batch = dict(zip(names, map(_column, _query(selection + rows), types), strict=True))
             if not start:
-                parsers.update(parsers_of({n: batch[n][:SAMPLE_ROWS] for n in texts}, given))
+                parsers.update(parsers_of(profiles_of({n: batch[n] for n in texts}), given))
             numbers = range(start + 1, stop + 1)
             for name in texts:
-                batch[name] = parse_strings(name, parsers[name], list(batch[name]), numbers, "row")
+                batch[name] = parse_strings(name, parsers[name], batch[name], numbers, "row")
             yield batch
 
     return ParsedFile(parsers, batches(), rows=total)
@@ -54,9 +54,10 @@ def _query(sql: str) -> list[Any]:
 
 
 def _cast(kind: str) -> str:
-    if re.fullmatch(r"DECIMAL\(\d+,0\)|DATE", kind):  # numpy would round it, or give it a time
-        return "::VARCHAR"
-    return f"::{kind.replace(_ZONED, 'TIMESTAMP')}" if _ZONED in kind else ""  # it would need pytz
+    """DuckDB would need pytz for a zoned timestamp, and numpy would round a long whole number."""
+    naive = f"::{kind.replace(_ZONED, 'TIMESTAMP')}" * (_ZONED in kind)
+    is_text = _TEXT.fullmatch(kind) or re.fullmatch(r"DECIMAL\(\d+,0\)", kind)
+    return naive + "::VARCHAR" * bool(is_text) + " || 'Z'" * (kind == _ZONED)
 
 
 def _column(array: Any, kind: str) -> Column:
@@ -64,10 +65,8 @@ def _column(array: Any, kind: str) -> Column:
         return np.ma.filled(array, np.nan).astype(np.float64, copy=False)
     if array.dtype.kind in "iu" and array.dtype != np.uint64 and not np.ma.is_masked(array):
         return np.asarray(array, np.int64)
-    if array.dtype.kind in "iub" or kind in ("VARCHAR", "DATE"):
+    if array.dtype.kind in "iub" or _TEXT.fullmatch(kind):
         return array.tolist()
-    if array.dtype.kind == "M":
-        return iso_dates(np.ma.filled(array, np.datetime64("NaT")), "+00:00" * (kind == _ZONED))
     if array.dtype == object and kind.startswith("DECIMAL") and kind.endswith(")"):
         return to_column([digits and int(digits) for digits in array.tolist()])
     cells = zip(np.ma.getdata(array), np.ma.getmaskarray(array), strict=True)

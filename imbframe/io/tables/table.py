@@ -7,6 +7,7 @@ import shutil
 import sys
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -116,7 +117,7 @@ def _read(
 
     text = io.TextIOWrapper(stream, options.encoding)
     stack.callback(text.detach)
-    lines = Lines(text, is_pipe=not on_disk)
+    lines = Lines(text, stack.enter_context(ThreadPoolExecutor(2)) if on_disk else None)
     if not (filled := [line for _, line in lines.peek(SAMPLE_ROWS) if line.strip()]):
         raise UserError("it is empty. Check the program that wrote it.")
     first = next((line for line in filled if line.lstrip()[0] != "%"), "")  # as ARFF's comments
