@@ -103,6 +103,8 @@ class Profile:
             if numbers is not None:
                 profile.numbers = np.asarray(numbers, np.float64)
                 profile._add_numbers(profile.numbers)
+                is_float = isinstance(numbers, np.ndarray) and numbers.dtype == np.float64
+                profile.has_fractions |= is_float or profile.plain_mark is not None  # as in 2.0
                 return profile
         for value, count in Counter(v for v in values if not isinstance(v, dict | list)).items():
             profile.add(value, count)

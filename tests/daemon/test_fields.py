@@ -73,5 +73,4 @@ def test_a_backlog_of_sixty_8_mb_messages_takes_under_700_mb(kafka, deploy, late
     daemon.await_metric("answers_total", small + 60, timeout=200)
     status = Path(f"/proc/{daemon.process.pid}/status").read_text()
     peak = int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024
-    print(peak / 1e6)
     assert peak < 700e6

@@ -27,6 +27,8 @@ _ERROR_MEMORY = 60.0  # seconds; the client repeats a connection error only twic
 _CONSUMER = {
     "fetch.wait.max.ms": 10,
     "fetch.queue.backoff.ms": 10,  # the default stalls for a second whenever the queue fills
+    # A response is decompressed whole, and can grow 250-fold. A larger batch still comes, alone.
+    "max.partition.fetch.bytes": 131_072,
     "queued.max.messages.kbytes": 32_768,
     "queued.min.messages": 50_000,
 }
