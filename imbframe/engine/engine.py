@@ -13,7 +13,7 @@ from imbframe.compiled import Floats, Ints
 from imbframe.engine.answers import Answers, Outcome
 from imbframe.engine.fields.batch import Batch, Faults, Records
 from imbframe.engine.fields.monitor import SchemaMonitor
-from imbframe.engine.fields.parser import BatchParser, Parsed
+from imbframe.engine.fields.parser import BatchParser
 from imbframe.engine.fields.sample import SchemaSample
 from imbframe.engine.labels.chunks import ChunkBuffer
 from imbframe.engine.labels.classes import NO_LABEL
@@ -141,14 +141,12 @@ class Engine:
     ) -> list[Answers]:
         answers = []
         while parser.remaining:
-            parsed = self._take_until_update(parser, labels)
-            answers.append(self.predictor.predict(parsed))
+            at, X, numbers = self._parse_until_update(parser, labels)
+            answers.append(self.predictor.predict(at, X))
             predictions = self.models.with_challengers(answers[-1].predictions, self.rows_learned)
-            at, numbers = parsed.indices, self.schema_monitor.observe(parsed)
-            rows = Rows(parsed.X, labels[at], keys[at], *metadata.take(at), numbers, predictions)
+            rows = Rows(X, labels[at], keys[at], *metadata.take(at), numbers, predictions)
             self._monitor_shift(rows)
             self._route(rows)
-            self.schema_monitor.review(self.models.champion.features_in_use)
             self._update_layout()
         return answers
 
@@ -160,7 +158,8 @@ class Engine:
         while not self.schema.fields and parser.remaining:
             parsed = parser.take(max(self._sample.room, 1))
             parser.rejected |= (faults := self._sample.add(parsed, labels, keys, metadata))
-            answers.append(self.predictor.predict(parsed)[~np.isin(parsed.indices, list(faults))])
+            answered = self.predictor.predict(parsed.indices, parsed.X)
+            answers.append(answered[~np.isin(parsed.indices, list(faults))])
             if not self._sample.room:
                 self._process_sample()
         return answers
@@ -177,13 +176,23 @@ class Engine:
         self._update_layout()
         self._predict_and_learn(self.predictor.parse(Records(records)), labels, keys, metadata)
 
-    def _take_until_update(self, parser: BatchParser, labels: Ints) -> Parsed:
-        """The next records, up to one after which the model or the schema may change."""
-        count = self.schema_monitor.records_until_review(parser.empty())
+    def _parse_until_update(self, parser: BatchParser, labels: Ints) -> tuple[Ints, Floats, Ints]:
+        """The next usable records' indices, features and numbers.
+
+        They end at the record after which the model may change, or the schema has.
+        """
+        monitor, layout, stop = self.schema_monitor, self.schema.layout, len(labels)
         if not (self.join and self.join.pending.has_default_label):
-            ahead = labels[parser.next_index :][:count]
-            count = self.chunks.rows_until_update(ahead, parser.usable())
-        return parser.take(count)
+            start = parser.next_index
+            stop = start + self.chunks.rows_until_update(labels[start:], parser.usable())
+        parts = []
+        while parser.next_index < stop and self.schema.layout is layout:
+            count = min(monitor.records_until_review(parser.empty()), stop - parser.next_index)
+            parsed = parser.take(count)
+            parts.append((parsed.indices, parsed.X, monitor.observe(parsed)))
+            monitor.review(self.models.champion.features_in_use)
+        at, X, numbers = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
+        return at, X, numbers
 
     def _update_layout(self) -> None:
         if (layout := self.schema.layout) is not (earlier := self.models.champion.layout):
@@ -239,8 +248,8 @@ class Engine:
             self.models.learn(chunk, full, self.classes.names)
             self.rows_learned += len(chunk)
             self.schema_monitor.note_chunk()
-            self._diagnostics.check(chunk, self.schema.layout, self.rows_learned)
+            self._diagnostics.check(chunk, self.models.champion.layout, self.rows_learned)
 
     def _as_chunk(self, rows: Rows) -> Chunk:
-        X = self.schema.layout.updated(rows.X, rows.numbers)
+        X = self.models.champion.layout.updated(rows.X, rows.numbers)
         return Chunk(X, self.classes.codes[rows.label_ids], rows.weights)

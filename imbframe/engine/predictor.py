@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imbframe.compiled import Floats, Ints
 from imbframe.engine.answers import Answers, Outcome
 from imbframe.engine.fields.batch import Batch
-from imbframe.engine.fields.parser import BatchParser, Parsed
+from imbframe.engine.fields.parser import BatchParser
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import Classes
 from imbframe.engine.migration import upgrade_snapshot
@@ -49,13 +50,15 @@ class Predictor:
     def process(self, batch: Batch) -> Outcome:
         """Answer a whole batch with the present model."""
         parser = self.parse(batch)
-        return Outcome(parser.ids, parser.rejected, [self.predict(parser.take(len(batch)))])
+        parsed = parser.take(len(batch))
+        return Outcome(parser.ids, parser.rejected, [self.predict(parsed.indices, parsed.X)])
 
     def parse(self, batch: Batch) -> BatchParser:
         return BatchParser(batch, self.schema)
 
-    def predict(self, parsed: Parsed) -> Answers:
-        return Answers(parsed.indices, self.model.predict(parsed.X), self.classes.labels)
+    def predict(self, indices: Ints, X: Floats) -> Answers:
+        """The answers to the records at these indices of a batch, whose features are `X`."""
+        return Answers(indices, self.model.predict(X), self.classes.labels)
 
     def get_snapshot(self) -> dict[str, Any]:
         """What another process needs, to predict as this one does now."""
