@@ -1,7 +1,10 @@
 """Defines the decorators that compile numba kernels, and the aliases of their array types."""
 
+import fcntl
+import os
 from collections.abc import Callable
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from zlib import crc32
@@ -40,12 +43,29 @@ def inlined(function: F) -> F:
 def _compile(function: F, **options: Any) -> F:
     function.__qualname__ += f"_{_dependency_checksum(function.__globals__):08x}"  # the cache key
     try:
-        return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+        compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
     except RuntimeError as error:
         raise UserError(
             "Compiled kernels cannot be cached beside the package or in your cache directory. "
             "Set NUMBA_CACHE_DIR to a directory that you can write to."
         ) from error
+    if own := getattr(compiled, "_cache", None):  # there is none under NUMBA_DISABLE_JIT
+        own.save_overload = partial(_locked, own.cache_path, own.save_overload)
+        own.load_overload = partial(_locked, own.cache_path, own.load_overload)
+    return cast(F, compiled)
+
+
+def _locked(folder: str, access: Callable[..., Any], *arguments: Any) -> Any:
+    """Read or write the cache, one process at a time.
+
+    Two that save a kernel for different types at once choose the same file name, and whoever then
+    loads the wrong code crashes.
+    """
+    with ExitStack() as stack:
+        with suppress(OSError):  # some file systems have no locks
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        return access(*arguments)
 
 
 def _dependency_checksum(module: dict[str, Any]) -> int:

@@ -16,6 +16,7 @@ def evaluate(
     file: options.File,
     label: options.Label = None,
     id: options.Id = None,
+    time: options.Time = None,
     model: options.Models = None,
     chunk: options.Chunk = None,
     folds: Annotated[int | None, text("K", "Cross-validate instead, in K folds.", min=2)] = None,
@@ -61,7 +62,7 @@ def evaluate(
     from imbframe.io.state import new_state
     from imbframe.io.tables import TableOptions, open_table
 
-    settings = load_settings(config, label=label, id=id, model=model, chunk=chunk)
+    settings = load_settings(config, label=label, id=id, time=time, model=model, chunk=chunk)
     decimal, order = (
         decimal or settings.features.decimal,
         date_order or settings.features.date_order,

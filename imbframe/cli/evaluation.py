@@ -1,6 +1,7 @@
 """Carry out `imbframe evaluate` on an open file, and print what it finds."""
 
 import logging
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from imbframe.cli.source import FileSource
 from imbframe.engine.evaluation.cross_validation import Dataset, cross_validate
 from imbframe.engine.evaluation.prequential import PrequentialEvaluator, Result
 from imbframe.engine.fields.batch import Columns, Faults
+from imbframe.engine.fields.event_time import FileClock
 from imbframe.engine.fields.schema import Schema
-from imbframe.engine.labels.classes import is_unlabelled, label_text, sorted_codes
+from imbframe.engine.labels.classes import NO_LABEL, Classes, label_text, sorted_codes
+from imbframe.engine.labels.thinning import NEWEST_SHARE
 from imbframe.engine.models.spec import model_specs
-from imbframe.engine.settings import EngineSettings, LateLabelSettings
+from imbframe.engine.settings import EngineSettings
 from imbframe.engine.store import Store
 from imbframe.engine.warm_up import warm_up
 from imbframe.errors import UserError, listing
@@ -44,12 +47,13 @@ class Evaluation:
         for name in indexes:
             log.info("%s only numbers the rows, so it is no feature.", name)
         changes = {"types": nominal | rules.types, "exclude": rules.exclude + indexes}
-        identifier = source.find_column(settings.id) or settings.id
+        names = {"label": label, "id": source.find_column(settings.id) or settings.id}
+        names |= {"time": source.time_column()} if settings.time else {}
         self._settings = settings.model_copy(
-            update={"label": label, "id": identifier, "features": rules.model_copy(update=changes)}
+            update=names | {"features": rules.model_copy(update=changes)}
         )
-        self._batches = map(self._with_default_label, source.batches)
-        self._labels = LabelOrder()
+        self._source, self._classes = source, Classes(settings)
+        self._labels = LabelOrder(self._classes)
         self._rejected, self._example = 0, ""
 
     def replay(
@@ -60,15 +64,29 @@ class Evaluation:
         title: str,
         keep: Store | None,
     ) -> None:
-        late_labels = LateLabelSettings(
-            max_rows=max(delay + self._settings.chunk + SAMPLE_ROWS, 100_000)
-        )
+        clock, late_labels = self._clock(is_kept=keep is not None), self._settings.late_labels
+        # No row is dropped for want of room before its label is due.
+        room = int((delay + self._settings.chunk + 2 * SAMPLE_ROWS) / NEWEST_SHARE)
+        changes = {
+            "max_rows": max(room, late_labels.max_rows if clock else 0),
+            "sources": [],
+            "audit": 0,
+        }
+        late_labels = late_labels.model_copy(update=changes | ({} if clock else {"default": None}))
         settings = self._settings.model_copy(update={"late_labels": late_labels})
-        evaluator = PrequentialEvaluator(model_specs(settings, Registry()), delay)
+        evaluator = PrequentialEvaluator(
+            model_specs(settings, Registry()),
+            delay,
+            clock,
+            keeps_rows=bool(clock) and keep is not None,
+        )
+        batches = (
+            self._source.batches if clock else map(self._with_default_label, self._source.batches)
+        )
         evaluator.engine.schema_monitor.formats = self._table.parsers
         written = PredictionFile(predictions) if predictions else None
         with terminal.progress() as advance, threadpool_limits(1):
-            for batch, outcome in evaluator.run(self._batches):
+            for batch, outcome in evaluator.run(batches):
                 self._note_rejected(outcome.rejected, evaluator.rows - len(batch))
                 if self._rejected == evaluator.rows >= SAMPLE_ROWS:
                     raise UserError(f"None of the first rows can be used; {self._example}.")
@@ -77,6 +95,7 @@ class Evaluation:
                     written.add(batch.values(settings.label), outcome)
                 advance(f"{evaluator.rows:,} rows", self._table.progress())
         self._report_faults(evaluator.engine.schema)
+        self._report_labels(evaluator)
         labels, results = evaluator.engine.classes.labels, evaluator.results()
         self._explain_gaps(evaluator, results[0], settings.chunk + delay, is_kept=keep is not None)
         if keep is not None:
@@ -93,7 +112,11 @@ class Evaluation:
     def cross_validate(self, folds: int) -> None:
         models, lines = model_specs(self._settings, Registry()), []
         with terminal.progress() as advance, threadpool_limits(1):
-            data = Dataset(self._settings, self._batches, self._table.parsers)
+            data = Dataset(
+                self._settings,
+                map(self._with_default_label, self._source.batches),
+                self._table.parsers,
+            )
             self._note_rejected(data.rejected, 0)
             for number, spec in enumerate(models):
                 warm_up(spec)
@@ -107,17 +130,50 @@ class Evaluation:
         self._report_faults(data.schema)
         self._print(lines)
 
+    def _clock(self, *, is_kept: bool) -> FileClock | None:
+        """The file's event time, if the settings or a warm start call for `max_age`."""
+        settings, is_set = self._settings, "max_age" in self._settings.late_labels.model_fields_set
+        if not (is_set or settings.time or is_kept):
+            return None
+        clock = self._source.clock(settings)
+        if not clock and is_set:
+            log.warning(
+                "late_labels.max_age is not applied, since no one column of timestamps rises with "
+                "the rows. Name one with --time."
+            )
+        return clock
+
     def _with_default_label(self, batch: Columns) -> Columns:
-        """A file has no clock, so a row without a label has the default one at once."""
-        if (default := self._settings.late_labels.default) is None:
+        """Without a clock, a row that has no label has the default one at once."""
+        if self._settings.late_labels.default is None:
             return batch
         given = listed(batch.values(label := self._settings.label))
-        return batch.replacing({label: [default if is_unlabelled(y) else y for y in given]})
+        pairs = zip(given, self._classes.read(given)[0].tolist(), strict=True)
+        spelt = self._classes.typed(self._classes.default)
+        return batch.replacing({label: [spelt if i == NO_LABEL else own for own, i in pairs]})
+
+    def _report_labels(self, evaluator: PrequentialEvaluator) -> None:
+        engine = evaluator.engine
+        others = Counter(engine.trainer.admission.rows_of_other_labels()).most_common()
+        if counts := [f"{label!r} ({rows:,})" for label, rows in others]:
+            log.warning(
+                "Labels that are no class, with their rows: %s. To have them learned and scored, "
+                "list all classes in the setting classes.",
+                listing(counts),
+            )
+        if repeats := engine.join.pending.record_outcomes["repeated"]:
+            log.info("%d rows repeat an earlier one with their id, and count once.", repeats)
+        if engine.join.has_default and engine.join.pending.size:
+            log.info(
+                "%d rows are younger than max_age, and are not scored.", engine.join.pending.size
+            )
 
     def _explain_gaps(
         self, evaluator: PrequentialEvaluator, result: Result, unscored: int, *, is_kept: bool
     ) -> None:
         present, advice = np.count_nonzero(result.quality.rows), self._labels.advice()
+        if evaluator.engine.join.has_default:
+            advice = "" if present else "A row is scored at late_labels.max_age. Shorten that."
         if evaluator.rows >= unscored and not evaluator.engine.schema.fields:
             raise UserError("The file has no column that is a feature.")
         if not present and not (is_kept and evaluator.engine.models.champion.version):

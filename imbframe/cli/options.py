@@ -19,7 +19,12 @@ Config = Annotated[Path | None, text("CONFIG.toml", "A settings file.")]
 Brokers = Annotated[str | None, text("HOST:PORT", "Kafka's bootstrap servers.")]
 Input = Annotated[list[str] | None, text("TOPIC", "A topic of records; repeatable.")]
 Output = Annotated[str | None, text("TOPIC", "The topic for the answers.")]
-Labels = Annotated[str | None, text("TOPIC", "A topic of labels that arrive late.")]
+Labels = Annotated[
+    list[str] | None, text("TOPIC", "A topic of labels that arrive late; repeatable.")
+]
+Time = Annotated[
+    str | None, text("FIELD", "The record's event time. [default: inferred]", "--time")
+]
 Name = Annotated[
     str | None, text("NAME", "The consumer group. [default: imbframe.OUTPUT]", "--name")
 ]

@@ -24,6 +24,7 @@ def _settings(
     labels: options.Labels = None,
     id: options.Id = None,
     label: options.Label = None,
+    time: options.Time = None,
     model: options.Models = None,
     chunk: options.Chunk = None,
     state: options.State = None,

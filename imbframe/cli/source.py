@@ -2,17 +2,22 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 import numpy as np
 
 from imbframe.engine.fields.batch import Columns
+from imbframe.engine.fields.event_time import FileClock, time_field
+from imbframe.engine.fields.inference import infer_fields
+from imbframe.engine.fields.rules import FieldRules
+from imbframe.engine.provisional import quiet_engine
 from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError, listing, suggest
 from imbframe.io.envelopes import unwrap
 from imbframe.io.tables import Table
 from imbframe.values.columns import columns_of
-from imbframe.values.profile import SAMPLE_ROWS
+from imbframe.values.profile import SAMPLE_ROWS, Profile
 
 _PANDAS_INDEX = re.compile(r"Unnamed: 0|__index_level_0__")
 
@@ -43,10 +48,27 @@ class FileSource:
         name, is_default = self._settings.label, "label" not in self._settings.model_fields_set
         if found := self.find_column(name) or (self._table.label if is_default else None):
             return found
-        raise UserError(
-            f"No column is named {name!r}.{suggest(name, self.first.names)} Name the class with "
-            f"--label. The columns are {listing(self.first.names)}."
-        )
+        raise self._no_column(name, "the class with --label")
+
+    def time_column(self) -> str:
+        if found := self.find_column(name := str(self._settings.time)):
+            return found
+        raise self._no_column(name, "the time with --time")
+
+    def clock(self, settings: EngineSettings) -> FileClock | None:
+        """The event time that the engine will choose from the first rows, if there is one."""
+        rules, name = FieldRules(settings), settings.time
+        with suppress(ValueError), quiet_engine():  # the engine will report what is wrong
+            records = list(map(rules.features, self.first[: settings.chunk].records()))
+            name = time_field(records, rules, infer_fields(records, rules, {}).parsers)
+        if not name:
+            return None
+        parser = Profile.of(values := self.first.values(name)).parser("timestamp", rules.given)
+        if np.isnan(parser.seconds(values)).all():
+            raise UserError(
+                f"The column {name!r} holds no timestamps. Name one that does with --time."
+            )
+        return FileClock(name, parser)
 
     def index_columns(self) -> list[str]:
         """Those that pandas writes for an unnamed index of row numbers, in whatever order."""
@@ -56,6 +78,12 @@ class FileSource:
             for name in (*unnamed, *filter(_PANDAS_INDEX.fullmatch, self.first.names))
             if getattr(self.first.values(name), "dtype", None) == np.int64
         ]
+
+    def _no_column(self, name: str, remedy: str) -> UserError:
+        return UserError(
+            f"No column is named {name!r}.{suggest(name, self.first.names)} Name {remedy}. "
+            f"The columns are {listing(self.first.names)}."
+        )
 
     def _unwrapped(self, batch: Columns) -> Columns:
         if not (unwrapped := unwrap(batch, self._settings)):

@@ -225,7 +225,7 @@ class Preflight:
     def _sample(self, cluster: Cluster, topic: str) -> Findings:
         if self._codecs is None:
             return
-        settings, is_labels = self._settings, topic == self._settings.labels
+        settings, is_labels = self._settings, topic in self._settings.labels
         partitions = [(topic, number) for number in self._readable[topic].partitions]
         if not (messages := last_messages(cluster, settings.offsets_group, partitions)):
             yield Finding("note", f"{topic} has no messages to sample.")

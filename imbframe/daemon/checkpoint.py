@@ -74,6 +74,6 @@ class Checkpointer:
 
     def _progress(self) -> Any:
         """A value that changes whenever there is something to save."""
-        pending = self._engine.join.pending.size if self._engine.join else 0
+        pending = self._engine.join.pending.size
         versions = [model.version for model in self._engine.models]
         return list(self._session.source.positions.values()), versions, pending

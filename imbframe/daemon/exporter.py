@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from importlib.metadata import version
+from itertools import compress
 from operator import itemgetter
 from typing import Any, get_args
 
@@ -9,6 +10,7 @@ import numpy as np
 from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from imbframe.compiled import Bools
 from imbframe.daemon.catalogue import LATENCY, METRICS, family
 from imbframe.daemon.health import LATENCY_BUCKETS, Health
 from imbframe.daemon.learner import LearnerSession
@@ -19,6 +21,7 @@ from imbframe.engine.engine import Engine
 from imbframe.engine.fields.monitor import CHANGES
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import label_text
+from imbframe.engine.labels.coverage import label_shares
 from imbframe.engine.labels.pending import LABEL_OUTCOMES, ROW_OUTCOMES, PendingRows
 from imbframe.engine.models.served import ServedModel
 from imbframe.io.kafka.errors import Cause
@@ -68,7 +71,9 @@ class Exporter(Collector):
             yield from _of_engine(engine, labels)
         else:
             return
-        for name in map(label_text, labels if settings.answers else ()):
+        for name in dict.fromkeys(
+            [*map(label_text, labels), *health.predictions] if settings.answers else ()
+        ):
             yield "predictions_total", name, health.predictions[name]
         positions = session.source.positions.copy()
         for partition, end in session.metadata.ends.high.items():
@@ -77,13 +82,17 @@ class Exporter(Collector):
 
 
 def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
+    is_active, admission = engine.classes.is_active[: len(labels)], engine.trainer.admission
+    labels, counts = labels[: len(is_active)], engine.models.champion.stats.counts
     for served in engine.models:
-        yield from _of_model(served, labels)
-    yield "learned_rows_total", engine.models.champion.stats.counts["learned_rows"]
-    yield "stray_label_rows", sum(map(len, list(engine.chunks.unconfirmed.values())))
+        yield from _of_model(served, labels, is_active)
+    yield "learned_rows_total", counts["learned_rows"]
+    yield "stray_label_rows", sum(map(len, list(admission.held.values())))
     yield from _of_schema(engine.schema)
     yield from (("field_changes_total", c, engine.schema_monitor.changes[c]) for c in CHANGES)
-    yield "refused_label_rows_total", engine.chunks.refused
+    yield "refused_label_rows_total", admission.refused + engine.unusable_labels
+    for kind in ("repeated", "reused_id"):
+        yield "known_ids_total", kind, engine.join.pending.record_outcomes[kind]
     if pipeline := engine.models.champion.pipeline:
         for label, share in zip(labels, pipeline.decision.calibration.priors, strict=False):
             yield "class_share", label_text(label), share
@@ -92,8 +101,13 @@ def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
     for name in list(shifts)[-_SHIFTED:]:
         yield "feature_shift", name, shifts[name]
     yield "score_shift", max(engine.score_shift.distances(), default=np.nan)
-    if engine.join:
+    if engine.join.waits:
         yield from _of_pending(engine.join.pending)
+        yield "imputed_rows_total", counts["imputed_rows"]
+        yield from (("label_feed_silent", *feed) for feed in engine.join.feeds.silent.items())
+        for (code, edge), share in label_shares(engine.join.pending.table).items():
+            if code < len(labels):
+                yield "label_share", label_text(labels[code]), edge, share
 
 
 def _of_schema(schema: Schema) -> Samples:
@@ -103,19 +117,26 @@ def _of_schema(schema: Schema) -> Samples:
         yield "unreadable_values_total", name, counts[name]
 
 
-def _of_model(served: ServedModel, labels: list[Any]) -> Samples:
+def _of_model(served: ServedModel, labels: list[Any], is_active: Bools) -> Samples:
     model, stats, names = served.name, served.stats, list(map(label_text, labels))
-    quality, average_precisions = served.metrics.quality(labels)
+    quality, average_precisions = served.metrics.quality(labels, is_active)
     yield "gmean", model, quality.gmean
     yield "auc", model, quality.auc
     yield "aucarea", model, quality.aucarea
-    for code, name in enumerate(names):
+    for code, name in compress(enumerate(names), is_active):
         yield "recall", model, name, quality.recall[code]
         yield "precision", model, name, quality.precision[code]
         yield "average_precision", model, name, average_precisions[code]
         yield "window_rows", model, name, quality.rows[code]
         for answer, predicted in enumerate(names):
             yield "confusion_total", model, name, predicted, served.metrics.confusion[code, answer]
+            yield (
+                "confusion_retracted_total",
+                model,
+                name,
+                predicted,
+                served.metrics.retracted[code, answer],
+            )
     for member, weight in served.pipeline.member_weights.items() if served.pipeline else ():
         yield "member_weight", model, member, weight
     yield "drifts_total", model, stats.counts["drifts"]
@@ -131,8 +152,8 @@ def _of_model(served: ServedModel, labels: list[Any]) -> Samples:
 def _of_pending(pending: PendingRows) -> Samples:
     yield "waiting_rows", pending.size
     yield "waiting_sample_ratio", pending.sample_rate
-    yield "early_labels", pending.early_labels
-    yield "label_delay_seconds", np.median(pending.delays) if len(pending.delays) else np.nan
+    yield "early_labels", len(pending.early)
+    yield "label_delay_seconds", np.median(pending.delays[:, 0]) if len(pending.delays) else np.nan
     yield from (("labels_total", name, pending.label_outcomes[name]) for name in LABEL_OUTCOMES)
     for name in ROW_OUTCOMES:
         yield "waiting_outcomes_total", name, pending.row_outcomes[name]

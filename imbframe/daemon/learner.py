@@ -43,16 +43,18 @@ class LearnerSession(Session):
         runtime, settings, store = self.runtime, self.settings, self.store
         store.rollback()  # whatever a failed session has written since its last checkpoint
         saved, specs = SavedPositions.load(store), runtime.model_specs
-        engine = Engine(specs, store, late_labels=bool(settings.labels), fitters=runtime.fitters)
+        engine = Engine(specs, store, label_topics=settings.labels, fitters=runtime.fitters)
         self.engine: Engine = weakref.proxy(engine)
         self._stack.callback(self.engine.models.close)
-        if self.engine.join:
+        if self.engine.join.waits:
             self._merger = merger = EventTimeMerger(self.source, settings.labels, saved.clock)
             self.metadata.stream_time = lambda: float(merger.stream_time)
         self._ownership = GroupOwnership(self, saved)
         if settings.role == "learner":
             config = self.topic_configs[settings.snapshot_topic]
-            self._snapshots = SnapshotPublisher(runtime, self.sink, self.engine.predictor, config)
+            self._snapshots = SnapshotPublisher(
+                runtime, self.sink, lambda: self.engine.serving, config
+            )
             self._stack.callback(self._snapshots.stop)
         self._ownership.claim(store)
         self._checkpointer = Checkpointer(
@@ -70,6 +72,7 @@ class LearnerSession(Session):
         self._loop(
             Timer(self._housekeeping, POLL_SECONDS),
             self._checkpointer.timer,
+            Timer(lambda: self.engine.trainer.check_coverage(), 1.0),
             Timer(self._end_transaction, TRANSACTION_SECONDS),
         )
         self._checkpointer.checkpoint(last=True)
@@ -86,6 +89,8 @@ class LearnerSession(Session):
         else:
             records, labels = self._merger.poll(timeout, limit)
             self._ownership.forget_replaced_logs()
+            if (earlier := self._merger.pop_clock_reset()) is not None:
+                self.engine.join.turn_back(earlier)
             self._process_records(*records)
             self._process_labels(*labels)
             self.engine.advance_watermark(self._merger.watermark())
@@ -109,7 +114,10 @@ class LearnerSession(Session):
         for part in parts_by_size(messages):
             decoded = self._decode(self.runtime.labels_codec, messages[part])
             self.publisher.reject(messages[part], decoded.faults)
-            unusable = self.engine.process_labels(decoded.records, times[part][decoded.indices])
+            topics = [str(m.topic()) for m in decoded.messages] if self.settings.labels[1:] else ()
+            unusable = self.engine.process_labels(
+                decoded.records, times[part][decoded.indices], topics
+            )
             self.publisher.reject(decoded.messages, unusable)
 
     def _end_transaction(self) -> None:

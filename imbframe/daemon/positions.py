@@ -28,7 +28,7 @@ class SavedPositions:
     Attributes:
         name: The deployment's name.
         role: The role that last claimed the group's offsets with this state, if any has.
-        labels: Its labels topic, if it has one.
+        labels: Its labels topics.
         has_default: Whether a row whose label does not come gets a default one.
         lineage: A random name for this state and its copies.
         clock: The record time up to which the input has been read.
@@ -36,7 +36,7 @@ class SavedPositions:
 
     name: str | None = None
     role: str | None = None
-    labels: str | None = None
+    labels: list[str] = field(default_factory=list)
     has_default: bool = False
     lineage: str = field(default_factory=lambda: secrets.token_hex(8))
     clock: float = -inf
@@ -53,6 +53,8 @@ class SavedPositions:
         # A position of format 1 ends before the leader epoch and the topic id.
         positions = {(t, p): Position(*rest) for t, p, *rest in saved["positions"]}
         plain = {name: value for name, value in saved.items() if name not in ("time", "positions")}
+        if not isinstance(topic := plain.get("labels"), list):  # format 1 has at most one
+            plain["labels"] = [topic] if topic else []
         return cls(**plain, positions=positions)
 
     def record_deployment(self, settings: Settings) -> None:

@@ -57,7 +57,8 @@ def describe_labels(settings: Settings, codec: Codec, messages: list[Message]) -
     batch, _, _, undecoded = decode(codec, messages, settings)
     reasons = list(undecoded.values())
     if len(batch):
-        ids, labelled, faults = _ids_and_labels(settings, batch)
+        ids, labelled, faults = _ids_and_labels(settings, batch, is_late=True)
+        labelled = {row for row, own in enumerate(batch.values(settings.label)) if own is not None}
         for name, having in ((settings.label, labelled), (settings.id, ids)):
             lacking = set(range(len(batch))) - having
             faults = dict.fromkeys(lacking, f"it has no field {name!r}") | faults
@@ -65,14 +66,16 @@ def describe_labels(settings: Settings, codec: Codec, messages: list[Message]) -
     yield _usable(len(messages), reasons)
 
 
-def _ids_and_labels(settings: Settings, batch: Batch) -> tuple[set[int], set[int], Faults]:
+def _ids_and_labels(
+    settings: Settings, batch: Batch, *, is_late: bool = False
+) -> tuple[set[int], set[int], Faults]:
     """The rows that have an id, those that have a label, and those where either is unusable."""
     ids: list[Any]
     ids, bad_ids = read_ids(batch, settings.id)
-    labels, bad_labels = Classes().read(batch.values(settings.label))
+    labels, bad_labels = Classes(settings).read(batch.values(settings.label))
     named = {row for row, value in enumerate(ids) if value is not None}
     labelled = {row for row, label in enumerate(labels.tolist()) if label != NO_LABEL}
-    return named, labelled, bad_ids | bad_labels
+    return named, labelled, bad_ids | (bad_labels if is_late else {})
 
 
 def _usable(count: int, reasons: list[str]) -> tuple[bool, str]:

@@ -8,7 +8,7 @@ from imbframe.daemon.positions import SavedPositions
 from imbframe.daemon.runtime import build_cluster
 from imbframe.daemon.settings import Settings
 from imbframe.daemon.topics import missing_topic, read_topics
-from imbframe.errors import UserError, suggest
+from imbframe.errors import UserError, listing, suggest
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.errors import TransientError
 from imbframe.io.kafka.metadata import MetadataPoller
@@ -94,7 +94,7 @@ def _as_saved(settings: Settings, saved: SavedPositions) -> Settings:
         "role": None if "role" in settings.model_fields_set else saved.role,
         "name": None if settings.is_named else saved.name,
         "labels": settings.labels or saved.labels,
-        "input": settings.input or sorted({t for t, _ in saved.positions} - {saved.labels}),
+        "input": settings.input or sorted({t for t, _ in saved.positions} - {*saved.labels}),
     }
     return settings.model_copy(update={name: value for name, value in known.items() if value})
 
@@ -121,13 +121,13 @@ def _sparing_labels(
     """The moves that part no row from its label, for want of which it would get the default."""
     labels = settings.labels
     back = {p for p, at in new.items() if p in old and at.offset < old[p].offset}
-    moves_labels = any(topic == labels for topic, _ in new)
+    moves_labels = any(topic in labels for topic, _ in new)
     if labels and has_default and back and not moves_labels:
         raise UserError(
-            f"Records that are replayed without their labels on {labels} would be learned as the "
-            "default class. Seek all topics to a time instead."
+            f"Records that are replayed without their labels on {listing(labels)} would be "
+            "learned as the default class. Seek all topics to a time instead."
         )
-    return {p: at for p, at in new.items() if p[0] != labels or p in back or labels in named}
+    return {p: at for p, at in new.items() if p[0] not in labels or p in back or p[0] in named}
 
 
 def _resolve(metadata: MetadataPoller, target: Target) -> dict[Partition, int]:

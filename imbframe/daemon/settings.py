@@ -68,6 +68,7 @@ def _topic_config(table: Any) -> Any:
     }
 
 
+Topics = Annotated[Names, AfterValidator(lambda names: list(map(_topic, names)))]
 TopicConfig = Annotated[dict[str, str], BeforeValidator(_topic_config)]
 
 
@@ -84,11 +85,9 @@ class TopicSettings(Table):
 
 class Settings(EngineSettings):
     brokers: str | None = None
-    input: Annotated[Names, AfterValidator(lambda names: list(map(_topic, names)))] = Field(
-        default=[]
-    )
+    input: Topics = Field(default=[])
     output: Topic | None = None
-    labels: Topic | None = None
+    labels: Topics = Field(default=[])
     dead_letters: Topic | None = None
     snapshots: Topic | None = None
     name: Topic | None = None
@@ -116,7 +115,7 @@ class Settings(EngineSettings):
     @model_validator(mode="after")
     def _reads_nothing_that_it_writes(self) -> Self:
         written = [self.output, self.dead_letter_topic, self.snapshot_topic]
-        topics = [topic for topic in (*self.input, self.labels, *written) if topic]
+        topics = [topic for topic in (*self.input, *self.labels, *written) if topic]
         for topic in topics:
             if topics.count(topic) > 1:
                 raise ValueError(f"the topic {topic!r} is named for two purposes")

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -39,7 +39,11 @@ class SnapshotPublisher:
     """Publishes the learner's model and schema when they change, and before retention is due."""
 
     def __init__(
-        self, runtime: Runtime, sink: Sink, predictor: Predictor, config: Mapping[str, str]
+        self,
+        runtime: Runtime,
+        sink: Sink,
+        predictor: Callable[[], Predictor],
+        config: Mapping[str, str],
     ) -> None:
         settings = runtime.settings
         self._runtime, self._sink, self._predictor = runtime, sink, predictor
@@ -51,7 +55,7 @@ class SnapshotPublisher:
             self._republish_interval = min(
                 retention / 3 if retention > 0 else inf, _REPUBLISH_SECONDS
             )
-        self._version, self._published_at, self._layout = -1, -inf, predictor.model.layout
+        self._version, self._published_at, self._layout = -1, -inf, predictor().model.layout
         self._acknowledged: tuple[float, int] | None = None  # when it was published, and its parts
         self._deleted = -inf  # when the last snapshot that was found missing had been published
         self._watch = PeriodicTask("snapshot retention", self._look_for_deletion, _WATCH_SECONDS)
@@ -59,7 +63,7 @@ class SnapshotPublisher:
     def is_due(self, *, last: bool = False) -> bool:
         """Whether to publish now. With `last`, a changed model ignores `snapshot_interval`."""
         age = monotonic() - self._published_at
-        model = self._predictor.model
+        model = self._predictor().model
         if model.version != self._version or model.layout is not self._layout:
             wait = 0.9 * self._runtime.settings.snapshot_interval
             if last or not self._version or age >= wait:
@@ -67,9 +71,9 @@ class SnapshotPublisher:
         return age >= self._republish_interval or self._deleted == self._published_at
 
     def publish(self) -> None:
-        self._version, self._published_at = self._predictor.model.version, monotonic()
-        self._layout = self._predictor.model.layout
-        self._acknowledged, snapshot = None, self._predictor.get_snapshot()
+        self._version, self._published_at = self._predictor().model.version, monotonic()
+        self._layout = self._predictor().model.layout
+        self._acknowledged, snapshot = None, self._predictor().get_snapshot()
         parts = self._snapshots.publish(self._sink, snapshot, trained=self._version > 0)
         self._sink.when_acknowledged(
             partial(self._on_acknowledged, self._published_at, parts, time())

@@ -9,7 +9,18 @@ from imbframe.io.state import StateFile
 def summarise(store: StateFile) -> dict[str, Any]:
     daemon, engine = store.get("daemon", {}), store.get("engine", {})
     classes = engine.get("classes", {})
-    pending = engine.get("chunks", {}).get("rows")
+    if engine and is_format_1(engine):
+        spellings, learned, pending = (
+            classes["spellings"],
+            engine["learned"],
+            engine["chunks"]["rows"],
+        )
+    else:
+        spellings, trainer = dict(classes.get("spellings", ())), engine.get("trainer", {})
+        learned, pending = trainer.get("learned", 0), trainer.get("chunk")
+    active = [
+        i for code, i in enumerate(classes.get("ids", ())) if code not in classes.get("retired", ())
+    ]
     models = [name.removeprefix("model/") for name in store if name.startswith("model/")]
     return {
         "name": daemon.get("name"),
@@ -17,8 +28,9 @@ def summarise(store: StateFile) -> dict[str, Any]:
         "format": store.format,
         "bytes": store.size(),
         "features": _live_fields(engine),
-        "classes": [classes["spellings"][i] for i in classes.get("ids", ())],
-        "learned_rows": engine.get("learned", 0),
+        "time_field": engine.get("monitor", {}).get("time_field"),
+        "classes": [spellings[i] for i in active],
+        "learned_rows": learned,
         "rows_in_unfinished_chunk": len(pending["x"]) if pending else 0,
         "waiting_rows": store.get("waiting", {}).get("size", 0),
         "models": [

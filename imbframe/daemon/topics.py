@@ -23,7 +23,7 @@ def read_topics(settings: Settings) -> dict[str, list[int] | None]:
     if settings.role == "scorer":
         return dict.fromkeys(settings.input)
     records = dict.fromkeys(settings.input, settings.partitions or None)
-    return records | ({settings.labels: None} if settings.labels else {})
+    return records | dict.fromkeys(settings.labels)
 
 
 def written_topics(settings: Settings, found: Mapping[str, TopicInfo]) -> list[TopicSpec]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from imbframe.compiled import Ints
+from imbframe.compiled import Bools, Ints
 from imbframe.engine.fields.batch import Faults
 from imbframe.engine.rows import Predictions
 
@@ -15,14 +15,17 @@ class Answers:
     Attributes:
         indices: The records' indices in the batch, ascending.
         labels: The class of each code.
+        is_audited: Which are in the audit sample, if there is one.
     """
 
     indices: Ints
     predictions: Predictions
     labels: list[Any]
+    is_audited: Bools | None = None
 
     def __getitem__(self, rows: Any) -> "Answers":
-        return Answers(self.indices[rows], self.predictions[rows], self.labels)
+        is_audited = None if self.is_audited is None else self.is_audited[rows]
+        return Answers(self.indices[rows], self.predictions[rows], self.labels, is_audited)
 
     def select(self, items: list[Any]) -> list[Any]:
         """Its records' items, from a list with one for each record of the batch."""

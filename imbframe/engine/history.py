@@ -3,6 +3,7 @@
 from typing import Any
 
 from imbframe.engine.engine import Engine
+from imbframe.engine.migration import is_format_1
 from imbframe.engine.store import Store
 from imbframe.errors import UserError
 
@@ -20,8 +21,13 @@ def record_history(engine: Engine, store: Store, now: float) -> None:
     models = {model.name: store.get(f"model/{model.name}") for model in engine.models}
     number = entries[-1]["number"] + 1 if entries else 1
     store[f"history/{number}"] = {name: state for name, state in models.items() if state}
-    gmean = engine.models.champion.metrics.gmean(len(engine.classes.label_ids))
-    entry = {"number": number, "time": now, "version": version, "learned": engine.rows_learned}
+    gmean = engine.quality().gmean
+    entry = {
+        "number": number,
+        "time": now,
+        "version": version,
+        "learned": engine.trainer.rows_learned,
+    }
     entries = [*entries, entry | {"gmean": gmean}]
 
     kept: set[int] = set()
@@ -46,5 +52,13 @@ def roll_back(store: Store, version: int) -> dict[str, Any]:
     for name, state in store[f"history/{entries[version]['number']}"].items():
         # An answer's version never goes back, so that one number never means two models.
         store[f"model/{name}"] = state | {"version": store[f"model/{name}"]["version"] + 1}
-    store["engine"] = store["engine"] | {"chunks": {"rows": None, "on_trial": []}}
+    store["engine"] = _without_unlearned_rows(store["engine"])
     return entries[version]
+
+
+def _without_unlearned_rows(engine: dict[str, Any]) -> dict[str, Any]:
+    """The engine's section without the unfinished chunk, or the rows of other labels."""
+    if is_format_1(engine):
+        return engine | {"chunks": {"rows": None, "on_trial": []}}
+    admission = engine["trainer"]["admission"] | {"held": []}
+    return engine | {"trainer": engine["trainer"] | {"chunk": None, "admission": admission}}

@@ -8,6 +8,7 @@ import numpy as np
 from imbframe.engine.fields.batch import Records
 from imbframe.engine.fields.layout import Feature
 from imbframe.engine.fields.schema import Field
+from imbframe.engine.labels.admission import FEWEST_ROWS
 from imbframe.engine.labels.classes import Classes
 from imbframe.engine.labels.id_index import hash_ids
 from imbframe.engine.models.replacement import Replacement
@@ -34,11 +35,14 @@ def upgrade_store(store: Store, settings: EngineSettings) -> None:
             store[section] = _model(store[section], fields)
         elif section.startswith("history/"):
             store[section] = {name: _model(own, fields) for name, own in store[section].items()}
-    classes, records = Classes(), Records([record for record, _ in state["prelude"]])
-    classes.set_state(state["classes"])
+    records = Records([record for record, _ in state["prelude"]])
+    classes = Classes(settings, _classes(state["classes"], settings.late_labels.default))
     labels = classes.read(records.values(settings.label))[0].tolist()
     keys = hash_ids(list(records.values(settings.id))).tolist()
-    store["engine"] = state | {
+    store["engine"] = {
+        "first": state.get("first"),
+        "trainer": _trainer(state),
+        "provisional": None,
         "schema": msgspec.to_builtins(fields),
         "monitor": {"records": state["schema"]["seen"]},
         "classes": classes.get_state(),
@@ -53,7 +57,29 @@ def upgrade_snapshot(state: State) -> State:
     if not is_format_1(state):
         return state
     fields = _fields(state["schema"])
-    return state | {"schema": msgspec.to_builtins(fields), "model": _model(state["model"], fields)}
+    model, classes = _model(state["model"], fields), _classes(state["classes"], None)
+    return {"schema": msgspec.to_builtins(fields), "classes": classes, "model": model}
+
+
+def _classes(state: State, default: Any) -> State:
+    """The default class may have been spelt as the settings had it, so it is typed anew."""
+    spellings = list(enumerate(state["spellings"]))
+    unread = [i for i, label in spellings if label == default]
+    return {"spellings": spellings, "ids": state["ids"], "retired": [], "unread": unread}
+
+
+def _trainer(state: State) -> State:
+    """Its classes count as proven, so each stays until it has long been absent."""
+    chunks, now = state["chunks"], state["learned"]
+    proven = {"first": now, "last": now, "rows": FEWEST_ROWS, "is_proven": True}
+    counts = [(label, proven) for label in state["classes"]["ids"]]
+    counts += [
+        (i, {"first": now, "last": now, "rows": len(rows["x"])})
+        for i, rows, _ in chunks["on_trial"]
+    ]
+    held = [(label, rows) for label, rows, _ in chunks["on_trial"]]
+    admission = {"counts": counts, "now": now, "recent": 0.0, "held": held, "evidence": None}
+    return {"chunk": chunks["rows"], "admission": admission, "learned": now}
 
 
 def _fields(schema: State) -> list[Field]:
@@ -72,6 +98,7 @@ def _model(state: State, fields: list[Field]) -> State:
     return {
         "fingerprint": saved_form(state["fingerprint"]),
         "version": state["version"],
+        "retired": [],
         "credit": state["credit"],
         "serving": _pipeline(state["serving"], features),
         "replacement": trial,

@@ -10,10 +10,13 @@ from imbframe.engine.fields.batch import Batch
 from imbframe.engine.fields.parser import BatchParser
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import Classes
+from imbframe.engine.labels.id_index import NO_KEY, hash_ids
 from imbframe.engine.migration import upgrade_snapshot
 from imbframe.engine.models.refit import Fitter
 from imbframe.engine.models.served import ServedModel
 from imbframe.engine.models.spec import ModelSpec
+
+_DRAWS = 1_000_003
 
 
 class Snapshot(NamedTuple):
@@ -28,14 +31,16 @@ class Snapshot(NamedTuple):
         cls, spec: ModelSpec, state: dict[str, Any], fitter: Fitter | None = None
     ) -> "Snapshot":
         """From `Predictor.get_snapshot`. That holds only numbers and text: the code is `spec`'s."""
-        schema, classes, model = Schema(spec.settings), Classes(), ServedModel(spec, fitter)
-        state = upgrade_snapshot(state)
+        state, schema, model = (
+            upgrade_snapshot(state),
+            Schema(spec.settings),
+            ServedModel(spec, fitter),
+        )
         schema.set_state(state["schema"])
-        classes.set_state(state["classes"])
         model.set_state(state["model"])
         model.layout = schema.layout
         model.predict(np.zeros((1, len(schema.layout.features))))  # fail now, if at all
-        return cls(schema, classes, model)
+        return cls(schema, Classes(spec.settings, state["classes"]), model)
 
 
 class Predictor:
@@ -44,21 +49,34 @@ class Predictor:
     It learns nothing itself. An `Engine` trains its model in place, or a scorer swaps it.
     """
 
-    def __init__(self, model: ServedModel) -> None:
-        self.schema, self.classes, self.model = Schema(model.spec.settings), Classes(), model
+    def __init__(self, model: ServedModel, classes: Classes | None = None) -> None:
+        self.schema, self.model = Schema(model.spec.settings), model
+        self.classes = classes or Classes(model.spec.settings)
 
     def process(self, batch: Batch) -> Outcome:
         """Answer a whole batch with the present model."""
         parser = self.parse(batch)
         parsed = parser.take(len(batch))
-        return Outcome(parser.ids, parser.rejected, [self.predict(parsed.indices, parsed.X)])
+        keys = hash_ids(parser.ids)[parsed.indices] if self._audit_share else parsed.indices
+        return Outcome(parser.ids, parser.rejected, [self.predict(parsed.indices, parsed.X, keys)])
 
     def parse(self, batch: Batch) -> BatchParser:
         return BatchParser(batch, self.schema)
 
-    def predict(self, indices: Ints, X: Floats) -> Answers:
-        """The answers to the records at these indices of a batch, whose features are `X`."""
-        return Answers(indices, self.model.predict(X), self.classes.labels)
+    def predict(self, indices: Ints, X: Floats, keys: Ints) -> Answers:
+        """The answers to the records at these indices of a batch, with these features and keys.
+
+        The audit sample is chosen by id, so that every process and every replay picks the same.
+        """
+        predictions, is_audited = self.model.predict(X), None
+        if self._audit_share and not predictions.is_null:
+            is_drawn = (keys != NO_KEY) & (keys % _DRAWS < self._audit_share * _DRAWS)
+            is_audited = is_drawn & (predictions.codes == self.model.normal_code)
+        return Answers(indices, predictions, self.classes.labels, is_audited)
+
+    @property
+    def _audit_share(self) -> float:
+        return self.schema.settings.late_labels.audit
 
     def get_snapshot(self) -> dict[str, Any]:
         """What another process needs, to predict as this one does now."""

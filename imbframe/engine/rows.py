@@ -96,7 +96,7 @@ class Rows:
 
     Attributes:
         X: (rows, features).
-        label_ids: The label's id in `Classes`, or NO_LABEL.
+        label_ids: The label's id in `Classes`, NO_LABEL or UNKNOWN.
         keys: A hash of the record's id, by which a late label finds it; 0 for none.
         weights: How many rows each counts as, in metrics and in training.
         times: The record's timestamp, in seconds.
@@ -121,6 +121,11 @@ class Rows:
         X, labels, keys, weights, times, sources, numbers = (c[rows] for c in self._columns())
         predictions = {model: own[rows] for model, own in self.predictions.items()}
         return Rows(X, labels, keys, weights, times, sources, numbers, predictions)
+
+    @staticmethod
+    def empty() -> "Rows":
+        none = np.empty(0, np.int64)
+        return Rows(np.empty((0, 0)), none, none, *RecordMetadata.numbered(0, 0), none, {})
 
     def predictions_of(self, model: str) -> Predictions:
         return self.predictions.get(model) or Predictions.null(model, len(self))

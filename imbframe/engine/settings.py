@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic_settings import NoDecode
 
+from imbframe.methods.base.validation import class_key
 from imbframe.methods.decision import Budget, Cost, Policy, Threshold
 from imbframe.values.dates import DateOrder
 from imbframe.values.numerals import DecimalMark
@@ -36,6 +37,7 @@ SECRET = re.compile(
 )
 _URL_PASSWORD = re.compile(r"(?<=://)[^/:@\s]*:(\S+)@")
 Label = bool | int | float | str
+Labels = Annotated[list[Label], NoDecode, BeforeValidator(split_commas)]
 
 
 def without_secrets(value: Any) -> Any:
@@ -119,11 +121,16 @@ class LateLabelSettings(Table):
     max_age: Duration = 30 * 86_400
     max_rows: int = Field(default=1_000_000, ge=100, le=1_000_000_000)
     default: Label | None = None
+    unknown: Labels = ["unknown-outcome"]
+    sources: Names = Field(default=[], max_length=100)
+    audit: float = Field(default=0, ge=0, le=1)
 
 
 class EngineSettings(Table):
     id: str = "id"
     label: str = "label"
+    time: str | None = None
+    classes: Labels = Field(default=[], max_length=32)
     model: Names = Field(default=["blend"], min_length=1, max_length=16)
     chunk: int = Field(default=1000, ge=2, le=1_000_000)
     window: int = Field(default=5000, ge=2, le=10_000_000)
@@ -141,6 +148,13 @@ class EngineSettings(Table):
         for name, table in tables.items():
             merged[folded(name)] = merged.get(folded(name), {}) | table
         return merged
+
+    @model_validator(mode="after")
+    def _lists_its_default(self) -> Self:
+        default, listed = self.late_labels.default, set(map(class_key, self.classes))
+        if listed and default is not None and class_key(default) not in listed:
+            raise ValueError(f"late_labels.default is {default!r}, which classes does not list")
+        return self
 
     @model_validator(mode="after")
     def _names_each_model_once(self) -> Self:

@@ -91,12 +91,13 @@ def _packed(pack: Callable[..., bytes], rows: list[tuple[Any, ...]]) -> bytes:
         return b"".join([pack(*[nan if v is None else v for v in row]) for row in rows])
 
 
-class _Answer(msgspec.Struct, gc=False):
+class _Answer(msgspec.Struct, gc=False, omit_defaults=True):
     id: Any
     prediction: Any
     probabilities: Any
     model: str
     version: int
+    audit: bool = False
 
 
 def encode_answers(answers: Answers, ids: list[Any]) -> list[bytes]:
@@ -120,7 +121,8 @@ def encode_answers(answers: Answers, ids: list[Any]) -> list[bytes]:
                 for own in (classes, probabilities)
             )
     model, versions = repeat(predictions.model), predictions.versions.tolist()
-    made = map(_Answer, answers.select(ids), classes, probabilities, model, versions)
+    audits = () if answers.is_audited is None else (answers.is_audited.tolist(),)
+    made = map(_Answer, answers.select(ids), classes, probabilities, model, versions, *audits)
     return _ENCODER.encode_lines(made).split(b"\n")[:-1]
 
 

@@ -85,6 +85,13 @@ class Parser:
             return self._encode_timestamps(values)
         return self._encode_categories(values) if self.kind == "category" else self._numbers(values)
 
+    def seconds(self, values: Column) -> Floats:
+        """Timestamps as Unix time, or NaN. One without an offset is taken to be in UTC."""
+        values = listed(values)
+        if moments := timestamps.iso_moments(values):
+            return np.fromiter(map(timestamps.unix_time, moments), np.float64, len(moments))
+        return _read_each(values, lambda v: timestamps.unix_time(self._moment(v)), 1).features[0]
+
     def convert(self, cells: list[str]) -> Column:
         """Text as numbers, booleans, ISO 8601 or None. What does not fit stays text.
 
@@ -161,25 +168,26 @@ class Parser:
     def _encode_timestamps(self, values: Column) -> Encoded:
         if isinstance(values, np.ndarray) and values.dtype.kind == "M":
             return Encoded(timestamps.of_datetime64(values), [])
-        if (features := timestamps.of_iso_text(values := listed(values))) is not None:
-            return Encoded(features, [])
+        if moments := timestamps.iso_moments(values := listed(values)):
+            return Encoded(timestamps.of_moments(moments), [])
         features, unreadable = _read_each(values, self._hour_and_weekday, 2)
         undated = np.flatnonzero(np.isnan(features[1]) & ~np.isnan(features[0])).tolist()
         return Encoded(features, sorted(unreadable + undated))
 
     def _hour_and_weekday(self, value: Any) -> tuple[float, float]:
+        try:
+            return timestamps.hour_and_weekday(self._moment(value))
+        except AmbiguousValue as error:  # its hour is the same in any order
+            return timestamps.hour_and_weekday(datetime.fromisoformat(error.readings[0]))[0], nan
+
+    def _moment(self, value: Any) -> datetime:
         if not isinstance(value, str) or value.strip().replace(".", "", 1).isdecimal():
             date = None if self.is_unix_time else timestamps.from_compact_date(float(value))
             unit = 1e3 if self.is_format_1 else 1e9
-            moment = date or timestamps.from_unix_time(float(value), largest_unit=unit)
-            return timestamps.hour_and_weekday(moment)
+            return date or timestamps.from_unix_time(float(value), largest_unit=unit)
         with suppress(ValueError):
-            return timestamps.hour_and_weekday(datetime.fromisoformat(value.strip()))
-        try:
-            moment = datetime.fromisoformat(read_date(value, self.date_order) or "")
-        except AmbiguousValue as error:  # its hour is the same in any order
-            return timestamps.hour_and_weekday(datetime.fromisoformat(error.readings[0]))[0], nan
-        return timestamps.hour_and_weekday(moment)
+            return datetime.fromisoformat(value.strip())
+        return datetime.fromisoformat(read_date(value, self.date_order) or "")
 
 
 def _read_each(values: list[Any], read: Callable[[Any], Any], width: int) -> Encoded:

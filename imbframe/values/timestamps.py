@@ -13,23 +13,32 @@ from imbframe.compiled import Floats
 _COMPACT = (8, 12, 14)  # digits
 _LATEST = 1e11  # seconds since 1970. A larger number is in a smaller unit, not after the year 5000
 _MINUTES_A_DAY = 24 * 60
+_EPOCH = datetime(1970, 1, 1)
 
 
 def hour_and_weekday(moment: datetime) -> tuple[float, float]:
     return moment.hour + moment.minute / 60, moment.weekday()
 
 
-def of_iso_text(values: list[Any]) -> Floats | None:
-    """(2, rows) features of a whole column, or None unless every value is in ISO 8601."""
+def unix_time(moment: datetime) -> float:
+    return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
+
+
+def iso_moments(values: list[Any]) -> list[datetime] | None:
+    """A whole column at once, or None unless every value is in ISO 8601."""
     with suppress(TypeError, ValueError, LookupError):
         if set(map(itemgetter(4), values)) == {"-"}:  # digits alone may be Unix time
-            moments = list(map(datetime.fromisoformat, values))
-            hours, minutes, weekdays = (
-                np.fromiter(map(part, moments), np.float64, len(moments))
-                for part in (attrgetter("hour"), attrgetter("minute"), datetime.weekday)
-            )
-            return np.array([hours + minutes / 60, weekdays])
+            return list(map(datetime.fromisoformat, values))
     return None
+
+
+def of_moments(moments: list[datetime]) -> Floats:
+    """(2, rows) features."""
+    hours, minutes, weekdays = (
+        np.fromiter(map(part, moments), np.float64, len(moments))
+        for part in (attrgetter("hour"), attrgetter("minute"), datetime.weekday)
+    )
+    return np.array([hours + minutes / 60, weekdays])
 
 
 def of_datetime64(values: NDArray[Any]) -> Floats:

@@ -33,7 +33,7 @@ def test_one_junk_label_changes_neither_the_answers_nor_the_metrics():
     clean, soiled = make_engine(), make_engine()
     expected, found = answer(clean, records), answer(soiled, junk)
     assert found[:500] + found[501:] == expected
-    assert soiled.models.champion.metrics.gmean(2) == clean.models.champion.metrics.gmean(2)
+    assert soiled.quality().gmean == clean.quality().gmean
 
 
 def test_a_slip_that_recurs_now_and_then_becomes_no_class(monkeypatch):
@@ -81,7 +81,7 @@ def test_classes_past_the_limit_are_counted_and_the_records_still_answered():
     answers = answer(engine, [r | {"label": n % 40} for n, r in enumerate(stream(400))])
     assert all(isinstance(a, dict) for a in answers)
     assert len(engine.classes.labels) == 32
-    assert engine.chunks.refused == 8 * 8
+    assert engine.trainer.chunks.refused == 8 * 8
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_the_log_shows_what_was_inferred_and_a_name_that_matches_nothing(caplog)
     schema_of(stream(10), exclude=["color"])
     assert "Features of type number: x0, x1, x2" in caplog.text
     assert "Features of type category: colour" in caplog.text
-    assert "names 'color', which the first records lack. Did you mean 'colour'?" in caplog.text
+    assert "name 'color', which the first records lack. Did you mean 'colour'?" in caplog.text
 
 
 def nested(depth):
@@ -247,7 +247,7 @@ def test_a_category_with_endless_values_takes_bounded_state():
         engine.save()
         sizes.append(len(pack([store["engine"], store["model/ecisd"]])))
     assert sizes[1] < 1.05 * sizes[0]
-    assert engine.models.champion.metrics.gmean(2) > 0.85
+    assert engine.quality().gmean > 0.85
 
 
 def test_only_values_far_beyond_the_rest_are_drawn_in():

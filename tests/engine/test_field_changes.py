@@ -251,7 +251,7 @@ def test_a_waiting_row_shows_no_value_of_an_old_field_under_a_new_ones_name():
     answer(engine, [r | {"new": 1.5} for r in stream(2000, seed=3, start=38_000)])
     assert engine.schema.layout.features[column] == ("new", False)
     give_labels(engine, labels_of(waiting[-500:]))
-    rows = engine.chunks.unfinished()
+    rows = engine.trainer.chunks.unfinished()
     assert rows.X[-1, column] == 7.5
     assert np.isnan(engine.schema.layout.updated(rows.X, rows.numbers)[-500:, column]).all()
 

@@ -43,8 +43,8 @@ def test_late_labels_are_scored_against_what_was_published_across_restarts(monke
     scored = [(r["label"], a["prediction"]) for r, a in zip(records[:6000], answers, strict=False)]
     truth, said = zip(*(pair for pair in scored if pair[1] is not None), strict=True)
     assert engine.models.champion.metrics.scored == len(truth) == 3500
-    assert engine.models.champion.metrics.gmean(2) == pytest.approx(gmean(truth, said))
-    assert (engine.rows_learned, engine.join.pending.size) == (6000, 2000)
+    assert engine.quality().gmean == pytest.approx(gmean(truth, said))
+    assert (engine.trainer.rows_learned, engine.join.pending.size) == (6000, 2000)
 
 
 def test_a_row_is_learned_with_its_features_as_they_were():
@@ -71,7 +71,7 @@ def test_a_label_before_its_record_waits_for_it():
     give_labels(engine, labels_of([record]))
     answer(engine, unlabelled([record]))
     assert outcomes(engine) == ({"early": 1, "joined": 1}, {"labelled": 1})
-    assert len(engine.chunks) == 1
+    assert len(engine.trainer.chunks) == 1
 
 
 def test_a_label_sent_twice_counts_once():
@@ -79,7 +79,7 @@ def test_a_label_sent_twice_counts_once():
     answer(engine, unlabelled(records))
     give_labels(engine, labels_of(records * 2))
     assert outcomes(engine) == ({"joined": 1, "repeated": 1}, {"labelled": 1})
-    assert len(engine.chunks) == 1
+    assert len(engine.trainer.chunks) == 1
 
 
 @pytest.mark.parametrize(("between", "filled"), [(0, 1), (199, 1)])
@@ -90,8 +90,8 @@ def test_a_corrected_label_is_learned_and_amends_the_metrics(between, filled):
     give_labels(engine, [{"id": "r0", "label": 1}])
 
     assert outcomes(engine)[0] == {"joined": 1 + between, "corrected": 1}
-    assert len(engine.chunks) == filled
-    assert engine.classes.spellings[engine.chunks.unfinished().label_ids[0]] == 1
+    assert len(engine.trainer.chunks) == filled
+    assert engine.classes.spellings[engine.trainer.chunks.unfinished().label_ids[0]] == 1
     truth = engine.models.champion.metrics.window(2)[0][200:]
     assert [engine.classes.labels[code] for code in truth] == [1] + [0] * between
 
@@ -137,7 +137,7 @@ def test_a_labelled_record_needs_no_id_to_come_of_age():
     engine = make_engine(late_labels={"max_age": 10, "default": 0})
     answer(engine, [record | {"id": None} for record in stream(400)])
     engine.advance_watermark(10)
-    assert engine.rows_learned == 400
+    assert engine.trainer.rows_learned == 400
 
 
 def test_near_the_count_bound_a_uniform_sample_still_meets_its_labels():

@@ -27,7 +27,7 @@ def test_a_row_keeps_its_metadata_and_its_models_versions_while_it_waits(restart
         engine = make_engine(unpack(pack(store)), **settings)
     give_labels(engine, labels_of(records[::-1]))
 
-    rows = engine.chunks.unfinished()[::-1]
+    rows = engine.trainer.chunks.unfinished()[::-1]
     assert_array_equal(rows.times, [r["_time"] for r in records])
     assert_array_equal(rows.weights, [r["_weight"] for r in records])
     assert_array_equal(rows.sources[:, 2], np.arange(30))
@@ -45,8 +45,8 @@ def test_the_schema_sample_keeps_its_records_metadata_across_a_restart():
     answer(engine, records[:600])
     engine.save()
     answer(engine := make_engine(unpack(pack(store)), chunk=2000), records[600:])
-    assert_array_equal(engine.chunks.unfinished().weights, [r["_weight"] for r in records])
-    assert_array_equal(engine.chunks.unfinished().times, [r["_time"] for r in records])
+    assert_array_equal(engine.trainer.chunks.unfinished().weights, [r["_weight"] for r in records])
+    assert_array_equal(engine.trainer.chunks.unfinished().times, [r["_time"] for r in records])
 
 
 def test_the_rolling_metrics_are_weighted():

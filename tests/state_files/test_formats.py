@@ -44,7 +44,7 @@ def test_a_state_file_of_this_format_opens_whole(version, tmp_path):
         assert (engine.models.champion.metrics.scored, engine.join.pending.early_labels) == (250, 1)
 
         give_labels(engine, labels_of(known["records"]))
-        assert len(engine.chunks) == 70
+        assert len(engine.trainer.chunks) == 70
         for found, expected in zip(
             answer(engine, unlabelled(known["records"])), known["answers"], strict=True
         ):

@@ -51,7 +51,8 @@ def make_engine(store=None, *, late=False, registry=None, fitters=None, **settin
         EngineSettings(**{"model": ["ecisd"], "chunk": 200} | settings),
         registry or Registry(installed=False),
     )
-    return Engine(models, {} if store is None else store, late_labels=late, fitters=fitters)
+    topics = ["labels"] if late is True else late or ()
+    return Engine(models, {} if store is None else store, label_topics=topics, fitters=fitters)
 
 
 def answer(engine, records, sizes=None):

@@ -13,7 +13,7 @@ from imbframe.engine.fields.batch import Columns, Faults
 from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.fields.parser import BatchParser
 from imbframe.engine.fields.schema import Schema
-from imbframe.engine.labels.classes import MAX_CLASSES, NO_LABEL, Classes
+from imbframe.engine.labels.classes import MAX_CLASSES, Classes
 from imbframe.engine.models.served import wrap_errors
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.monitoring.diagnostics import Diagnostics
@@ -31,7 +31,7 @@ class Dataset:
     def __init__(
         self, settings: EngineSettings, batches: Iterable[Columns], formats: Mapping[str, Parser]
     ) -> None:
-        self.schema, self.classes = Schema(settings), Classes()
+        self.schema, self.classes = Schema(settings), Classes(settings)
         self.rejected: Faults = {}
         self.rows = 0
         parts: list[tuple[Floats, Ints]] = []
@@ -40,24 +40,26 @@ class Dataset:
             parser = BatchParser(batch, self.schema)
             y, bad_labels = self.classes.read(batch.values(settings.label))
             parsed = parser.take(len(batch))
-            is_labelled = y[parsed.indices] != NO_LABEL
+            is_labelled = y[parsed.indices] >= 0
             parts.append((parsed.X[is_labelled], y[parsed.indices][is_labelled]))
             faults = parser.rejected | bad_labels
             self.rejected |= {self.rows + row: why for row, why in faults.items()}
             self.rows += len(batch)
-        if len(self.classes.spellings) == 1 and sum(len(y) for _, y in parts) < self.rows:
+        X, labels = map(np.concatenate, zip(*parts, strict=True))
+        found = [i for i in np.unique(labels).tolist() if i in (self.classes.fixed or [i])]
+        if len(found) == 1 and len(labels) < self.rows:
             raise UserError(
-                f"Only rows of the class {self.classes.spellings[0]!r} have a label. Name the "
-                "class of the others as default in [late_labels]."
+                f"Only rows of the class {self.classes.spellings[found[0]]!r} have a label. Name "
+                "the class of the others as default in [late_labels]."
             )
-        if not 2 <= len(self.classes.spellings) <= MAX_CLASSES:
+        if not 2 <= len(found) <= MAX_CLASSES:
             raise UserError(
-                f"The column {settings.label!r} has {len(self.classes.spellings)} values, "
+                f"The column {settings.label!r} has {len(found)} values, "
                 f"but there must be 2 to {MAX_CLASSES} classes. Name their column with --label."
             )
-        for label in range(len(self.classes.spellings)):
-            self.classes.add_class(label)
-        self.X, self.y = map(np.concatenate, zip(*parts, strict=True))
+        self.classes.activate(found)
+        y = self.classes.codes(labels)
+        self.X, self.y = X[y >= 0], y[y >= 0]
         rows = Chunk(self.X, self.y, np.ones(len(self.y)))
         Diagnostics(settings, self.classes).check_leaks(rows, self.schema.layout)
 
@@ -81,7 +83,7 @@ def cross_validate(spec: ModelSpec, data: Dataset, folds: int) -> Iterator[dict[
 
     Precision, recall and F1 are the minority's or, with more than two classes, macro averages.
     """
-    sizes, keys, seed = np.bincount(data.y), data.classes.names, spec.settings.seed
+    sizes, keys, seed = np.bincount(data.y), data.classes.for_models.names, spec.settings.seed
     if np.sort(sizes)[-2:].min() < folds:
         raise UserError(
             f"{folds} folds need two classes of at least {folds} rows. Use fewer folds."

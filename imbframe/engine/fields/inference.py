@@ -47,10 +47,15 @@ def infer_fields(
             if value is not None:  # null is the same as absent
                 sample.append(value)
     features = rules.settings.features
-    for name in (*features.include, *features.exclude, *features.types):
+    for name in (
+        *features.include,
+        *features.exclude,
+        *features.types,
+        *filter(None, [rules.settings.time]),
+    ):
         if not any(map(pattern([name]).match, samples)):
             hint = suggest(name, samples)
-            log.warning("[features] names %r, which the first records lack.%s", name, hint)
+            log.warning("The settings name %r, which the first records lack.%s", name, hint)
 
     names = [name for name in samples if len(samples[name]) > _RAREST * len(records)]
     if len(names) > MAX_FIELDS:

@@ -15,6 +15,7 @@ import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.engine.fields.batch import MAX_FIELDS
+from imbframe.engine.fields.event_time import time_field
 from imbframe.engine.fields.inference import infer_fields, parsers_for
 from imbframe.engine.fields.layout import Feature
 from imbframe.engine.fields.parser import Parsed
@@ -58,6 +59,7 @@ class _State:
         unreadable: The fields that had an unreadable value in this window.
         counters: As in `Inferred`.
         most_live: The most fields that have been live at once.
+        time_field: The field that holds the event time, if any does.
     """
 
     records: int = 0
@@ -69,6 +71,7 @@ class _State:
     unreadable: set[str] = field(default_factory=set)
     counters: dict[str, float] = field(default_factory=dict)
     most_live: int = 0
+    time_field: str | None = None
 
 
 class SchemaMonitor:
@@ -96,6 +99,8 @@ class SchemaMonitor:
         """Take the first fields from flat records."""
         parsers, self._state.counters = infer_fields(records, self._rules, self.formats, stride)
         self._add(parsers, "Features")
+        self._state.time_field = name = time_field(records, self._rules, parsers)
+        log.info("Event time is %s.", name or "that of the messages, or in a file the row number")
 
     def records_until_review(self, is_empty: Bools) -> int:
         """How many of the next records can be observed before `review` must be called."""
@@ -148,6 +153,7 @@ class SchemaMonitor:
         """Continue after the schema has been restored, and apply the settings to it."""
         self._state, rules = msgspec.convert(state, _State), self._rules
         self._counts = np.array(self._state.counts, np.int64)
+        self._state.time_field = rules.settings.time or self._state.time_field
         retyped = {}
         for own in self._schema.fields:
             own.parser = overridden(own.parser, rules.given)

@@ -36,7 +36,8 @@ class FieldRules:
 
     def declared(self, name: str) -> Kind | None:
         matching = (kind for names, kind in self._types if names.match(name))
-        return self.settings.features.types.get(name) or next(matching, None)
+        implied: Kind | None = "timestamp" if name == self.settings.time else None
+        return self.settings.features.types.get(name) or next(matching, implied)
 
     def features(self, record: dict[str, Any]) -> dict[str, Any]:
         """The record's scalars that may be features, by name. An excluded one's value is None.

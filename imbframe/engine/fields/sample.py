@@ -41,6 +41,13 @@ class SchemaSample:
                 self._entries.append([fields, *(c[i].tolist() for c in (labels, keys, *metadata))])
         return faults
 
+    def labels_and_keys(self) -> tuple[Ints, Ints]:
+        labels, keys = np.array([entry[1:3] for entry in self._entries], np.int64).reshape(-1, 2).T
+        return labels, keys
+
+    def records(self) -> list[dict[str, Any]]:
+        return [entry[0] for entry in self._entries]
+
     def pop_all(self) -> tuple[list[dict[str, Any]], Ints, Ints, RecordMetadata]:
         """The records, their label ids, their keys and their metadata."""
         records, *others = zip(*self._entries, strict=True)

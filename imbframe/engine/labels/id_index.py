@@ -6,43 +6,58 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from imbframe.compiled import Bools, Floats, Ints, kernel
+from imbframe.compiled import Bools, Ints, kernel
+from imbframe.engine.labels.classes import NO_LABEL
+from imbframe.engine.labels.slots import DONE, FREE, PENDING, Slots, fingerprints
+from imbframe.engine.rows import Rows
 
-# A slot's states. One that is done keeps its row, for corrections, until the slot is needed again.
-FREE, PENDING, DONE = 0, 1, 2
 NO_KEY = 0
+_KEY_BITS, _STEP = 2**63 - 1, 0x2545F4914F6CDD1D
 Links = NDArray[np.int32]  # slot + 1, so that 0 ends a chain
 
 
 def hash_ids(ids: Sequence[Any]) -> Ints:
     """A key of 63 bits for each id, and NO_KEY for None. 7, 7.0 and "7" share one."""
-    texts = [str(int(i)) if type(i) is float and i.is_integer() else str(i) for i in ids]
+    kinds = set(map(type, ids))
+    if kinds == {type(None)}:
+        return np.full(len(ids), NO_KEY)
+    if float in kinds:
+        ids = [
+            int(i) if type(i) is float and i.is_integer() else None if i != i else i for i in ids
+        ]
+    texts = ids if kinds == {str} else list(map(str, ids))
     code_points = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
     keys = _hash(code_points, np.fromiter(map(len, texts), np.int64, len(texts)))
-    if None in ids:
+    if kinds - {str, int}:
         keys[[value is None for value in ids]] = NO_KEY
     return keys
 
 
 class IdIndex:
-    """A hash table with chaining, over arrays of each slot's key and state that the caller owns."""
+    """A hash table with chaining, from the keys of a table's slots to those slots."""
 
-    def __init__(self, keys: Ints, states: NDArray[np.int8], cursor: int) -> None:
-        self._chains = np.zeros(len(keys), np.int32), np.zeros(len(keys), np.int32), keys
-        self._states, self.cursor = states, cursor
+    def __init__(self, table: Slots, cursor: int) -> None:
+        self._chains = np.zeros(len(table.key), np.int32), np.zeros(len(table.key), np.int32)
+        self._table, self.cursor = table, cursor
 
     def find(self, keys: Ints) -> Ints:
         """The slot of each key, or −1."""
-        return _find_all(*self._chains, keys)
+        return _find_all(*self._chains, self._table.key, keys)
 
-    def allocate(self, keys: Ints) -> tuple[Ints, Bools]:
-        """A pending slot for each key, and whether a row was already pending under that key."""
-        slots, replaced, self.cursor = _allocate(*self._chains, self._states, self.cursor, keys)
-        return slots, replaced
+    def enter(self, rows: Rows, strata: Ints) -> tuple[Ints, Bools, Ints]:
+        """Give each row a pending slot, unless it repeats the last one with its key.
+
+        Returns each row's slot, whether that is new, and the slots of rows whose ids were reused.
+        """
+        records = rows.keys, fingerprints(rows.X), rows.times, rows.numbers, strata
+        slots, is_new, displaced, self.cursor = _enter(
+            *self._chains, self._table, self.cursor, tuple(map(np.ascontiguousarray, records))
+        )
+        return slots, is_new, displaced
 
     def rebuild(self) -> None:
         """Index the slots anew, after the caller has loaded or freed some."""
-        _rebuild(*self._chains, self._states)
+        _rebuild(*self._chains, self._table.key, self._table.state)
 
 
 @kernel
@@ -102,43 +117,36 @@ def _rebuild(heads: Links, links: Links, keys: Ints, states: NDArray[np.int8]) -
 
 
 @kernel
-def _allocate(
-    heads: Links, links: Links, keys: Ints, states: NDArray[np.int8], cursor: int, new: Ints
-) -> tuple[Ints, Bools, int]:
+def _enter(
+    heads: Links, links: Links, table: Slots, cursor: int, records: tuple[Any, ...]
+) -> tuple[Ints, Bools, Ints, int]:
     """Slots are taken round-robin, so rows that came together share a page of the row store."""
-    slots, replaced = np.empty(len(new), np.int64), np.zeros(len(new), np.bool_)
-    for i in range(len(new)):
-        slot = _find(heads, links, keys, new[i])
-        if slot < 0:
-            while states[cursor] == PENDING:
-                cursor = (cursor + 1) % len(keys)
-            slot, cursor = cursor, (cursor + 1) % len(keys)
-            if states[slot] == DONE:
-                _unlink(heads, links, keys[slot], slot)
-            keys[slot] = new[i]
-            _link(heads, links, new[i], slot)
-        slots[i], replaced[i] = slot, states[slot] == PENDING
-        states[slot] = PENDING
-    return slots, replaced, cursor
-
-
-@kernel
-def overdue(
-    times: Floats, states: NDArray[np.int8], oldest: Floats, group: int, horizon: float, most: int
-) -> Ints:
-    """About `most` of the pending slots whose time is not after `horizon`, oldest groups first.
-
-    `oldest` holds a lower bound of the pending times in each `group` slots, and is tightened.
-    """
-    slots, found = np.empty(most + group, np.int64), 0
-    while found < most:
-        at = int(np.argmin(oldest))
-        if oldest[at] > horizon:
-            break
-        oldest[at] = np.inf
-        for slot in range(at * group, min((at + 1) * group, len(times))):
-            if states[slot] == PENDING and times[slot] <= horizon:
-                slots[found], found = slot, found + 1
-            elif states[slot] == PENDING:
-                oldest[at] = min(oldest[at], times[slot])
-    return slots[:found]
+    keys, fingerprints, times, numbers, strata = records
+    slots, is_new = np.empty(len(keys), np.int64), np.zeros(len(keys), np.bool_)
+    displaced, count = np.empty(len(keys), np.int64), 0
+    for i, key in enumerate(keys):
+        slot = slots[i] = _find(heads, links, table.key, key)
+        if slot >= 0 and (
+            not table.fingerprint[slot] or table.fingerprint[slot] == fingerprints[i]
+        ):
+            continue
+        if slot >= 0:  # the id is used again, and the earlier row gets a key that no label has
+            _unlink(heads, links, key, slot)
+            table.key[slot] = (key + _STEP * (numbers[i] + 1)) & _KEY_BITS
+            _link(heads, links, table.key[slot], slot)
+            displaced[count], count = slot, count + 1
+        while table.state[cursor] == PENDING:
+            cursor = (cursor + 1) % len(links)
+        slot, cursor = cursor, (cursor + 1) % len(links)
+        if table.state[slot] == DONE:
+            _unlink(heads, links, table.key[slot], slot)
+        _link(heads, links, key, slot)
+        table.key[slot], table.fingerprint[slot], table.time[slot] = key, fingerprints[i], times[i]
+        table.number[slot], table.stratum[slot], table.weight[slot] = numbers[i], strata[i], 1
+        table.state[slot], table.flags[slot] = PENDING, 0
+        table.label[slot], table.rank[slot] = NO_LABEL, 0
+        slots[i], is_new[i] = slot, True
+    for i in range(len(keys)):
+        if table.number[slots[i]] > numbers[i] and not is_new[i]:  # a later record has its slot
+            slots[i] = -1
+    return slots, is_new, displaced[:count], cursor

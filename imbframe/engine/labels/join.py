@@ -1,51 +1,220 @@
-"""The join of late labels to their records, by id."""
+"""The join of labels to their records, by id."""
 
 import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Floats
+from imbframe.compiled import Floats, Ints
 from imbframe.engine.fields.batch import Batch, Faults
 from imbframe.engine.fields.parser import read_ids
-from imbframe.engine.labels.classes import NO_LABEL, Classes
+from imbframe.engine.labels import slots as rules
+from imbframe.engine.labels.classes import NO_LABEL, UNKNOWN, Classes
+from imbframe.engine.labels.feeds import ALL, FeedMonitor
 from imbframe.engine.labels.id_index import NO_KEY, hash_ids
 from imbframe.engine.labels.pending import Joined, PendingRows
 from imbframe.engine.rows import Rows
 from imbframe.engine.settings import EngineSettings
 from imbframe.engine.store import Store
+from imbframe.values.columns import listed
 
 log = logging.getLogger(__name__)
 
+_REMEMBERED = 200_000  # labelled records whose repeats are noticed, where no row waits
+_SOURCE_FIELD = "source"
+
+
+@dataclass(frozen=True)
+class LateLabels:
+    """Usable label messages. `sources` index those of the join."""
+
+    keys: Ints
+    labels: Ints
+    sources: Ints
+    times: Floats
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: Any) -> "LateLabels":
+        return LateLabels(self.keys[rows], self.labels[rows], self.sources[rows], self.times[rows])
+
+    def __add__(self, later: "LateLabels") -> "LateLabels":
+        pairs = zip(vars(self).values(), vars(later).values(), strict=True)
+        return LateLabels(*map(np.concatenate, pairs))
+
 
 class LabelJoin:
-    """Validates both sides of the join, rows and label messages, for `PendingRows`."""
+    """Validates both sides of the join for `PendingRows`, and watches the feeds of labels.
 
-    def __init__(self, settings: EngineSettings, classes: Classes, store: Store) -> None:
-        self._settings, self._classes = settings, classes
-        default = int(classes.read([settings.late_labels.default])[0][0])
-        self.pending = PendingRows(settings.late_labels, default, store)
+    Args:
+        topics: The topics of late labels. Without any, and without a default, no row waits.
+        is_history: Whether the records are a file's, whose labels are all in.
 
-    def with_keys(self, rows: Rows) -> Rows:
-        """The rows that can be joined. One with neither an id nor a label is dropped."""
-        # A labelled row is only held until `max_age`, so it needs no real id.
-        if len(anonymous := np.flatnonzero((rows.keys == NO_KEY) & (rows.label_ids != NO_LABEL))):
-            rows.keys[anonymous] = self.pending.synthetic_keys(len(anonymous))
-        if (has_key := rows.keys != NO_KEY).all():
-            return rows
-        if not self.pending.row_outcomes["without_id"]:
-            log.warning("Records without %r cannot get labels. See --id.", self._settings.id)
-        self.pending.row_outcomes["without_id"] += int((~has_key).sum())
-        return rows[has_key]
+    Attributes:
+        has_default: Whether every row is held until `max_age`, to be scored beside its peers.
+        waits: Whether a row without a label waits for one.
+    """
 
-    def add_labels(self, batch: Batch, times: Floats) -> tuple[Joined | None, Faults]:
-        """The rows whose wait these label messages end, and the faults of unusable messages."""
+    def __init__(
+        self,
+        settings: EngineSettings,
+        classes: Classes,
+        store: Store,
+        topics: Sequence[str],
+        *,
+        is_history: bool = False,
+    ) -> None:
+        self._settings, self._classes, self._store, late = (
+            settings,
+            classes,
+            store,
+            settings.late_labels,
+        )
+        self.has_default = classes.default != NO_LABEL
+        self.waits, self._is_history = bool(topics) or self.has_default, is_history
+        self._stores_labelled = self.has_default or (self.waits and not is_history)
+        self.pending = PendingRows(
+            late.max_rows if self.waits else _REMEMBERED, classes.default, store
+        )
+        self._sources = list(dict.fromkeys([*late.sources, *topics]))
+        self._ranks = np.maximum(len(late.sources) - np.arange(len(self._sources)), 0)
+        watched = self._sources if len(self._sources) > 1 else ()
+        saved = store.get("join", {})
+        self.feeds = FeedMonitor(late.max_age, watched, saved.get("feeds"))
+        self._time = saved.get("time", -np.inf)  # the latest record's
+        self._delays: Floats = saved.get("delays", np.empty(0))
+        self._overtaken: float = saved.get("overtaken", 0.0)
+
+    def rows_until_full(self, keys: Ints, labels: Ints, room: int) -> int:
+        """How many of these records, or label messages, cannot yet fill a chunk that has `room`."""
+        learned = self.most_learned(labels)
+        if len(self.pending.early):
+            learned = learned + self.most_learned(self.pending.early.peek(keys))
+        return min(int(np.searchsorted(np.cumsum(learned), room)) + 1, len(labels))
+
+    def most_learned(self, labels: Ints) -> Ints:
+        """How many rows each of these labels can cause to be learned."""
+        if not self.has_default:
+            return (labels >= 0).astype(np.int64)
+        most = rules.most_learned(self.pending.odds)
+        return np.where(labels < 0, 0, np.where(labels == self._classes.default, 1, most))
+
+    def add_rows(self, rows: Rows, strata: Ints) -> Iterator[Joined]:
+        """Enter predicted rows. Yields those that are to be scored or learned now."""
+        if self.waits:
+            self._note_time(rows)
+        is_labelled, has_ids = rows.label_ids >= 0, rows.keys.any()
+        if not (has_ids or self.has_default):  # nothing can repeat or correct these
+            rows, none = rows[is_labelled], np.zeros(np.count_nonzero(is_labelled), np.int64)
+            self._note_missing_ids(len(is_labelled) - len(rows))
+            yield Joined(
+                rows, none + (rules.LEARN | rules.SCORE), none + NO_LABEL, np.zeros(len(none))
+            )
+            return
+        if (anonymous := is_labelled & (rows.keys == NO_KEY)).any():
+            rows.keys[anonymous] = hash_ids([f"\1{n}" for n in rows.numbers[anonymous].tolist()])
+        if not (kept := rows.keys != NO_KEY if self.waits else is_labelled).all():
+            self._note_missing_ids(int((~kept).sum()))
+            rows, strata = rows[kept], strata[kept]
+        while size := min(len(rows), self.pending.room):
+            part, rows = (rows, rows[:0]) if size == len(rows) else (rows[:size], rows[size:])
+            is_stored = (part.label_ids < 0) | self._stores_labelled
+            yield self.pending.add_rows(part, strata[:size], is_stored)
+            strata = strata[size:]
+
+    def read_labels(
+        self, batch: Batch, times: Floats, topics: Sequence[str]
+    ) -> tuple[LateLabels, Faults]:
+        """Label messages from these topics, one for each; and the faults of unusable ones."""
         ids, bad_ids = read_ids(batch, self._settings.id)
-        labels, bad_labels = self._classes.read(batch.values(self._settings.label))
-        keys = hash_ids(ids)
-        faults: Faults = {}
-        for name, lacking in (("label", labels == NO_LABEL), ("id", keys == NO_KEY)):
-            reason = f"it has no field {getattr(self._settings, name)!r}"
-            faults |= dict.fromkeys(np.flatnonzero(lacking).tolist(), reason)
+        values = listed(batch.values(self._settings.label))
+        keys, (labels, bad_labels) = hash_ids(ids), self._classes.read(values)
+        faults = dict.fromkeys(
+            np.flatnonzero(keys == NO_KEY).tolist(), f"it has no field {self._settings.id!r}"
+        )
+        unlabelled = np.flatnonzero(labels == NO_LABEL).tolist()
+        reason = f"it has no field {self._settings.label!r}"
+        faults = {row: reason for row in unlabelled if values[row] is None} | faults
         faults |= bad_ids | bad_labels
-        usable = np.delete(np.arange(len(batch)), list(faults))
-        return self.pending.add_labels(keys[usable], labels[usable], times[usable]), faults
+        self.pending.label_outcomes["placeholder"] += len(set(unlabelled) - faults.keys())
+        sources = np.zeros(len(batch), np.int64)
+        if len(self._sources) > 1:
+            index = {name: number for number, name in enumerate(self._sources)}
+            named = zip(map(str, batch.values(_SOURCE_FIELD)), topics, strict=True)
+            sources[:] = [index.get(name, index[topic]) for name, topic in named]
+        usable = np.delete(np.arange(len(batch)), [*faults, *unlabelled])
+        return LateLabels(keys, labels, sources, times)[usable], faults
+
+    def add_labels(self, late: LateLabels) -> Joined | None:
+        self.feeds.note_unknown(int(np.count_nonzero(late.labels == UNKNOWN)))
+        is_verdict = (late.labels >= 0) & (late.labels != self._classes.default)
+        for source, count in enumerate(np.bincount(late.sources[is_verdict]).tolist()):
+            self.feeds.note_labels(self._sources[source], count)
+        return self.pending.add_labels(
+            late.keys, late.labels, self._ranks[late.sources], late.times
+        )
+
+    def expire(self, watermark: float) -> Iterator[Joined]:
+        """End the wait of rows that have reached `max_age`, unless a feed of labels is silent."""
+        if not self._is_history:
+            self.feeds.check()
+        if self.has_default and any(self.feeds.silent.values()):
+            return
+        while len(slots := self.pending.overdue(watermark - self._settings.late_labels.max_age)):
+            lost = self.feeds.may_have_lost_label(self.pending.table.time[slots], self._delays)
+            if joined := self.pending.expire(slots, lost):
+                yield joined
+
+    def weighted(self, joined: Joined, probabilities: Floats) -> Rows:
+        """The rows, with each presumed one weighted by the chance that it is of the default class.
+
+        That is Chapelle's posterior, from the `probabilities` of that class and the share of the
+        labels that come later than this.
+        """
+        later = 1 - np.searchsorted(self._delays, joined.ages, "right") / max(len(self._delays), 1)
+        others = (1 - probabilities) * later * self._overtaken
+        chances = np.maximum(probabilities, 1e-3) / (np.maximum(probabilities, 1e-3) + others)
+        factors = np.where(joined.actions & rules.PRESUME, chances, 1.0)
+        return replace(joined.rows, weights=joined.rows.weights * factors)
+
+    def turn_back(self, time: float) -> None:
+        """Go back to this time, from a later one that a wrong clock had given."""
+        self.pending.turn_back(time)
+        self._time = min(self._time, time)
+        self.feeds.note_records(0, time, self._time)
+        self.feeds.restart()
+
+    def note_chunk(self) -> None:
+        """Take the latest delays into account. Only now, so that batching changes no weight."""
+        self._delays = np.sort((delays := self.pending.delays)[:, 0])
+        # Labels in random order find half of their rows presumed, and those in row order none.
+        self._overtaken = min(2.5 * delays[:, 2].sum() / max(len(delays), 1), 1.0)
+
+    def save(self) -> None:
+        self.pending.save()
+        if self._is_history:
+            self.feeds.restart()
+        feeds = self.feeds.get_state()
+        self._store["join"] = {
+            "feeds": feeds,
+            "time": self._time,
+            "delays": self._delays,
+            "overtaken": self._overtaken,
+        }
+
+    def _note_time(self, rows: Rows) -> None:
+        first, last = float(rows.times[0]), float(rows.times[-1])
+        self._time = max(self._time, last)
+        self.feeds.note_records(len(rows), first, self._time)
+        if self.has_default:
+            is_verdict = (rows.label_ids >= 0) & (rows.label_ids != self._classes.default)
+            self.feeds.note_labels(ALL, int(np.count_nonzero(is_verdict)))
+
+    def _note_missing_ids(self, count: int) -> None:
+        if count and self.waits:
+            if not self.pending.row_outcomes["without_id"]:
+                log.warning("Records without %r cannot get labels. See --id.", self._settings.id)
+            self.pending.row_outcomes["without_id"] += count

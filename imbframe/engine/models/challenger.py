@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
 from itertools import count
@@ -13,6 +13,7 @@ import numpy as np
 
 from imbframe.compiled import Floats, Ints
 from imbframe.engine.fields.layout import Layout
+from imbframe.engine.labels.classes import ClassList
 from imbframe.engine.models.served import ModelError, ServedModel
 from imbframe.engine.rows import DEFERRED, Predictions, Rows
 from imbframe.engine.store import Store
@@ -67,17 +68,26 @@ class Challenger:
         """Update its metrics with `rows`, which `chunk` holds as it would learn them."""
         self._submit_or_skip(partial(self._test, chunk, rows, [*self._recent_requests]), len(chunk))
 
-    def test_then_train(self, chunk: Chunk, rows: Rows, class_names: Sequence[str]) -> None:
-        test = partial(self._test, chunk, rows, [*self._recent_requests])
-        self._submit_or_skip(
-            lambda: self.model.learn(chunk, rows.numbers, class_names, test()), len(chunk)
-        )
+    def test_then_train(
+        self, chunk: Chunk, rows: Rows, classes: ClassList, blind_classes: list[int]
+    ) -> None:
+        requests = [*self._recent_requests]
+
+        def job() -> None:
+            scores = self._test(chunk, rows, requests)
+            self.model.metrics.end_chunk(rows.keys[:0], rows.weights[:0], blind_classes)
+            self.model.learn(chunk, rows.numbers, classes, scores)
+
+        self._submit_or_skip(job, len(chunk))
 
     def set_layout(self, layout: Layout) -> None:
         self._submit(partial(setattr, self.model, "layout", layout))
 
-    def correct_labels(self, keys: Ints, y: Ints) -> None:
-        self._submit_or_skip(partial(self.model.metrics.correct_labels, keys, y), len(keys))
+    def correct_labels(self, rows: Rows, old: Ints, new: Ints) -> None:
+        predictions, metrics = rows.predictions_of(self.model.name), self.model.metrics
+        self._submit_or_skip(
+            partial(metrics.correct_labels, rows.keys, old, new, predictions), len(rows)
+        )
 
     def poll(self) -> None:
         if self._restore_error:

@@ -1,12 +1,13 @@
 """The champion and the challengers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
 import numpy as np
 
 from imbframe.compiled import Ints
 from imbframe.engine.fields.layout import Layout
+from imbframe.engine.labels.classes import ClassList
 from imbframe.engine.models.challenger import Challenger
 from imbframe.engine.models.refit import Fitter
 from imbframe.engine.models.served import ServedModel
@@ -77,30 +78,29 @@ class ModelSet:
         for challenger in self.challengers.values():
             challenger.set_layout(layout)
 
-    def learn(self, chunk: Chunk, rows: Rows, class_names: Sequence[str]) -> None:
+    def learn(self, chunk: Chunk, rows: Rows, classes: ClassList, blind_classes: list[int]) -> None:
         """Train every model on a chunk, which is made of `rows`."""
         self.flush_requests()  # before training, so that challengers have no hindsight
         for challenger in self.challengers.values():
-            challenger.test_then_train(chunk, rows, class_names)
+            challenger.test_then_train(chunk, rows, classes, blind_classes)
         champion = self.champion
         # A batch learner's scores may depend on how the rows were batched, so they are not reused.
         earlier = rows.predictions_of(champion.name)
         is_reusable = champion.spec.is_stream and (earlier.versions == champion.version).all()
         with champion.log_errors() if self._tolerates_failed_fits else nullcontext():
-            champion.learn(
-                chunk, rows.numbers, class_names, earlier.scores if is_reusable else None
-            )
-        champion.stats.counts["learned_rows"] += len(chunk)
+            champion.learn(chunk, rows.numbers, classes, earlier.scores if is_reusable else None)
 
     def test_challengers(self, chunk: Chunk, rows: Rows) -> None:
+        self.flush_requests()
         for challenger in self.challengers.values():
             challenger.test(chunk, rows)
 
-    def correct_labels(self, keys: Ints, y: Ints) -> None:
+    def correct_labels(self, rows: Rows, old: Ints, new: Ints) -> None:
         """Correct the classes of rows in every model's metrics."""
-        self.champion.metrics.correct_labels(keys, y)
+        predictions = rows.predictions_of(self.champion.name)
+        self.champion.metrics.correct_labels(rows.keys, old, new, predictions)
         for challenger in self.challengers.values():
-            challenger.correct_labels(keys, y)
+            challenger.correct_labels(rows, old, new)
 
     def poll(self) -> None:
         """Pick up the results of background work."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from imbframe.compiled import Floats, Ints
 from imbframe.engine.fields.layout import Feature, Layout
+from imbframe.engine.labels.classes import ClassList
 from imbframe.engine.models.pipeline import IncrementalPipeline, ModelStats, Pipeline
 from imbframe.engine.models.refit import Fitter, RefitPipeline
 from imbframe.engine.models.replacement import Replacement
@@ -49,12 +50,26 @@ class ServedModel:
         self.replacement, self.layout = Replacement(), Layout()
         self._earlier_updates = 0  # the version, less the updates of the pipeline
         self.budget_tokens = 0.0
+        self._retired: list[int] = []
         self._last_logged = -float("inf")
 
     @property
     def version(self) -> int:
         """A number that grows whenever the model changes; 0 until it is trained."""
         return self._earlier_updates + (self.pipeline.updates if self.pipeline else 0)
+
+    @property
+    def normal_code(self) -> int:
+        """That of the class which is no alert, or −1 until it is trained."""
+        is_trained = self.pipeline and self.pipeline.is_trained
+        return (
+            self.pipeline.decision.normal_code(self._retired)
+            if self.pipeline and is_trained
+            else -1
+        )
+
+    def set_version(self, version: int) -> None:
+        self._earlier_updates += version - self.version
 
     def features_in_use(self) -> set[Feature]:
         pipelines = filter(None, (self.pipeline, self.replacement.pipeline))
@@ -70,17 +85,18 @@ class ServedModel:
             if not len(X):
                 return null()
             scores, decision = self.pipeline.scores(X), self.pipeline.decision
-            proba, codes, self.budget_tokens = decision.decide(scores, self.budget_tokens)
+            proba, codes, self.budget_tokens = decision.decide(
+                scores, self.budget_tokens, self._retired
+            )
         predictions = Predictions(self.name, np.full(len(X), self.version), codes, proba, scores)
         return predictions if has_values is None else predictions.among_nulls(has_values)
 
-    def learn(
-        self, chunk: Chunk, numbers: Ints, class_names: Sequence[str], scores: Floats | None
-    ) -> None:
+    def learn(self, chunk: Chunk, numbers: Ints, classes: ClassList, scores: Floats | None) -> None:
         """Learn a chunk of the records with these `numbers`.
 
         Its `scores` by the present version, if given, save computing them.
         """
+        class_names, self._retired = classes
         with self._model_call():
             pipeline = self.pipeline or self._new_pipeline(self._features_for(chunk, numbers))
             self.pipeline = pipeline
@@ -123,6 +139,7 @@ class ServedModel:
         return {
             "fingerprint": self.spec.fingerprint,
             "version": self.version,
+            "retired": list(self._retired),
             "credit": self.budget_tokens,
             "serving": pipeline.get_state(serving_only=serving_only) if pipeline else None,
             "replacement": replacement.get_state(),
@@ -133,8 +150,8 @@ class ServedModel:
         with self._model_call():
             self.pipeline = self._restore_pipeline(state["serving"])
             self.replacement.set_state(state["replacement"], self._restore_pipeline)
-        self._earlier_updates += state["version"] - self.version
-        self.budget_tokens = state["credit"]
+        self.set_version(state["version"])
+        self.budget_tokens, self._retired = state["credit"], list(state["retired"])
 
     def saved_state(self, store: Store) -> dict[str, Any] | None:
         """Its state in the store. Raises if that was learned with other parameters."""

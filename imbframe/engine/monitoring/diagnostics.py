@@ -29,7 +29,7 @@ class Diagnostics:
 
     def check(self, chunk: Chunk, layout: Layout, rows_learned: int) -> None:
         """Look at a chunk that has just been learned, though less often as time goes on."""
-        chunks = rows_learned // len(chunk)
+        chunks = max(round(rows_learned / self._settings.chunk), 1)
         if chunks.bit_count() == 1:
             self._check_classes(rows_learned)
         if chunks.bit_count() == 1 or chunks % _CHECK_EVERY == 0:
@@ -47,7 +47,7 @@ class Diagnostics:
                 )
 
     def _check_classes(self, rows_learned: int) -> None:
-        names = self._classes.names
+        names = self._classes.for_models.names
         for name in self._settings.decision.classes:
             if class_key(name) not in names:
                 hint = suggest(str(name), names)

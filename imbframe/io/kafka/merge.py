@@ -4,6 +4,7 @@ Read as they happen to be fetched, a backlog of one topic would run ahead of the
 overflow the bound on pending rows or on early labels.
 """
 
+import logging
 from collections import defaultdict
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -12,17 +13,18 @@ from typing import Any
 
 import numpy as np
 from confluent_kafka import Message, TopicPartition
-from numpy.lib.stride_tricks import sliding_window_view
 
-from imbframe.compiled import Bools, Floats
+from imbframe.compiled import Floats
+from imbframe.engine.fields.event_time import DISORDER_SECONDS, is_plausible
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.source import Source
+
+log = logging.getLogger(__name__)
 
 _MAX_RUN = 1000  # messages of one partition that are emitted at a time
 _PAUSE_AT, _PAUSE_BYTES = 20_000, 32 << 20  # held of one partition; it resumes at half
 _IDLE_SECONDS = 3.0  # seconds for which a partition with a backlog may hold up the others
-_DISORDER_SECONDS = 60.0  # by which a timestamp may be ahead of the present, or of the next ones
-_MEDIAN_OF = 101  # those next ones
+_SKEWED_RUN = 10  # timestamps in a row from the future, which then count as the present
 
 Timed = tuple[list[Message], Floats]  # with each message's time, in seconds
 
@@ -36,6 +38,7 @@ class PartitionBuffer:
     emitted: float = -np.inf  # the time of the last message emitted
     last_active: float = field(default_factory=monotonic)
     paused: bool = False
+    ahead: int = 0  # how many of the last timestamps in a row were from the future
 
 
 class EventTimeMerger:
@@ -45,20 +48,25 @@ class EventTimeMerger:
         stream_time: The record time up to which the input has been emitted.
     """
 
-    def __init__(self, source: Source, labels_topic: str | None, stream_time: float) -> None:
-        self._source, self._labels_topic, self.stream_time = source, labels_topic, stream_time
+    def __init__(self, source: Source, label_topics: list[str], stream_time: float) -> None:
+        self._source, self._label_topics, self.stream_time = source, set(label_topics), stream_time
         self._buffers: defaultdict[Partition, PartitionBuffer] = defaultdict(PartitionBuffer)
         self._end_offsets: list[tuple[float, dict[Partition, int]]] = []
         self._complete = -np.inf
         self._busy = False
+        self._clock_offset = time() - monotonic()
+        self._clock_reset: float | None = None
 
     def poll(self, timeout: float, limit: int) -> tuple[Timed, Timed]:
         """About `limit` records at most, and the labels of the same stretch of time."""
-        self._receive(self._source.fetch(0 if self._busy else timeout, limit))
+        messages = self._source.fetch(0 if self._busy else timeout, limit)
+        self._receive(messages, self._now())
         buffers = {partition: self._buffers[partition] for partition in self._source.positions}
         horizon = min((self._horizon(*item) for item in buffers.items()), default=np.inf)
         record_times = [
-            buffer.times[:_MAX_RUN] for p, buffer in buffers.items() if p[0] != self._labels_topic
+            buffer.times[:_MAX_RUN]
+            for p, buffer in buffers.items()
+            if p[0] not in self._label_topics
         ]
         if sum(map(len, record_times)) > limit:
             horizon = min(horizon, np.partition(np.concatenate(record_times), limit)[limit])
@@ -66,7 +74,7 @@ class EventTimeMerger:
         for partition, buffer in buffers.items():
             if count := int(np.searchsorted(buffer.times[:_MAX_RUN], horizon, "right")):
                 part = buffer.messages[:count], buffer.times[:count]
-                out[partition[0] == self._labels_topic].append(part)
+                out[partition[0] in self._label_topics].append(part)
                 buffer.messages, buffer.times = buffer.messages[count:], buffer.times[count:]
                 buffer.emitted, buffer.size = part[1][-1], buffer.size - sum(map(len, part[0]))
                 self._source.mark_consumed(part[0][-1:])
@@ -77,10 +85,18 @@ class EventTimeMerger:
         self.stream_time = max(self.stream_time, records[1].max(initial=-np.inf))
         return records, labels
 
+    def pop_clock_reset(self) -> float | None:
+        """The time that the stream has gone back to since the last call, if it has."""
+        reset, self._clock_reset = self._clock_reset, None
+        return reset
+
     def note_ends(self, stream_time: float, ends: dict[Partition, int]) -> None:
         """The brokers gave these ends when asked after the input had reached `stream_time`."""
-        labels = {p: end for p, end in ends.items() if p[0] == self._labels_topic}
-        if labels:  # a labels topic that does not exist yet proves nothing
+        stream_time = min(stream_time, self.stream_time)  # it may have gone back since
+        labels = {p: end for p, end in ends.items() if p[0] in self._label_topics}
+        if {
+            topic for topic, _ in labels
+        } == self._label_topics:  # a labels topic that does not exist yet proves nothing
             self._end_offsets = [*self._end_offsets[:1], (stream_time, labels)]
 
     def watermark(self) -> float:
@@ -89,17 +105,38 @@ class EventTimeMerger:
         A partition's having been at its end some time ago proves nothing: its broker may have
         been down since. So the end counts only as the brokers have lately stated it.
         """
-        if self._labels_topic is None:
+        if not self._label_topics:
             return self.stream_time
         positions = self._source.positions
         for stream_time, ends in self._end_offsets:
             if all(p in positions and positions[p].offset >= end for p, end in ends.items()):
                 self._complete = max(self._complete, stream_time)
         self._end_offsets = [stated for stated in self._end_offsets if stated[0] > self._complete]
-        emitted = [self._buffers[p].emitted for p in positions if p[0] == self._labels_topic]
+        emitted = [self._buffers[p].emitted for p in positions if p[0] in self._label_topics]
         return min(self.stream_time, max(self._complete, min(emitted, default=-np.inf)))
 
-    def _receive(self, messages: list[Message]) -> None:
+    def _now(self) -> float:
+        """The host's clock, without its jumps forward, which would age every pending row.
+
+        A stream time beyond it was given by a clock that was wrong, and is taken back.
+        """
+        self._clock_offset = min(self._clock_offset, time() - monotonic())
+        now = monotonic() + self._clock_offset
+        if self.stream_time > now + 2 * DISORDER_SECONDS:
+            log.warning(
+                "The stream's time is %.0f s in the future. Going back to the present.",
+                self.stream_time - now,
+            )
+            self.stream_time = self._clock_reset = now
+            self._complete, self._end_offsets = -np.inf, []
+            for buffer in self._buffers.values():
+                buffer.times, buffer.emitted = (
+                    np.minimum(buffer.times, now),
+                    min(buffer.emitted, now),
+                )
+        return now
+
+    def _receive(self, messages: list[Message], now: float) -> None:
         for partition in self._source.moved & self._buffers.keys():
             old = self._buffers[partition]
             self._buffers[partition] = PartitionBuffer(emitted=old.emitted, paused=old.paused)
@@ -109,10 +146,10 @@ class EventTimeMerger:
         for partition, group in groups.items():
             buffer = self._buffers[partition]
             stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, group)), float) / 1000
-            stamps = np.where(_is_plausible(stamps), stamps, -np.inf)
+            stamps = _trusted(stamps, buffer, now)
             start = buffer.times[-1] if buffer.messages else buffer.emitted
             times = np.maximum.accumulate(np.maximum(stamps, start))
-            times[times == -np.inf] = self.stream_time if self.stream_time > 0 else time()
+            times[times == -np.inf] = self.stream_time if self.stream_time > 0 else now
             buffer.messages += group
             buffer.size += sum(map(len, group))
             buffer.times = np.concatenate([buffer.times, times])
@@ -136,16 +173,19 @@ class EventTimeMerger:
             (consumer.pause if is_full else consumer.resume)([TopicPartition(*partition)])
 
 
-def _is_plausible(stamps: Floats) -> Bools:
-    """Which timestamps are not far ahead of the present, or of those that follow them.
-
-    A partition's time never goes back, so one wrong timestamp would age every pending row.
-    """
-    plausible = (stamps > 0) & (stamps < time() + _DISORDER_SECONDS)
-    if (np.diff(stamps) < -_DISORDER_SECONDS).any():
-        following = sliding_window_view(np.pad(stamps, (0, _MEDIAN_OF), "edge")[1:], _MEDIAN_OF)
-        plausible &= stamps < np.median(following, axis=1) + _DISORDER_SECONDS
-    return plausible
+def _trusted(stamps: Floats, buffer: PartitionBuffer, now: float) -> Floats:
+    """The timestamps, with −inf for stray ones. Those of a clock that runs ahead count as now."""
+    is_ahead = stamps > now + DISORDER_SECONDS
+    last_right = np.maximum.accumulate(
+        np.where(is_ahead, -1 - buffer.ahead, np.arange(len(stamps)))
+    )
+    runs = np.arange(len(stamps)) - last_right
+    buffer.ahead = int(runs[-1])
+    stamps = np.where(is_ahead, np.where(runs >= _SKEWED_RUN, now, -np.inf), stamps)
+    known = np.flatnonzero(stamps > 0)
+    trusted, kept = np.full(len(stamps), -np.inf), known[is_plausible(stamps[known])]
+    trusted[kept] = stamps[kept]
+    return trusted
 
 
 def _concatenate(parts: list[Timed]) -> Timed:

@@ -83,25 +83,28 @@ class Decision:
         """The calibrated scores alone."""
         return self.calibration.probabilities(self.calibration.balanced(scores))
 
-    def decide(self, scores: Floats, tokens: float | None = 0.0) -> tuple[Floats, Ints, float]:
+    def decide(
+        self, scores: Floats, tokens: float | None = 0.0, retired: Sequence[int] = ()
+    ) -> tuple[Floats, Ints, float]:
         """The probabilities, each row's class, and the tokens left in an alert budget's bucket.
 
         Pass those `tokens` to the next call, and the budget holds however the rows are batched.
-        With None, it holds within this batch.
+        With None, it holds within this batch. The `retired` classes have no probability.
         """
         left = tokens or 0.0
         if self.policy == "raw":
-            return scores, scores.argmax(axis=1), left
-        balanced = self.calibration.balanced(scores := with_columns(scores, len(self.labels)))
+            return (proba := _without(scores, retired)), proba.argmax(axis=1), left
+        scores = with_columns(scores, len(self.labels))
+        balanced = _without(self.calibration.balanced(scores), retired)
         proba = self.calibration.probabilities(balanced)
         match self.policy:
             case Cost():
-                return proba, _cheapest(proba, self.policy.over(self.labels)), left
-            case Threshold(probability, normal):
-                code = self._normal(normal)
+                return proba, _cheapest(proba, self.policy.over(self.labels), retired), left
+            case Threshold(probability):
+                code = self.normal_code(retired)
                 flagged = 1 - proba[:, code] >= probability
-            case Budget(share, normal):
-                code = self._normal(normal)
+            case Budget(share):
+                code = self.normal_code(retired)
                 flagged, left = self.quantiles.flag(scores, code, share, tokens)
             case _:
                 return proba, _best_gmean(balanced, self._counts), left
@@ -123,11 +126,14 @@ class Decision:
         self.labels, self._counts = list(state["labels"]), state["tallies"].copy()
         self.drifts, self._drifting = state["drifts"], state["drifting"]
 
-    def _normal(self, label: Any) -> int:
-        keys = [class_key(known) for known in self.labels]
+    def normal_code(self, retired: Sequence[int] = ()) -> int:
+        """The class that is no alert: the policy's, or else the commonest."""
+        label, keys = getattr(self.policy, "normal", None), list(map(class_key, self.labels))
         if label is not None and class_key(label) in keys:
             return keys.index(class_key(label))
-        return int(self._counts[:, 2].argmax())
+        return int(
+            np.where(np.isin(np.arange(len(keys)), retired), -1, self._counts[:, 2]).argmax()
+        )
 
 
 @kernel
@@ -152,7 +158,15 @@ def _best_gmean(balanced: Floats, counts: Floats) -> Ints:
     return best
 
 
-def _cheapest(proba: Floats, costs: Floats) -> Ints:
+def _cheapest(proba: Floats, costs: Floats, retired: Sequence[int]) -> Ints:
     # Not a matrix product, whose rounding depends on how many rows there are.
     expected = sum(proba[:, [truth]] * costs[truth] for truth in range(len(costs)))
-    return np.asarray(np.argmin(expected, axis=1))
+    barred = np.isin(np.arange(len(costs)), retired)
+    return np.asarray(np.argmin(np.where(barred, np.inf, expected), axis=1))
+
+
+def _without(proba: Floats, retired: Sequence[int]) -> Floats:
+    if not retired:
+        return proba
+    kept = np.where(np.isin(np.arange(proba.shape[1]), retired), 0.0, proba + 1e-300)
+    return kept / kept.sum(axis=1, keepdims=True)

@@ -1,0 +1,107 @@
+"""The model that answers before the first chunk is full, so that a small stream need not wait."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from imbframe.compiled import Floats, Ints
+from imbframe.engine.answers import Answers
+from imbframe.engine.fields.batch import Batch, Records
+from imbframe.engine.fields.monitor import SchemaMonitor
+from imbframe.engine.fields.schema import Schema
+from imbframe.engine.labels.admission import FEWEST_ROWS
+from imbframe.engine.labels.classes import MAX_CLASSES, Classes
+from imbframe.engine.models.served import ModelError, ServedModel
+from imbframe.engine.models.spec import ModelSpec
+from imbframe.engine.predictor import Predictor, Snapshot
+from imbframe.methods.base.chunker import Chunk
+
+_FIRST_ROWS, _GROWTH = 50, 1.5  # the labelled rows at the first fit, and their growth to each next
+_CLASS_ROWS, _CLASS_SHARE = 2 * FEWEST_ROWS - 1, 0.02  # of a class; the share, after the first two
+
+
+class ProvisionalModel:
+    """A stream learner that is fitted anew as the first labelled rows grow. Its version is 0.
+
+    It has a schema and classes of its own, so it leaves no trace in the model that follows it.
+
+    Attributes:
+        predictor: None until two classes have enough rows.
+        due: The number of labelled rows at which it is to be fitted again.
+    """
+
+    def __init__(self, spec: ModelSpec, state: dict[str, Any] | None = None) -> None:
+        self._spec, self.due = spec, state["due"] if state else _FIRST_ROWS
+        self.predictor: Predictor | None = None
+        if state and state["name"] == spec.name and state["snapshot"]:
+            self._serve(Snapshot.restore(spec, state["snapshot"]))
+
+    def fit_records(self, records: list[dict[str, Any]], labels: Ints, classes: Classes) -> None:
+        """Fit on the schema's sample, from which it infers a schema for itself."""
+        schema = Schema(self._spec.settings)
+        with quiet_engine():
+            SchemaMonitor(schema).infer(records)
+        self.fit(
+            schema, schema.encode(Records(records)).X[labels >= 0], labels[labels >= 0], classes
+        )
+
+    def fit(self, schema: Schema, X: Floats, labels: Ints, classes: Classes) -> None:
+        """Fit on rows of this schema, with these label ids."""
+        settings, self.due = self._spec.settings, len(labels) + _FIRST_ROWS // 2
+        ids, sizes = np.unique(labels, return_counts=True)
+        is_wanted = (sizes >= _CLASS_ROWS) & np.isin(ids, classes.fixed or [*classes.spellings])
+        second = np.sort(np.append(sizes * is_wanted, 0))[-2:].min()
+        if not (second and schema.fields):
+            return
+        self.due = int(_GROWTH * len(labels))
+        snapshot = Snapshot(
+            Schema(settings), Classes(settings, classes.get_state()), ServedModel(self._spec)
+        )
+        snapshot.schema.set_state(schema.get_state())
+        snapshot.classes.activate(
+            ids[is_wanted & (sizes >= min(second, _CLASS_SHARE * len(labels)))][
+                :MAX_CLASSES
+            ].tolist()
+        )
+        y, model = snapshot.classes.codes(labels), snapshot.model
+        model.layout, rows = snapshot.schema.layout, Chunk(X, y, np.ones(len(y)))[y >= 0]
+        with suppress(ModelError):  # so few rows may not suit it
+            model.learn(
+                rows,
+                np.full(len(rows), model.layout.since.max()),
+                snapshot.classes.for_models,
+                None,
+            )
+            model.set_version(0)
+            self._serve(snapshot)
+
+    def answer(self, batch: Batch, indices: Ints) -> Answers | None:
+        """The answers to the records at these indices, if there is a model."""
+        if not (self.predictor and len(indices)):
+            return None
+        first = int(indices[0])
+        X = self.predictor.schema.encode(batch[first : int(indices[-1]) + 1]).X[indices - first]
+        return Answers(indices, self.predictor.model.predict(X), self.predictor.classes.labels)
+
+    def get_state(self) -> dict[str, Any]:
+        snapshot = self.predictor.get_snapshot() if self.predictor else None
+        return {"name": self._spec.name, "due": self.due, "snapshot": snapshot}
+
+    def _serve(self, snapshot: Snapshot) -> None:
+        self.predictor = self.predictor or Predictor(snapshot.model)
+        self.predictor.swap(snapshot)
+
+
+@contextmanager
+def quiet_engine() -> Iterator[None]:
+    """A context for throwaway work, of which the engine logs nothing."""
+    logger = logging.getLogger("imbframe.engine")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
