@@ -106,7 +106,7 @@ def test_counters_start_from_zero_but_the_window_survives_a_restart(kafka, deplo
 
 def test_what_cannot_be_used_becomes_a_dead_letter_and_the_stream_goes_on(kafka, deploy):
     site = deploy(kafka)
-    bad = [b"\xff not json", b"[1]", b"", b'{"x0": "abc"}', b'{"x0": 1, "label": [1]}', b"{}"]
+    bad = [b"\xff not json", b"[1]", b"", b'{"x0": "abc"}', b'{"x0": 1, "id": [1]}', b"{}"]
     site.send(stream(300))
     site.send(bad, headers={"trace": b"7"})
     site.send(stream(10, start=300))

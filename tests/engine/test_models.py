@@ -197,7 +197,7 @@ def test_a_lagging_challenger_gets_no_hindsight_and_its_latest_state_is_saved(mo
         engine.save(timeout=60)
         engine.models.close()
         assert store["model/hoeffding-tree"]["version"] == 7
-        return engine.models["hoeffding-tree"].metrics.window(2)
+        return engine.models["hoeffding-tree"].metrics.window(engine.classes.is_active)
 
     def blocked_off_the_main_thread(model, X):
         if threading.current_thread() is not threading.main_thread():

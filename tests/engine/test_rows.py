@@ -59,7 +59,7 @@ def test_the_rolling_metrics_are_weighted():
     )
 
     metrics, order = engine.models.champion.metrics, engine.classes.labels
-    quality, precisions = metrics.quality(order)
+    quality, precisions = metrics.quality(order, engine.classes.is_active)
     assert quality.gmean == pytest.approx(gmean(y, predicted, sample_weight=weights))
     assert quality.auc == pytest.approx(auc(y, scores, sample_weight=weights))
     expected = average_precision_score(y, scores, sample_weight=weights)

@@ -27,12 +27,12 @@ models = model_specs(EngineSettings(model=sys.argv[1:], chunk=500, decision=deci
 warm_up(models[0], late_labels=True)
 before, store = loaded(), {}
 for records in payments(12_000):
-    engine = Engine(models, store, late_labels=True)
+    engine = Engine(models, store, label_topics=["labels"])
     for part in (records[:1], records[1:-100]):
         engine.process(Records(part))
     engine.process(Records([r | {"label": None} for r in records[-100:]]))
     engine.process_labels(Records(records[-50:]), np.zeros(len(records[-50:])))
-    engine.models.champion.metrics.quality(engine.classes.labels)
+    engine.quality()
     engine.advance_watermark(1e9)
     engine.save()
 assert engine.models.champion.version > 10 and before

@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 
 from imbframe.cli.app import app
 from imbframe.engine.evaluation import prequential
-from imbframe.engine.evaluation.prequential import Pool, Result
+from imbframe.engine.evaluation.pool import Pool
+from imbframe.engine.evaluation.prequential import Result
 from imbframe.engine.rows import Predictions
 from imbframe.errors import UserError
 from imbframe.io.report import write_report
@@ -27,7 +28,7 @@ AWKWARD = ["<script>", "$x^$ \\frac", '"><img src=x>', "日本語"]
 def result(truth, proba, labels, model="m", drifts=()):
     pool = Pool()
     versions, proba = np.ones(len(truth), int), np.asarray(proba, float)
-    pool.add(np.asarray(truth), Predictions(model, versions, proba.argmax(axis=1), proba))
+    pool.add(np.asarray(truth), Predictions(model, versions, proba.argmax(axis=1), proba), versions)
     return Result(model, 1.0, 0, pool.quality(labels), pool, list(drifts))
 
 

@@ -79,6 +79,6 @@ def published(outcome):
     return [result for _, result in found]
 
 
-def give_labels(engine, labels):
+def give_labels(engine, labels, topic="labels"):
     times = np.array([label.get("_time", 0.0) for label in labels])
-    return engine.process_labels(Records(labels), times)
+    return engine.process_labels(Records(labels), times, [topic] * len(labels))

@@ -176,9 +176,9 @@ class PrequentialEvaluator:
 
     def _check_labels(self) -> None:
         engine, admission = self.engine, self.engine.trainer.admission
-        has_too_many = (
-            admission.refused or admission.reviewed > 2 * engine.trainer.rows_learned + 500
-        )
+        is_first = not admission.reviewed and len(engine.classes.spellings) > max(self.rows / 2, 99)
+        is_mostly_junk = admission.reviewed > 2 * engine.trainer.rows_learned + 500
+        has_too_many = admission.refused or is_first or is_mostly_junk
         if has_too_many and not engine.classes.fixed:
             raise UserError(
                 f"The column {engine.settings.label!r} has more than {MAX_CLASSES} different "

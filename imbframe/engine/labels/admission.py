@@ -173,7 +173,7 @@ class ClassAdmission:
         others = [
             i
             for i in counts.keys() - wanted
-            if counts[i].rows >= min(FEWEST_ROWS, self._now) or i in active
+            if counts[i].rows >= (FEWEST_ROWS if self._now > 20 else 1) or i in active
         ]
         others.sort(key=lambda i: (i not in verdicts, -counts[i].rows * (1 + (i in active)), i))
         wanted.update(others[: max(2 - len(wanted), 0)])

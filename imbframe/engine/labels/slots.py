@@ -147,7 +147,7 @@ def _presumed_count(odds: float, key: int) -> int:
 
 @kernel
 def _presume_before(table: Slots, slot: int, odds: float, default: int) -> Ints:
-    """Mark unlabelled rows before this slot as learned, and return their slots, the latest first."""
+    """Mark unlabelled rows before this slot as learned, and return their slots, latest first."""
     found, count = np.empty(_presumed_count(odds, table.key[slot]), np.int64), 0
     for step in range(1, min(_SEARCHED * len(found), len(table.key))):
         other = (slot - step) % len(table.key)
