@@ -41,9 +41,17 @@ def latency(quantile: float) -> str:
     return f"histogram_quantile({quantile}, sum by (le) ({rate('latency_seconds_bucket')}))"
 
 
+def confusion_counts(*filters: str) -> str:
+    """Count scored rows over the time range, each under its class after any correction."""
+    added, retracted = (
+        increase(name, *filters) for name in ("confusion_total", "confusion_retracted_total")
+    )
+    return f"clamp_min({added} - {retracted} or {added}, 0)"
+
+
 def pooled_gmean() -> str:
     """Compute G-mean from confusion counts, which unlike G-means add up over daemons and time."""
-    cells = f"sum by (model, class, predicted) ({increase('confusion_total', MODEL)})"
+    cells = f"sum by (model, class, predicted) ({confusion_counts(MODEL)})"
     rows = f"(sum by (model, class) ({cells}) > 0)"
     diagonal = f'label_replace({rows}, "predicted", "$1", "class", "(.*)")'
     recalls = f"sum by (model, class) ({cells} and {diagonal}) / {rows}"
@@ -116,7 +124,7 @@ def graph(
 
 def confusion() -> Json:
     description = "The champion over the time range: true classes down, predictions across."
-    query = f"sum by (class, predicted) {champion(increase('confusion_total'))}"
+    query = f"sum by (class, predicted) {champion(confusion_counts())}"
     table = panel("table", "Confusion", description, {"": query}, {"w": 8, "h": 8}, {"decimals": 0})
     table["targets"][0]["format"] = "table"
     fields = {"rowField": "class", "columnField": "predicted", "valueField": "Value"}
@@ -297,6 +305,19 @@ def service() -> list[Json]:
             "Messages on the labels topic, by outcome.",
             {"{{outcome}}": f"sum by (outcome) ({rate('labels_total')})"},
             "cps",
+        ),
+        graph(
+            "Share of rows with a label",
+            "By predicted class and the upper edge of its probability. Unequal shares are "
+            "selective labels.",
+            per_instance("label_share", "predicted", "score"),
+            "percentunit",
+        ),
+        graph(
+            "Silent label feeds",
+            "1 while far fewer labels come from a source than usual.",
+            per_instance("label_feed_silent", "source"),
+            "short",
         ),
         graph(
             "Checkpoint and snapshot age",

@@ -43,7 +43,7 @@ tests:
               summary: a on bad finds 5% of the class fraud.
               action: Check the class's labels, and whether a cost, budget or threshold in [decision] rules it out.
 
-  - name: having no model fires only while records are answered
+  - name: having no model fires only while records are answered with null
     interval: 1m
     input_series:
       - { series: 'imbframe_info{instance="bad",model="a"}', values: 1x40 }
@@ -53,6 +53,10 @@ tests:
       - { series: 'imbframe_info{instance="idle",model="a"}', values: 1x40 }
       - { series: 'imbframe_model_version{instance="idle",model="a"}', values: 0x40 }
       - { series: 'imbframe_answers_total{instance="idle"}', values: 0x40 }
+      - { series: 'imbframe_info{instance="provisional",model="a"}', values: 1x40 }
+      - { series: 'imbframe_model_version{instance="provisional",model="a"}', values: 0x40 }
+      - { series: 'imbframe_answers_total{instance="provisional"}', values: 0+10x40 }
+      - { series: 'imbframe_predictions_total{instance="provisional",class="ok"}', values: 0+10x40 }
     alert_rule_test:
       - alertname: ImbframeNoModel
         eval_time: 40m
@@ -119,6 +123,22 @@ tests:
             exp_annotations:
               summary: bad reads records, but has learned nothing for six hours.
               action: Check the labels' producer and their ids. Until labels arrive, the quality metrics are out of date.
+
+  - name: a silent feed of labels fires, but not one that is soon back
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_label_feed_silent{instance="bad",source="chargebacks"}', values: 0x5 1x25 }
+      - { series: 'imbframe_label_feed_silent{instance="bad",source="analysts"}', values: 0x30 }
+      - { series: 'imbframe_label_feed_silent{instance="brief",source="all"}', values: 0x15 1x8 0x5 }
+    alert_rule_test:
+      - { alertname: ImbframeLabelFeedSilent, eval_time: 15m }
+      - alertname: ImbframeLabelFeedSilent
+        eval_time: 24m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: bad, source: chargebacks }
+            exp_annotations:
+              summary: Far fewer labels than usual reach bad from the source chargebacks.
+              action: Restore the labels' producer, and have it send what it missed. Until then, no row gets the default label.
 
   - name: being down or unready fires, but a restart does not
     interval: 1m

@@ -28,6 +28,7 @@ groups:
         expr: >-
           (imbframe_model_version == 0) and on (job, instance, model) imbframe_info
           and on (job, instance) (rate(imbframe_answers_total[5m]) > 0)
+          unless on (job, instance) (rate(imbframe_predictions_total[5m]) > 0)
         for: 30m
         labels: { severity: warning }
         annotations:
@@ -68,6 +69,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} reads records, but has learned nothing for six hours."
           action: Check the labels' producer and their ids. Until labels arrive, the quality metrics are out of date.
+
+      - alert: ImbframeLabelFeedSilent
+        expr: imbframe_label_feed_silent == 1
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "Far fewer labels than usual reach {{ $labels.instance }} from the source {{ $labels.source }}."
+          action: Restore the labels' producer, and have it send what it missed. Until then, no row gets the default label.
 
   - name: imbframe-service
     rules:

@@ -112,6 +112,11 @@ class Engine:
         """End the wait of overdue rows, now that every label up to this time has been processed."""
         self.trainer.expire(watermark)
 
+    def labels_until_update(self) -> int:
+        """How many labelled rows it takes, at least, to change the model that answers."""
+        room = self.trainer.chunks.room if self.schema.fields else max(self._sample.room, 1)
+        return min(room, self._refit_provisional())
+
     def quality(self) -> Quality:
         """The champion's, over its window."""
         self.trainer.check_coverage()
@@ -151,7 +156,7 @@ class Engine:
     ) -> list[Answers]:
         answers, champion = [], self.models.champion
         while parser.remaining:
-            room = min(self.trainer.chunks.room, self._refit_provisional())
+            room = self.labels_until_update()
             at, X, numbers = self._parse_until_update(parser, labels, keys, room)
             own = self.predictor.predict(at, X, keys[at])
             answers.append(

@@ -159,7 +159,7 @@ def test_several_topics_are_ranked_and_a_silent_one_is_exported(kafka, deploy):
     daemon = site.start()
     daemon.await_metric("label_feed_silent", 1, source=chargebacks)
     site.answers(9000)
-    assert daemon.metric("labels_total", outcome="outranked") == 5
+    daemon.await_metric("labels_total", 5, outcome="outranked")
     assert daemon.metric("waiting_rows") > 4500
 
 

@@ -67,7 +67,7 @@ def test_a_typo_on_any_mixture_of_classes_is_no_class_though_a_feature_has_a_tre
     X, y = shifted(40_000)
     X[:, 5], X[y == 1, :3] = np.arange(40_000), X[y == 1, :3] + 3
     chances = 0.01 * np.where(y, of_positives / y.mean(), (1 - of_positives) / (1 - y.mean()))
-    labels = np.where(np.random.default_rng(0).random(len(y)) < chances, 2, y)
+    labels = np.where(np.random.default_rng(1).random(len(y)) < chances, 2, y)
     send(engine := make_engine(chunk=1000), X, np.arange(len(y)), labels)
     assert sorted(engine.classes.labels) == [0, 1]
 

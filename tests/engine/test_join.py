@@ -78,7 +78,7 @@ class Observer:
         self.scored, self.learned, self.presumed = {}, {}, set()
 
     def take(self, joined):
-        if joined is None:
+        if not (joined and joined.rows):
             return
         columns = joined.rows.X[:, 0], joined.rows.label_ids, joined.actions, joined.previous
         for number, label, action, previous in zip(*(c.tolist() for c in columns), strict=True):

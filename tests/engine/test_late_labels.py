@@ -192,8 +192,8 @@ def test_a_source_does_not_overwrite_the_label_of_one_that_outranks_it(by_field)
     topics = ["labels"] if by_field else ["analysts", "chargebacks"]
     engine = make_engine(late=topics, late_labels={"sources": ["chargebacks", "analysts"]})
     answer(engine, stream(400, seed=5, start=10**6) + unlabelled(stream(1)))
-    for source, label in (("analysts", 0), ("chargebacks", 1), ("analysts", 0)):
-        message = {"id": "r0", "label": label} | ({"source": source} if by_field else {})
+    for source, verdict in (("analysts", 0), ("chargebacks", 1), ("analysts", 0)):
+        message = {"id": "r0", "label": verdict} | ({"source": source} if by_field else {})
         give_labels(engine, [message], "labels" if by_field else source)
     assert outcomes(engine)[0] == {"joined": 1, "corrected": 1, "outranked": 1}
     assert engine.classes.spellings[engine.trainer.chunks.unfinished().label_ids[0]] == 1
@@ -211,7 +211,8 @@ def test_records_that_are_sent_twice_are_answered_twice_and_count_once(late):
 
 def test_a_resent_fraud_is_not_learned_as_ok_and_a_reused_id_inherits_no_label():
     engine = make_engine(late=True, late_labels={"default": 0, "max_age": 100})
-    first, second = stream(1000), [r | {"_time": 50.0} for r in stream(1000, seed=1, share=0)]
+    first = stream(1000, share=0.01)
+    second = [r | {"_time": 50.0} for r in stream(1000, seed=1, share=0)]
     answer(engine, unlabelled(first))
     give_labels(engine, frauds := labels_of([r for r in first if r["label"]]))
     answer(engine, unlabelled(first) + unlabelled(second))

@@ -139,7 +139,7 @@ def test_a_failed_background_fit_leaves_the_last_one_in_service(caplog):
     engine = make_engine(model=["logreg"], fitters=lambda: fits)
     answer(engine, stream(200))
     fits.finish()
-    answer(engine, stream(200))
+    answer(engine, stream(200, start=200))
     fits.jobs.pop()[0].set_exception(MemoryError("no room"))
     engine.models.poll()
     assert answer(engine, stream(1))[0]["version"] == 1
@@ -258,7 +258,7 @@ def test_a_secret_parameter_is_not_saved_and_may_change():
     for version, token in enumerate(["hunter2", "hunter3"], 1):
         parameters = {"own": {"api_token": token}}
         engine = make_engine(store, model=["own"], registry=registry, parameters=parameters)
-        answer(engine, stream(200))
+        answer(engine, stream(200, start=200 * version))
         engine.save()
         assert engine.models.champion.version == version
         assert b"hunter" not in pack([store, engine.predictor.get_snapshot()])

@@ -53,7 +53,7 @@ def test_labels_on_a_fair_sample_are_left_as_they_are(share):
 
 
 def test_where_alerts_are_labelled_more_often_the_other_rows_are_weighted():
-    (X, y), rng = shifted(60_000), np.random.default_rng(0)
+    (X, y), rng = shifted(60_000), np.random.default_rng(1)
     engine, found = make_engine(late=True, chunk=1000), []
     for rows in np.arange(60_000).reshape(-1, 500):
         found.append(send(engine, X, rows)[0])

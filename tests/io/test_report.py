@@ -12,7 +12,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from typer.testing import CliRunner
 
 from imbframe.cli.app import app
-from imbframe.engine.evaluation import prequential
+from imbframe.engine.evaluation import pool
 from imbframe.engine.evaluation.pool import Pool
 from imbframe.engine.evaluation.prequential import Result
 from imbframe.engine.rows import Predictions
@@ -121,7 +121,7 @@ def test_a_window_covers_the_rows_before_its_point():
 
 def test_a_thinned_sample_gives_the_precision_and_calibration_of_all_rows(monkeypatch):
     truth, proba = calibrated(100_000, 2)
-    monkeypatch.setattr(prequential, "SAMPLE_VALUES", 50_000)
+    monkeypatch.setattr(pool, "SAMPLE_VALUES", 50_000)
     thinned = result(truth, proba, [0, 1])
     curves = compute_curves(thinned, [0, 1], 10_000, [1])
 

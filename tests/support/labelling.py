@@ -61,7 +61,7 @@ def label(engine, rows, labels, time):
 
 
 def investigate(X, y, *, everything=False, audit=0.0):
-    """After 5,000 labelled rows, label only alerts and audited rows. Returns the predictions too."""
+    """After 5,000 labelled rows, label only alerts and audited rows. Returns predictions too."""
     engine = make_engine(late=True, model=["blend"], chunk=1000, late_labels={"audit": audit})
     predicted = [send(engine, X, np.arange(5000), y)[0]]
     for rows in np.arange(5000, len(y)).reshape(-1, 500):

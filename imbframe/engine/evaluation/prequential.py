@@ -118,14 +118,12 @@ class PrequentialEvaluator:
         return batch.replacing({settings.id: ids, settings.label: [None] * len(batch)})
 
     def _rows_until_update(self, records: Columns, times: Floats) -> int:
-        """How many of these rows pass before labels and expiries may have filled a chunk."""
+        """How many of these rows pass before labels and expiries may change the model."""
         join, learned = self.engine.join, np.zeros(len(times), np.int64)
         if not (self._delay or len(self._times)):
             return len(times)
         if self._delay:
-            first = self._delay - (
-                len(self._due.keys) - len(times)
-            )  # the row of the first delivery
+            first = self._delay - len(self._due) + len(times)  # the row of the first delivery
             labels = np.concatenate(
                 [np.full(min(max(first, 0), len(times)), NO_LABEL), self._due.labels[: len(times)]]
             )
@@ -135,11 +133,7 @@ class PrequentialEvaluator:
         learned += np.searchsorted(
             self._times, times - self.engine.settings.late_labels.max_age, "right"
         )
-        room = (
-            self.engine.trainer.chunks.room
-            if self.engine.schema.fields
-            else 1 + self.engine.settings.chunk // 2
-        )
+        room = self.engine.labels_until_update()
         return min(int(np.searchsorted(learned, room)) + 1, len(times))
 
     def _step(self, batch: Columns, times: Floats) -> Outcome:

@@ -116,9 +116,9 @@ def apply_labels(
         if is_held and old < 0 and new != default:
             for other in _presume_before(table, slot, odds, default)[::-1]:
                 count = _emit(events, count, (other, LEARN | PRESUME, default, NO_LABEL, i))
-        if previous != new:
-            action = RELABEL if previous >= 0 else LEARN
-            action |= 0 if is_held else AMEND if old >= 0 else SCORE
+        action = 0 if previous == new else RELABEL if previous >= 0 else LEARN
+        action |= 0 if is_held else AMEND if old >= 0 else SCORE
+        if action:
             count = _emit(events, count, (slot, action, new, previous, i))
     return outcomes, events[:count]
 
