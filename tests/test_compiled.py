@@ -1,8 +1,10 @@
 """The kernels' cache: reused, renewed when a callee changes, and kept for a read-only install."""
 
+import fcntl
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -59,6 +61,17 @@ def run(tmp_path):
 def test_a_kernel_is_compiled_again_only_when_something_that_it_imports_changes(run):
     results = [run(2, 1), run(2, 1), run(3, 1), run(3, 5)]
     assert results == ["21 compiled", "21 loaded", "31 compiled", "35 compiled"]
+
+
+def test_a_process_waits_while_another_uses_the_cache(run, tmp_path):
+    run(2, 1)
+    folder = os.open(tmp_path / "source/__pycache__", os.O_RDONLY)
+    with ThreadPoolExecutor() as pool:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        result = pool.submit(run, 2, 1)
+        has_waited = not wait([result], timeout=5).done
+        os.close(folder)
+    assert (has_waited, result.result()) == (True, "21 loaded")
 
 
 def test_a_renamed_named_tuple_does_not_break_the_cache(tmp_path):

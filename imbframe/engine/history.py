@@ -3,6 +3,7 @@
 from typing import Any
 
 from imbframe.engine.engine import Engine
+from imbframe.engine.labels.pending import forget_fingerprints
 from imbframe.engine.migration import is_format_1
 from imbframe.engine.store import Store
 from imbframe.errors import UserError
@@ -43,7 +44,7 @@ def record_history(engine: Engine, store: Store, now: float) -> None:
 def roll_back(store: Store, version: int) -> dict[str, Any]:
     """Restore the models as of that version of the champion, and drop the unfinished chunk.
 
-    The offsets stay, so the labels since then are not learned again.
+    The offsets stay, so the labels since then are learned again only if they are replayed.
     """
     entries = {entry["version"]: entry for entry in store.get("history", [])}
     if version not in entries:
@@ -53,6 +54,7 @@ def roll_back(store: Store, version: int) -> dict[str, Any]:
         # An answer's version never goes back, so that one number never means two models.
         store[f"model/{name}"] = state | {"version": store[f"model/{name}"]["version"] + 1}
     store["engine"] = _without_unlearned_rows(store["engine"])
+    forget_fingerprints(store)
     return entries[version]
 
 

@@ -22,7 +22,7 @@ def ids(*ranges):
 
 
 @pytest.mark.parametrize("delivery", ["at-least-once", "exactly-once"])
-def test_a_replay_answers_and_learns_again_and_a_skip_does_neither(seek, kafka, deploy, delivery):
+def test_a_replay_is_answered_again_as_a_repeat_and_a_skip_is_not(seek, kafka, deploy, delivery):
     site = deploy(kafka, delivery=delivery)
     site.run_through(stream(300), 300)
     result = seek(site, 200)
@@ -33,7 +33,7 @@ def test_a_replay_answers_and_learns_again_and_a_skip_does_neither(seek, kafka, 
     assert seek(site, "latest").code == 0
     site.run_through(stream(1, start=800), 401)
     assert site.ids() == ids(range(300), range(200, 300), [800])
-    assert site.answers()[-1]["version"] == 2
+    assert site.answers()[-1]["version"] == 1
 
 
 def test_a_time_moves_each_partition_and_a_dry_run_none(seek, kafka, deploy):

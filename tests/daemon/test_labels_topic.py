@@ -155,10 +155,10 @@ def test_several_topics_are_ranked_and_a_silent_one_is_exported(kafka, deploy):
     frauds = labels_of([r for r in records[:5000] if r["label"]])
     site.send(unlabelled(records))
     kafka.send(chargebacks, frauds)
-    kafka.send(analysts, [f | {"label": 0, "_time": f["_time"] + 9} for f in frauds[-5:]])
     daemon = site.start()
     daemon.await_metric("label_feed_silent", 1, source=chargebacks)
     site.answers(9000)
+    kafka.send(analysts, [f | {"label": 0, "_time": LONG_AGO + 9000} for f in frauds[-5:]])
     daemon.await_metric("labels_total", 5, outcome="outranked")
     assert daemon.metric("waiting_rows") > 4500
 

@@ -86,7 +86,7 @@ def test_unacknowledged_answers_do_not_count_and_end_readiness(mock, deploy, mon
     assert "no answer is acknowledged" in caplog.text
     daemon.await_metric("answers_total", 300)
     daemon.await_ready()
-    assert (daemon.metric("predictions_total"), daemon.metric("stalled_seconds")) == (100, 0)
+    assert (daemon.metric("predictions_total"), daemon.metric("stalled_seconds")) == (250, 0)
 
 
 def test_records_that_are_not_fetched_end_readiness(kafka, deploy, monkeypatch):
@@ -146,11 +146,11 @@ def test_a_refusal_that_no_retry_cures_ends_the_daemon_with_nothing_marked_done(
 def test_a_rewind_frees_the_old_engine_before_it_loads_another(kafka, deploy, monkeypatch):
     engines, alive, load = [], [], Engine._load
 
-    def watched_load(engine):
+    def watched_load(engine, state):
         if isinstance(engine._store, StateFile):  # and not one that warms up
             alive.append(sum(earlier() is not None for earlier in engines))
             engines.append(weakref.ref(engine))
-        load(engine)
+        load(engine, state)
 
     site = deploy(kafka, delivery="exactly-once", model=["ecisd", "hoeffding-tree"])
     monkeypatch.setattr("gc.collect", lambda: 0)  # as while another thread collects

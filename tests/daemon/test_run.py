@@ -88,7 +88,8 @@ def test_metrics_equal_those_worked_out_from_the_output_topic(kafka, deploy):
     assert daemon.metric("precision", class_="1") == pytest.approx(hits / sum(said))
     assert daemon.metric("window_rows", class_="1") == sum(truth)
     assert daemon.metric("confusion_total", class_="1", predicted="1") == hits
-    assert daemon.metric("predictions_total", class_="1") == sum(said)
+    alerts = sum(a["prediction"] == 1 for a in site.answers())  # provisional ones too
+    assert daemon.metric("predictions_total", class_="1") == alerts
     assert daemon.metric("records_total") == daemon.metric("latency_seconds_count") == 4000
     assert daemon.metric("lag_records") == 0
 

@@ -96,7 +96,7 @@ def test_a_fit_or_a_batch_longer_than_the_poll_interval_loses_nothing(
         return original(*arguments)
 
     monkeypatch.setattr(owner, slow, slow_once)
-    answer(engine, stream(200))
+    answer(engine, stream(200, seed=1))
     publish(site, parts_of(site, engine))
     with Traffic(kafka, [site.input]) as traffic:
         until(lambda: not delays)
@@ -280,7 +280,7 @@ def test_partial_damaged_and_foreign_snapshots_are_refused(kafka, deploy):
     scorer = site.start(role="scorer")
     scorer.await_metric("model_version", 2)
 
-    answer(engine, stream(200))
+    answer(engine, stream(200, seed=1))
     damaged = parts_of(site, engine)
     part = msgspec.msgpack.decode(damaged[1])
     damaged[1] = msgspec.msgpack.encode(part | {"data": part["data"][::-1]})
@@ -302,7 +302,7 @@ def test_partial_damaged_and_foreign_snapshots_are_refused(kafka, deploy):
     site.send(stream(1))
     assert site.answers(1)[0]["version"] == 2
 
-    answer(engine, stream(200))
+    answer(engine, stream(200, seed=2))
     publish(site, parts_of(site, engine))
     scorer.await_metric("model_version", 4)
 

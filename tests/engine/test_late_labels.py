@@ -1,10 +1,10 @@
 """Rows that wait for labels: every row and every label has one outcome."""
 
-
 import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
+from imbframe.engine.history import record_history, roll_back
 from imbframe.engine.labels import row_store
 from imbframe.engine.labels.id_index import hash_ids
 from imbframe.engine.labels.slots import DEFAULTED
@@ -293,3 +293,15 @@ def test_rows_without_ids_are_thinned_alike_in_every_run():
         return engine.join.pending.read(engine.join.pending.overdue(1e12)).X
 
     np.testing.assert_array_equal(kept(), kept())
+
+
+def test_after_a_rollback_a_replay_is_learned_again_but_only_once():
+    engine, records = make_engine(store := {}), stream(600)
+    answer(engine, records[:200])
+    engine.save()
+    record_history(engine, store, 0.0)
+    answer(engine, records[200:])
+    engine.save()
+    roll_back(store, 1)
+    answer(engine := make_engine(store), records[200:] * 2)
+    assert engine.models.champion.stats.counts["learned_rows"] == 400

@@ -239,3 +239,11 @@ class PendingRows:
             self.index.rebuild()
             self.size -= len(dropped)
             self.row_outcomes["unsampled"] += len(dropped)
+
+
+def forget_fingerprints(store: Store) -> None:
+    """Make the saved rows that are done match no record, so that a replay of them is no repeat."""
+    for number in range(-(-store.get("waiting", {}).get("capacity", 0) // PAGE)):
+        if "fingerprint" in (page := store.get(name := f"waiting/{number}", {})):
+            is_done, own = page["state"] == DONE, page["fingerprint"]
+            store[name] = page | {"fingerprint": np.where(is_done, rules.UNMATCHABLE, own)}

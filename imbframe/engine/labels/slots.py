@@ -22,6 +22,7 @@ JOINED, REPEATED, CORRECTED, OUTRANKED, NEVER_KNOWN, TOO_LATE, EARLY = range(7)
 # What is to be done with a row, as bits. To relabel is to learn it under another label than before;
 # to amend, to change its label in the metrics. A presumed row is learned as the default.
 LEARN, SCORE, RELABEL, AMEND, PRESUME = 1, 2, 4, 8, 16
+UNMATCHABLE = 2  # as a fingerprint, since those of records are odd
 _SEARCHED = 8  # slots for each row that is to be presumed
 
 
