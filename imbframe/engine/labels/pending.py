@@ -204,7 +204,9 @@ class PendingRows:
     def _apply(self, slots: Ints, labels: Ints, ranks: Ints, times: Floats) -> Ints:
         """Change the table by these labels, count their outcomes, and return the events."""
         table, known = self.table, slots[slots >= 0]
-        waiting = np.unique(known[table.state[known] == PENDING]) if len(known) else known
+        waiting = known[table.state[known] == PENDING]
+        if (waiting[1:] <= waiting[:-1]).any():  # inline labels seldom need this sort
+            waiting = np.unique(waiting)
         outcomes, events = rules.apply_labels(table, slots, labels, ranks, self._default, self.odds)
         self._pages.touch(np.concatenate([known, events[:, 0]]))
         ended = waiting[table.state[waiting] == DONE]
