@@ -9,7 +9,10 @@ RUN := $(UV) run --locked --python $(PYTHON)
 demo: $(UV)
 	$(RUN) --no-dev imbframe demo
 
+# The kernels are compiled first and once. A process that compiles its own can round differently
+# from one that loads them, and would spend a test's timeout on it.
 test: $(UV)
+	$(RUN) python deploy/docker/compile_kernels.py > /dev/null
 	$(RUN) pytest --numprocesses 3
 
 lint: $(UV)

@@ -320,6 +320,12 @@ def service() -> list[Json]:
             "short",
         ),
         graph(
+            "Repeats and reused ids",
+            "Records whose id was seen recently. A repeat is answered, but learned only once.",
+            {"{{kind}}": f"sum by (kind) ({rate('known_ids_total')})"},
+            "cps",
+        ),
+        graph(
             "Checkpoint and snapshot age",
             "Both grow while there is nothing new to save.",
             {

@@ -11,7 +11,7 @@ from imbframe.engine.fields.batch import Columns
 from imbframe.engine.fields.event_time import FileClock, time_field
 from imbframe.engine.fields.inference import infer_fields
 from imbframe.engine.fields.rules import FieldRules
-from imbframe.engine.provisional import quiet_engine
+from imbframe.engine.quiet import quiet_engine
 from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError, listing, suggest
 from imbframe.io.envelopes import unwrap

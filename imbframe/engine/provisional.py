@@ -1,8 +1,6 @@
 """The model that answers before the first chunk is full, so that a small stream need not wait."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,7 @@ from imbframe.engine.labels.classes import MAX_CLASSES, Classes
 from imbframe.engine.models.served import ModelError, ServedModel
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.predictor import Predictor, Snapshot
+from imbframe.engine.quiet import quiet_engine
 from imbframe.methods.base.chunker import Chunk
 
 _FIRST_ROWS, _GROWTH = 50, 1.5  # the labelled rows at the first fit, and their growth to each next
@@ -93,15 +92,3 @@ class ProvisionalModel:
     def _serve(self, snapshot: Snapshot) -> None:
         self.predictor = self.predictor or Predictor(snapshot.model)
         self.predictor.swap(snapshot)
-
-
-@contextmanager
-def quiet_engine() -> Iterator[None]:
-    """A context for throwaway work, of which the engine logs nothing."""
-    logger = logging.getLogger("imbframe.engine")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

@@ -9,7 +9,7 @@ import numpy as np
 from imbframe.engine.engine import Engine
 from imbframe.engine.fields.batch import Columns
 from imbframe.engine.models.spec import ModelSpec
-from imbframe.engine.provisional import quiet_engine
+from imbframe.engine.quiet import quiet_engine
 from imbframe.engine.settings import EngineSettings, LateLabelSettings
 from imbframe.engine.store import Store
 

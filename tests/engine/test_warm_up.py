@@ -1,9 +1,13 @@
 """After the warm-up, no record waits for a kernel."""
 
+import logging
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
+from imbframe.engine.quiet import quiet_engine
 
 # In a process of its own, since other tests have loaded every kernel into this one.
 SCRIPT = """
@@ -43,3 +47,12 @@ print(sorted(loaded() - before))
 @pytest.mark.parametrize("model", ["blend", "ecisd"])
 def test_a_drifting_stream_with_restarts_needs_no_further_kernel(model):
     assert subprocess.check_output([sys.executable, "-c", SCRIPT, model], text=True) == "[]\n"
+
+
+def test_throwaway_work_silences_the_log_of_no_other_thread(caplog):
+    log = logging.getLogger("imbframe.engine.engine")
+    with quiet_engine(), ThreadPoolExecutor() as pool:
+        log.warning("throwaway")
+        pool.submit(log.warning, "beside it").result()
+    log.warning("after it")
+    assert caplog.messages == ["beside it", "after it"]
