@@ -49,7 +49,7 @@ def test_daemons_outlast_a_rolling_restart_broker_kills_and_a_full_outage(cluste
         assert repeated == 0 or site.settings["delivery"] == "at-least-once"
         daemon.await_ready().stop()
         with StateFile(site.state) as state:
-            assert state["engine"]["learned"] == traffic.sent // 200 * 200
+            assert state["engine"]["trainer"]["learned"] == traffic.sent // 200 * 200
 
 
 def test_a_start_without_a_leader_or_with_most_brokers_down_waits(cluster, deploy):
@@ -145,7 +145,7 @@ def test_after_an_unclean_election_reading_goes_on_from_the_cut(cluster, deploy,
     assert [daemon.metric("lost_positions_total") for daemon in daemons] == [1, 1, 1, 0]
     daemons[1].stop()
     with StateFile(stopped.state) as state:
-        assert state["engine"]["learned"] == 800
+        assert state["engine"]["trainer"]["learned"] == 800
     assert running.ids() == stopped.ids()
 
 

@@ -48,7 +48,7 @@ def test_the_compose_feed_sends_what_the_compose_daemon_learns(own_kafka, monkey
 
     records, labels = (
         own_kafka.answers(*settings.input, 300),
-        own_kafka.answers(settings.labels, 300),
+        own_kafka.answers(*settings.labels, 300),
     )
     assert len({r["id"] for r in records} & {label["id"] for label in labels}) == 300
     assert {label[settings.label] for label in labels} == {"ok", "fraud"}

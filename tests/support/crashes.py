@@ -58,6 +58,6 @@ def kill_repeatedly(site, kills, seed, rows_per_life=2000):
             unanswered=len(expected.keys() - counts.keys()),
             repeated=len(answers) - len(counts),
             wrong=sum(a != expected[a["id"]] for a in answers),
-            learned=state["engine"]["learned"],
+            learned=state["engine"]["trainer"]["learned"],
             same_model=pack(state[section]) == pack(expected_state[section]),
         )
