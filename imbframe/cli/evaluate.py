@@ -58,16 +58,13 @@ def evaluate(
 
     from imbframe.cli import terminal
     from imbframe.cli.evaluation import Evaluation
+    from imbframe.cli.source import table_options
     from imbframe.daemon.settings import load_settings
     from imbframe.io.state import new_state
-    from imbframe.io.tables import TableOptions, open_table
+    from imbframe.io.tables import open_table
 
     settings = load_settings(config, label=label, id=id, time=time, model=model, chunk=chunk)
-    decimal, order = (
-        decimal or settings.features.decimal,
-        date_order or settings.features.date_order,
-    )
-    layout = TableOptions(format, delimiter, decimal, header, order, encoding)  # type: ignore[arg-type]
+    layout = table_options(settings, format, delimiter, decimal, header, date_order, encoding)
     terminal.announce_compilation()
     with open_table(file, layout) as table, new_state(state) if state else nullcontext() as keep:
         evaluation = Evaluation(table, settings, as_json=json)

@@ -30,21 +30,17 @@ def feed(
         raise UserError("--delay needs a topic for the labels. Give --labels.")
 
     from imbframe.cli import terminal
-    from imbframe.cli.source import FileSource
+    from imbframe.cli.source import FileSource, table_options
     from imbframe.daemon import logs
     from imbframe.daemon.runtime import build_cluster
     from imbframe.daemon.settings import load_settings
     from imbframe.io.kafka.feed import Feeder
-    from imbframe.io.tables import TableOptions, open_table
+    from imbframe.io.tables import open_table
 
     settings = load_settings(config, brokers=brokers, label=label, id=id)
     settings.require("brokers")
     logs.configure("bare", settings.log_level, settings.secrets)
-    decimal, order = (
-        decimal or settings.features.decimal,
-        date_order or settings.features.date_order,
-    )
-    layout = TableOptions(format, delimiter, decimal, header, order, encoding)  # type: ignore[arg-type]
+    layout = table_options(settings, format, delimiter, decimal, header, date_order, encoding)
     with open_table(file, layout) as table, terminal.progress() as advance:
         source = FileSource(table, settings)
         # The label and the id go under the names that the daemon, with these settings, looks for.

@@ -15,11 +15,26 @@ from imbframe.engine.quiet import quiet_engine
 from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError, listing, suggest
 from imbframe.io.envelopes import unwrap
-from imbframe.io.tables import Table
+from imbframe.io.tables import Table, TableOptions
 from imbframe.values.columns import columns_of
 from imbframe.values.profile import SAMPLE_ROWS, Profile
 
 _PANDAS_INDEX = re.compile(r"Unnamed: 0|__index_level_0__")
+
+
+def table_options(
+    settings: EngineSettings,
+    format: str | None,
+    delimiter: str | None,
+    decimal: str | None,
+    header: bool | None,
+    date_order: str | None,
+    encoding: str | None,
+) -> TableOptions:
+    """The flags for a file. The settings give the decimal mark and date order that they do not."""
+    decimal = decimal or settings.features.decimal
+    date_order = date_order or settings.features.date_order
+    return TableOptions(format, delimiter, decimal, header, date_order, encoding)  # type: ignore[arg-type]
 
 
 class FileSource:
