@@ -36,9 +36,10 @@ def test_a_scorer_answers_as_the_learners_model_does(kafka, deploy, model, monke
     monkeypatch.setattr(snapshots, "PART_BYTES", 2000)
     site, records = fleet(kafka, deploy, model=[model]), stream(200)
     learner, scorer = site.start(role="learner"), site.start(role="scorer")
-    site.send(records[:-1])
-    assert site.answers(199)[0]["prediction"] is None
-    site.send(records[-1:])
+    site.send(records[:10])  # too few for a provisional model, whose snapshot could come first
+    assert {own["prediction"] for own in site.answers(10)} == {None}
+    site.send(records[10:])
+    site.answers(200)
     scorer.await_metric("model_version", 1)
 
     site.send(probe := unlabelled(stream(50, seed=1, start=200)))
