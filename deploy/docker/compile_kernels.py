@@ -2,7 +2,7 @@
 
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.settings import EngineSettings
-from imbframe.engine.warm_up import warm_up
+from imbframe.engine.warm_up import warm_up, warm_up_features
 from imbframe.plugin.registry import Registry
 
 ENDINGS = {"classifier": "", "sampler": "+tree", "selector": "+tree"}  # that make a name a model
@@ -15,4 +15,7 @@ for entry in registry:
 warm_up(
     ModelSpec("hoeffding-tree", EngineSettings(decision={"budget": 0.05}), registry),
     late_labels=True,
+)
+warm_up_features(
+    ModelSpec("ecisd", EngineSettings(features={"windows": ["count over 1h"]}), registry)
 )

@@ -17,6 +17,7 @@ def evaluate(
     label: options.Label = None,
     id: options.Id = None,
     time: options.Time = None,
+    entity: options.Entities = None,
     model: options.Models = None,
     chunk: options.Chunk = None,
     folds: Annotated[int | None, text("K", "Cross-validate instead, in K folds.", min=2)] = None,
@@ -63,7 +64,9 @@ def evaluate(
     from imbframe.io.state import new_state
     from imbframe.io.tables import open_table
 
-    settings = load_settings(config, label=label, id=id, time=time, model=model, chunk=chunk)
+    settings = load_settings(
+        config, label=label, id=id, time=time, entity=entity, model=model, chunk=chunk
+    )
     layout = table_options(settings, format, delimiter, decimal, header, date_order, encoding)
     terminal.announce_compilation()
     with open_table(file, layout) as table, new_state(state) if state else nullcontext() as keep:

@@ -49,8 +49,9 @@ class Evaluation:
         changes = {"types": nominal | rules.types, "exclude": rules.exclude + indexes}
         names = {"label": label, "id": source.find_column(settings.id) or settings.id}
         names |= {"time": source.time_column()} if settings.time else {}
+        entities = {"entity": list(map(source.entity_column, settings.entity))}
         self._settings = settings.model_copy(
-            update=names | {"features": rules.model_copy(update=changes)}
+            update=names | entities | {"features": rules.model_copy(update=changes)}
         )
         self._source, self._classes = source, Classes(settings)
         self._labels = LabelOrder(self._classes)

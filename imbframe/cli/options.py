@@ -25,6 +25,10 @@ Labels = Annotated[
 Time = Annotated[
     str | None, text("FIELD", "The record's event time. [default: inferred]", "--time")
 ]
+Entities = Annotated[
+    list[str] | None,
+    text("FIELD", "An id to keep a profile for, such as a card; repeatable. [default: inferred]"),
+]
 Name = Annotated[
     str | None, text("NAME", "The consumer group. [default: imbframe.OUTPUT]", "--name")
 ]

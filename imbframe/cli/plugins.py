@@ -70,7 +70,7 @@ def check(
 def new(
     name: Annotated[Path, typer.Argument(help="The folder to write, named as the classifier.")],
 ) -> None:
-    """Write an installable plugin, with a small stream learner and its tests."""
+    """Write an installable plugin, with a small stream learner, a feature builder and tests."""
     from imbframe.plugin.registry import Registry
     from imbframe.plugin.template import write_plugin
 

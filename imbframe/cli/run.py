@@ -25,6 +25,7 @@ def _settings(
     id: options.Id = None,
     label: options.Label = None,
     time: options.Time = None,
+    entity: options.Entities = None,
     model: options.Models = None,
     chunk: options.Chunk = None,
     state: options.State = None,

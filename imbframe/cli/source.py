@@ -70,6 +70,11 @@ class FileSource:
             return found
         raise self._no_column(name, "the time with --time")
 
+    def entity_column(self, name: str) -> str:
+        if found := self.find_column(name) or ("*" in name and name):
+            return found
+        raise self._no_column(name, "an entity with --entity")
+
     def clock(self, settings: EngineSettings) -> FileClock | None:
         """The event time that the engine will choose from the first rows, if there is one."""
         rules, name = FieldRules(settings), settings.time

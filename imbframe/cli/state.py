@@ -32,6 +32,7 @@ def show(
     if json:
         print(msgspec.json.encode(summary).decode())
         return
+    summary["derived_features"] = len(summary["derived_features"])
     lists = {name: summary.pop(name) for name in ("models", "positions", "history")}
     show(*(f"{name.replace('_', ' ')}: {_plain(name, value)}" for name, value in summary.items()))
     for name, rows in lists.items():

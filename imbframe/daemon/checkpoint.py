@@ -11,7 +11,8 @@ from imbframe.engine.engine import Engine
 from imbframe.engine.history import record_history
 from imbframe.io.state import StateFile
 
-_MAX_SHARE = 0.02  # of the time that saving may take: slower checkpoints come less often,
+# The share of the time that saving may take, under a backlog and otherwise.
+_BUSY_SHARE, _IDLE_SHARE = 0.02, 0.1  # slower checkpoints come less often,
 _MAX_INTERVAL = 300.0  # though at least every so many seconds
 
 
@@ -33,7 +34,7 @@ class Checkpointer:
         self._last_progress = self._progress()
 
     def checkpoint(self, *, last: bool = False) -> None:
-        health = self._session.health
+        health, is_behind = self._session.health, self._session.source.behind
         # 1. Every answer so far is acknowledged, or its transaction committed. Were the state saved
         #    first, a crash between the two would leave records unanswered for good.
         self._ownership.commit_answers()
@@ -45,7 +46,7 @@ class Checkpointer:
         record_history(self._engine, self._store, time())
         self.commit_state()
         cost = monotonic() - start
-        interval = min(cost / _MAX_SHARE, _MAX_INTERVAL)
+        interval = min(cost / (_BUSY_SHARE if is_behind else _IDLE_SHARE), _MAX_INTERVAL)
         self.timer.period = max(self._session.settings.checkpoint_interval, interval)
         health.timestamps["checkpoint"] = time()
         health.counts["checkpoint_seconds"] += cost  # type: ignore[assignment]

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from itertools import pairwise, starmap
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,19 +88,13 @@ def _decode_values(
     return Records([*records.values()]), np.array([*records], np.int64), faults
 
 
-def record_metadata(
-    messages: list[Message], topics: list[str], times: Floats | None = None
-) -> RecordMetadata:
-    """That of messages from these `topics`. Without `times`, they have their own timestamps."""
+def record_metadata(messages: list[Message], topics: list[str], times: Floats) -> RecordMetadata:
+    """That of messages from these `topics`."""
     size, sources = len(messages), np.full((len(messages), 3), topic_number(topics[0]))
     if len(topics) > 1:
         sources[:, 0] = [topic_number(message.topic()) for message in messages]
     sources[:, 1] = np.fromiter(map(Message.partition, messages), np.int64, size)
     sources[:, 2] = np.fromiter(map(Message.offset, messages), np.int64, size)
-    if times is None:
-        times = (
-            np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), float, size) / 1000
-        )
     return RecordMetadata(np.ones(size), times, sources)
 
 

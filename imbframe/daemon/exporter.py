@@ -90,6 +90,7 @@ def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
     yield "stray_label_rows", sum(map(len, list(admission.held.values())))
     yield from _of_schema(engine.schema)
     yield from (("field_changes_total", c, engine.schema_monitor.changes[c]) for c in CHANGES)
+    yield from _of_features(engine)
     yield "refused_label_rows_total", admission.refused + engine.unusable_labels
     for kind in ("repeated", "reused_id"):
         yield "known_ids_total", kind, engine.join.pending.record_outcomes[kind]
@@ -108,6 +109,21 @@ def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
         for (code, edge), share in label_shares(engine.join.pending.table).items():
             if code < len(labels):
                 yield "label_share", label_text(labels[code]), edge, share
+
+
+def _of_features(engine: Engine) -> Samples:
+    stage, pipeline = engine.stage, engine.models.champion.pipeline
+    yield "derived_features", "built", len(stage.columns.names)
+    yield (
+        "derived_features",
+        "used",
+        len(stage.layout.derived & {*(pipeline.features if pipeline else ())}),
+    )
+    yield "feature_failures_total", stage.profiles.failures
+    for key, table in stage.profiles.tables.copy().items():
+        if any(key):
+            yield "profiles", "+".join(key), len(table)
+            yield "profile_evictions_total", "+".join(key), table.evicted
 
 
 def _of_schema(schema: Schema) -> Samples:

@@ -3,8 +3,10 @@
 import logging
 import weakref
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from confluent_kafka import Message
 
 from imbframe.compiled import Floats
@@ -16,8 +18,9 @@ from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import POLL_SECONDS, TRANSACTION_SECONDS, Session, Timer
 from imbframe.daemon.snapshots import SnapshotPublisher
 from imbframe.engine.engine import Engine
+from imbframe.engine.labels.messages import NO_LATE_LABELS, LateLabels
 from imbframe.io.kafka.errors import Reason
-from imbframe.io.kafka.merge import EventTimeMerger
+from imbframe.io.kafka.merge import EventTimeMerger, Timed, message_times
 from imbframe.io.state import StateFile
 
 log = logging.getLogger(__name__)
@@ -43,12 +46,17 @@ class LearnerSession(Session):
         runtime, settings, store = self.runtime, self.settings, self.store
         store.rollback()  # whatever a failed session has written since its last checkpoint
         saved, specs = SavedPositions.load(store), runtime.model_specs
-        engine = Engine(specs, store, label_topics=settings.labels, fitters=runtime.fitters)
+        engine = Engine(
+            specs,
+            store,
+            label_topics=settings.labels,
+            fitters=runtime.fitters,
+            has_scorers=settings.role == "learner",
+        )
         self.engine: Engine = weakref.proxy(engine)
         self._stack.callback(self.engine.models.close)
-        if self.engine.join.waits:
-            self._merger = merger = EventTimeMerger(self.source, settings.labels, saved.clock)
-            self.metadata.stream_time = lambda: float(merger.stream_time)
+        self._clock = saved.clock
+        self._merge_if_needed()
         self._ownership = GroupOwnership(self, saved)
         if settings.role == "learner":
             config = self.topic_configs[settings.snapshot_topic]
@@ -83,7 +91,7 @@ class LearnerSession(Session):
         if self._merger is None:
             messages = self.source.fetch(timeout, limit)
             self._ownership.forget_replaced_logs()
-            self._process_records(messages)
+            self._process((messages, message_times(messages)), NO_LATE_LABELS, -np.inf)
             self.source.mark_consumed(messages)
             self.source.skip_markers(self.source.ends)
         else:
@@ -91,9 +99,13 @@ class LearnerSession(Session):
             self._ownership.forget_replaced_logs()
             if (earlier := self._merger.pop_clock_reset()) is not None:
                 self.engine.join.turn_back(earlier)
-            self._process_records(*records)
-            self._process_labels(*labels)
-            self.engine.advance_watermark(self._merger.watermark())
+            self._process(
+                records, self._read_labels(*labels), watermark := self._merger.watermark()
+            )
+            if self.engine.join.waits and (
+                self._has_caught_up() or not self.engine.join.has_default
+            ):
+                self.engine.advance_watermark(watermark)
         if self.source.losses:
             self.health.counts["lost_positions"] += self.source.losses
             self.source.losses = 0
@@ -103,22 +115,48 @@ class LearnerSession(Session):
                 self._ownership.commit_offsets()
             self._checkpointer.checkpoint()
 
-    def _process_records(self, messages: list[Message], times: Floats | None = None) -> None:
+    def _process(self, records: Timed, late: LateLabels, watermark: float) -> None:
+        """Take records and labels in the order of their times. At a tie, the record is first."""
+        messages, times = records
         for part in parts_by_size(messages):
             decoded = self._decode(self.runtime.codec, messages[part], self.engine.schema.numeric)
-            own_times = None if times is None else times[part][decoded.indices]
+            own_times = times[part][decoded.indices]
             metadata = record_metadata(decoded.messages, self.settings.input, own_times)
-            self._answer(messages[part], decoded, self.engine.process(decoded.records, metadata))
+            count = (
+                len(late)
+                if part.stop in (None, len(times))
+                else late.times.searchsorted(times[part.stop])
+            )
+            due, late = late[:count], late[count:]
+            due = replace(due, positions=own_times.searchsorted(due.times, "right"))
+            outcome = self.engine.process(decoded.records, metadata, due, watermark)
+            self._answer(messages[part], decoded, outcome)
+        if late:
+            self.engine.add_labels(late)
 
-    def _process_labels(self, messages: list[Message], times: Floats) -> None:
+    def _read_labels(self, messages: list[Message], times: Floats) -> LateLabels:
+        late = NO_LATE_LABELS
         for part in parts_by_size(messages):
             decoded = self._decode(self.runtime.labels_codec, messages[part])
             self.publisher.reject(messages[part], decoded.faults)
             topics = [str(m.topic()) for m in decoded.messages] if self.settings.labels[1:] else ()
-            unusable = self.engine.process_labels(
+            own, unusable = self.engine.join.read_labels(
                 decoded.records, times[part][decoded.indices], topics
             )
             self.publisher.reject(decoded.messages, unusable)
+            late += own
+        return late
+
+    def _has_caught_up(self) -> bool:
+        """Whether every message has been taken that the brokers held when they were last asked."""
+        ends, positions = self.metadata.ends.stable, self.source.positions
+        return all(own.offset >= ends.get(partition, 0) for partition, own in positions.items())
+
+    def _merge_if_needed(self) -> None:
+        """One partition is in order already, and merging costs time."""
+        if not self._merger and (self.engine.join.waits or len(self.metadata.partitions) > 1):
+            self._merger = merger = EventTimeMerger(self.source, self.settings.labels, self._clock)
+            self.metadata.stream_time = lambda: float(merger.stream_time)
 
     def _end_transaction(self) -> None:
         if self.sink.in_transaction:
@@ -133,6 +171,7 @@ class LearnerSession(Session):
         if added := [p for p in self.metadata.partitions if p not in self.source.positions]:
             log.info("Now also reading %s.", ", ".join(f"{t}[{p}]" for t, p in added))
             self._ownership.assign(added)
+        self._merge_if_needed()
         if self._merger:
             self._merger.note_ends(self.metadata.ends.stream_time, self.metadata.ends.high)
         self.publisher.prune_answered_to(self.source.positions)

@@ -20,9 +20,8 @@ from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
 from imbframe.daemon.snapshots import SnapshotConsumer
 from imbframe.engine.engine import Engine
-from imbframe.engine.models.served import ServedModel
 from imbframe.engine.predictor import Predictor
-from imbframe.engine.warm_up import warm_up
+from imbframe.engine.warm_up import warm_up, warm_up_features
 from imbframe.io.kafka.errors import TransientError, classified
 from imbframe.io.state import StateFile
 from imbframe.methods.numerics.async_update import second_core
@@ -49,6 +48,9 @@ def run(settings: Settings, health: Health) -> None:
         late_labels = bool(settings.labels or settings.late_labels.default is not None)
         for spec in runtime.model_specs:
             warm_up(spec, late_labels=late_labels)
+        warm_up_features(runtime.model_specs[0])
+        if settings.role != "all":
+            log.info("The role %s builds no features that need profiles.", settings.role)
         health.last_heartbeat, health.started = monotonic(), True
         stack.enter_context(threadpool_limits(1))  # the matrices are small, and idle threads spin
         stack.enter_context(second_core())
@@ -57,7 +59,7 @@ def run(settings: Settings, health: Health) -> None:
             snapshots = SnapshotConsumer(runtime)
             stack.callback(snapshots.stop)
             health.tasks.append(snapshots.task)
-            predictor = Predictor(ServedModel(runtime.model_specs[0]))
+            predictor = Predictor.untrained(runtime.model_specs[0])
             new_session = partial(ScorerSession, runtime, predictor=predictor, snapshots=snapshots)
             _run_sessions(runtime, exporter, new_session)
         else:

@@ -164,7 +164,8 @@ class Settings(EngineSettings):
     def secrets(self) -> list[str]:
         """The values that no log line or error may show."""
         found = secrets_in([self.kafka, *self.parameters.values()])
-        return [secret for secret in (*found, self.snapshot_key) if secret]
+        entity_key = self.entity_key and self.entity_key.get_secret_value()
+        return [secret for secret in (*found, self.snapshot_key, entity_key) if secret]
 
     def require(self, *names: str) -> None:
         for name in names:

@@ -28,6 +28,7 @@ def summarise(store: StateFile) -> dict[str, Any]:
         "format": store.format,
         "bytes": store.size(),
         "features": _live_fields(engine),
+        "derived_features": engine.get("features", {}).get("inputs", []),
         "time_field": engine.get("monitor", {}).get("time_field"),
         "classes": [spellings[i] for i in active],
         "learned_rows": learned,

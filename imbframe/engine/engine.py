@@ -1,23 +1,32 @@
 """The data flow of a record.
 
-At once: parse, predict. Once its label is known, in the `Trainer`: join, score, chunk, learn.
+At once: parse, derive features, predict. Once its label is known: join, update the profiles, and in
+the `Trainer`, score, chunk, learn.
 """
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from imbframe.compiled import Floats, Ints
 from imbframe.engine.answers import Answers, Outcome
+from imbframe.engine.arrivals import Arrivals
+from imbframe.engine.features.catalogue import Catalogue
+from imbframe.engine.features.selector import FeatureSelector
+from imbframe.engine.features.stage import FeatureStage
 from imbframe.engine.fields.batch import Batch, Faults, Records
-from imbframe.engine.fields.monitor import SchemaMonitor
-from imbframe.engine.fields.parser import BatchParser
+from imbframe.engine.fields.entity_key import EntityKey
+from imbframe.engine.fields.monitor import WINDOW, SchemaMonitor
 from imbframe.engine.fields.sample import SchemaSample
+from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import NO_LABEL, Classes
 from imbframe.engine.labels.coverage import strata_of
-from imbframe.engine.labels.id_index import hash_ids
+from imbframe.engine.labels.id_index import NO_KEY, hash_ids
 from imbframe.engine.labels.join import LabelJoin
+from imbframe.engine.labels.messages import NO_LATE_LABELS, LateLabels
 from imbframe.engine.migration import upgrade_store
 from imbframe.engine.models.model_set import ModelSet
 from imbframe.engine.models.refit import Fitter
@@ -25,9 +34,9 @@ from imbframe.engine.models.served import ServedModel
 from imbframe.engine.models.spec import ModelSpec, as_saved
 from imbframe.engine.monitoring.rolling import Quality
 from imbframe.engine.monitoring.shift import ShiftMonitor
-from imbframe.engine.predictor import Predictor
+from imbframe.engine.predictor import Predictor, Snapshot
 from imbframe.engine.provisional import ProvisionalModel
-from imbframe.engine.rows import NULL, RecordMetadata, Rows
+from imbframe.engine.rows import NULL, Predictions, RecordMetadata, Rows
 from imbframe.engine.store import Store
 from imbframe.engine.trainer import Trainer
 
@@ -40,9 +49,10 @@ class Engine:
     Args:
         specs: The models: the champion, then any challengers.
         store: State is read from it now, and written to it by `save`.
-        label_topics: Those of `process_labels`. With any, a row without a label waits for one.
+        label_topics: Those of late labels. With any, a row without a label waits for one.
         fitters: As in `ModelSet`.
-        is_history: As in `LabelJoin`.
+        is_history: Whether the records are a file's, whose labels are all in.
+        has_scorers: Whether other processes answer, which have no profiles.
 
     Attributes:
         unusable_labels: How many records had an object, a list or a long text as their label.
@@ -56,28 +66,43 @@ class Engine:
         label_topics: Sequence[str] = (),
         fitters: Callable[[], Fitter] | None = None,
         is_history: bool = False,
+        has_scorers: bool = False,
     ) -> None:
-        self.settings, self._store, self._topics = specs[0].settings, store, label_topics
+        self.settings, self._store = specs[0].settings, store
         settings = self.settings
         upgrade_store(store, settings)
         state = store.get("engine", {})
         self.models = ModelSet(as_saved(specs, store), fitters)
         self.classes = Classes(settings, state.get("classes"))
-        self.predictor = Predictor(self.models.champion, self.classes)
-        self.schema = self.predictor.schema
+        self._key = EntityKey(settings, state.get("key"))
+        self.schema = Schema(settings, self._key.value)
         self.schema_monitor = SchemaMonitor(self.schema)
         self.feature_shift, self.score_shift = ShiftMonitor(), ShiftMonitor()
         self.unusable_labels = 0
-        self._sample = SchemaSample(settings.chunk, self.schema.rules)
+        self._sample = SchemaSample(settings.chunk, self.schema)
         self._provisional = ProvisionalModel(self.models.champion.spec, state.get("provisional"))
         self.join = LabelJoin(settings, self.classes, store, label_topics, is_history=is_history)
-        parts = settings, self.models, self.classes, self.join
+
+        catalogue = Catalogue(settings, specs[0].registry, stateful=not has_scorers)
+        self.stage = FeatureStage(catalogue, self.schema, store, state.get("features", {}))
+        self.selector = FeatureSelector(
+            *(self.stage, self.schema_monitor, self.classes, self.models),
+            state.get("selector", {}),
+            has_times=not is_history,
+        )
+        self.schema.rules.infers_entities = self.selector.keeps_profiles
+        self.predictor = Predictor(
+            Snapshot(self.schema, self.stage, self.classes, self.models.champion)
+        )
+        parts = settings, self.models, self.classes, self.join, self.selector
         self.trainer = Trainer(*parts, state.get("trainer", {}), self.schema_monitor.note_chunk)
-        self._load(state)
+        if state:
+            self._load(state)
 
     @staticmethod
     def check_state(specs: list[ModelSpec], store: Store) -> None:
         """Raise if the saved state does not fit these settings. No model is built."""
+        EntityKey(specs[0].settings, store.get("engine", {}).get("key"))
         for spec in as_saved(specs, store):
             ServedModel(spec).saved_state(store)
 
@@ -86,36 +111,35 @@ class Engine:
         """What answers now: the champion or, before the first chunk, a provisional model."""
         return (self._is_provisional and self._provisional.predictor) or self.predictor
 
-    def process(self, batch: Batch, metadata: RecordMetadata | None = None) -> Outcome:
-        """Answer each record, then score and learn those that are labelled."""
-        metadata = metadata or RecordMetadata.numbered(0, len(batch))
+    def process(
+        self,
+        batch: Batch,
+        metadata: RecordMetadata | None = None,
+        late: LateLabels = NO_LATE_LABELS,
+        watermark: float = -np.inf,
+    ) -> Outcome:
+        """Answer each record, and take each label, in their order.
+
+        Args:
+            late: Label messages, with their positions among these records.
+            watermark: As for `advance_watermark`. Rows get their default label only after every
+                thousandth record, so that batching changes no answer.
+        """
         parser = self.predictor.parse(batch)
         labels, bad_labels = self.classes.read(batch.values(self.settings.label))
         self._note_unusable(bad_labels)
-        keys = hash_ids(parser.ids)
-        answers = self._infer_schema(parser, labels, keys, metadata)
-        answers += self._predict_and_learn(parser, labels, keys, metadata)
+        metadata = metadata or RecordMetadata.numbered(0, len(batch))
+        arrivals = Arrivals(parser, labels, hash_ids(parser.ids), metadata, late)
+        answers = self._infer_schema(arrivals) + self._predict_and_learn(arrivals, watermark)
         return Outcome(parser.ids, parser.rejected, answers)
 
-    def process_labels(self, batch: Batch, times: Floats, topics: Sequence[str] = ()) -> Faults:
-        """Join late labels to their rows, and learn those. Returns the messages' faults.
-
-        `topics` has one for each message. By default, all are of the first.
-        """
-        late, faults = self.join.read_labels(
-            batch, times, topics or [*self._topics[:1]] * len(batch)
-        )
-        self.trainer.add_labels(late)
-        return faults
+    def add_labels(self, late: LateLabels) -> None:
+        """Take label messages that no record comes between."""
+        self.process(Records([]), late=replace(late, positions=np.zeros_like(late.keys)))
 
     def advance_watermark(self, watermark: float) -> None:
         """End the wait of overdue rows, now that every label up to this time has been processed."""
         self.trainer.expire(watermark)
-
-    def labels_until_update(self) -> int:
-        """How many labelled rows it takes, at least, to change the model that answers."""
-        room = self.trainer.chunks.room if self.schema.fields else max(self._sample.room, 1)
-        return min(room, self._refit_provisional())
 
     def quality(self) -> Quality:
         """The champion's, over its window."""
@@ -131,7 +155,10 @@ class Engine:
             "monitor": self.schema_monitor.get_state(),
             "classes": self.classes.get_state(),
             "trainer": self.trainer.get_state(),
-            "prelude": self._sample.get_state(),
+            "prelude": (sample := self._sample.get_state()),
+            "key": self._key.get_state(is_used=self._has_hashes(sample)),
+            "features": self.stage.save(),
+            "selector": self.selector.get_state(),
             "provisional": self._provisional.get_state() if self._is_provisional else None,
         }
         self.trainer.store_challenger_predictions()
@@ -141,65 +168,80 @@ class Engine:
     def _is_provisional(self) -> bool:
         return not self.trainer.rows_learned and self.models.champion.spec.is_stream
 
-    def _load(self, state: Store) -> None:
-        if state:
-            self.schema.set_state(state["schema"])
-            self.schema_monitor.set_state(state["monitor"])
-            self._update_layout()
-            self._sample.set_state(state["prelude"])
-            self.models.load(self._store)
-            if self.trainer.rows_learned and (champion := self.models.champion).pipeline is None:
-                log.warning("%s has no state: its answers are null for a chunk.", champion.name)
+    def _has_hashes(self, sample: list[list[Any]]) -> bool:
+        is_hashed = (bytes in map(type, fields.values()) for fields, *_ in sample)
+        return bool(self.stage.profiles.tables and self.stage.stream.entities) or any(is_hashed)
 
-    def _predict_and_learn(
-        self, parser: BatchParser, labels: Ints, keys: Ints, metadata: RecordMetadata
-    ) -> list[Answers]:
-        answers, champion = [], self.models.champion
-        while parser.remaining:
-            room = self.labels_until_update()
-            at, X, numbers = self._parse_until_update(parser, labels, keys, room)
-            own = self.predictor.predict(at, X, keys[at])
-            answers.append(
-                (self._is_provisional and self._provisional.answer(parser.batch, at)) or own
+    def _load(self, state: Store) -> None:
+        self.schema.set_state(state["schema"])
+        self.schema_monitor.set_state(state["monitor"])
+        self._sample.set_state(state["prelude"])
+        self.models.load(self._store)
+        self.selector.resume()
+        if self.trainer.rows_learned and (champion := self.models.champion).pipeline is None:
+            log.warning("%s has no state: its answers are null for a chunk.", champion.name)
+
+    def _predict_and_learn(self, arrivals: Arrivals, watermark: float = -np.inf) -> list[Answers]:
+        answers, expires = [], self.join.has_default and watermark > -np.inf
+        while arrivals:
+            at, rows, late = self._parse_until_update(arrivals, expires=expires)
+            entered = self.join.enter(rows, late)
+            changes = self.join.changes(entered, rows) if self.stage.uses_labels else None
+            rows.derived = self.stage.derive(rows, entered.is_new, changes)
+            own = self.predictor.predict(at, inputs := self.stage.inputs(rows), rows.keys)
+            if rows:
+                batch = arrivals.parser.batch
+                answers.append(
+                    (self._is_provisional and self._provisional.answer(batch, at)) or own
+                )
+                self._monitor_shift(rows.X, own.predictions)
+            rows.predictions = self.models.with_challengers(
+                own.predictions, self.trainer.rows_learned
             )
-            predictions = self.models.with_challengers(own.predictions, self.trainer.rows_learned)
-            if rows := Rows(X, labels[at], keys[at], *metadata.take(at), numbers, predictions):
-                self._monitor_shift(rows, champion.name)
-                self.trainer.add_rows(rows, strata_of(own.predictions, own.is_audited))
+            self.trainer.add_rows(entered, rows, inputs, strata_of(own.predictions, own.is_audited))
+            if expires and rows and self.schema_monitor.records % WINDOW == 0:
+                self.trainer.expire(min(watermark, rows.times[-1]))
             self._update_layout()
         return answers
 
     def _parse_until_update(
-        self, parser: BatchParser, labels: Ints, keys: Ints, room: int
-    ) -> tuple[Ints, Floats, Ints]:
-        """The next usable records' indices, features and numbers.
+        self, arrivals: Arrivals, *, expires: bool
+    ) -> tuple[Ints, Rows, LateLabels]:
+        """The next usable records' indices and rows, and the labels among them.
 
-        They end at the record that may give `room` rows to learn, or that changes the schema.
+        They end where the model, the schema or the pending rows may change other than by them.
         """
-        monitor, layout, start = self.schema_monitor, self.schema.layout, parser.next_index
-        ahead = np.where(parser.usable(), labels[start:], NO_LABEL)
-        stop, parts = start + self.join.rows_until_full(keys[start:], ahead, room), []
+        parser, monitor, layout = arrivals.parser, self.schema_monitor, self.schema.layout
+        start, first = parser.next_index, monitor.records
+        room = min(self.trainer.chunks.room, self._refit_provisional())
+        records, labels = arrivals.until_full(self.join, room)
+        most = min(self.join.pending.room, WINDOW - first % WINDOW if expires else records + 1)
+        stop = start + min(records, most)
+        parts = [(np.empty(0, np.int64), np.empty((0, 0)), np.empty(0, np.int64))][: not records]
         while parser.next_index < stop and self.schema.layout is layout:
             count = min(monitor.records_until_review(parser.empty()), stop - parser.next_index)
             parsed = parser.take(count)
             parts.append((parsed.indices, parsed.X, monitor.observe(parsed)))
             monitor.review(self.models.champion.features_in_use)
         at, X, numbers = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
-        return at, X, numbers
+        is_cut = records >= most or self.schema.layout is not layout
+        late = arrivals.pop_labels(labels, before=parser.next_index + (not is_cut))
+        late = replace(late, positions=late.positions + (first - start))
+        return at, arrivals.rows(at, X, numbers), late
 
-    def _infer_schema(
-        self, parser: BatchParser, labels: Ints, keys: Ints, metadata: RecordMetadata
-    ) -> list[Answers]:
+    def _infer_schema(self, arrivals: Arrivals) -> list[Answers]:
         """Until there is a first schema, add records to the sample. The champion cannot answer."""
-        answers = []
-        while not self.schema.fields and parser.remaining:
-            start, room = parser.next_index, self._refit_provisional()
-            count = self.join.rows_until_full(keys[start:], labels[start:], room)
-            parsed = parser.take(min(max(self._sample.room, 1), count))
-            parser.rejected |= (faults := self._sample.add(parsed, labels, keys, metadata))
-            at = parsed.indices[~np.isin(parsed.indices, list(faults))]
-            nulls = self.predictor.predict(at, np.empty((len(at), 0)), keys[at])
-            answers.append(self._provisional.answer(parser.batch, at) or nulls)
+        answers, parser, none = [], arrivals.parser, Rows.empty()
+        while not self.schema.fields and arrivals:
+            records, labels = arrivals.until_full(self.join, self._refit_provisional())
+            parsed = parser.take(min(max(self._sample.room, 1), records))
+            faults = self._sample.add(parsed, arrivals.labels, arrivals.keys, arrivals.metadata)
+            parser.rejected |= faults
+            if len(at := parsed.indices[~np.isin(parsed.indices, list(faults))]):
+                nulls = self.predictor.predict(at, np.empty((len(at), 0)), arrivals.keys[at])
+                answers.append(self._provisional.answer(parser.batch, at) or nulls)
+            late = arrivals.pop_labels(labels, before=parser.next_index + bool(self._sample.room))
+            self.trainer.add_rows(self.join.enter(none, late), none, none.X, none.keys)
             if not self._sample.room:
                 self._process_sample()
         return answers
@@ -213,9 +255,16 @@ class Engine:
         if not self.join.waits and (labels == NO_LABEL).all():
             message = "No record so far has a field %r, so nothing is learned."
             log.warning(f"{message} See --label and --labels.", self.settings.label)
-        self._update_layout()
+        parser = self.predictor.parse(Records(records))
+        arrivals = Arrivals(parser, labels, keys, metadata, NO_LATE_LABELS)
+        at = np.arange(len(records))
+        rows = arrivals.rows(
+            at, self.schema.encode(parser.batch).X, self.schema_monitor.records + at
+        )
+        early = self.join.pending.early.peek(keys)
+        self.selector.start(replace(rows, label_ids=np.where(labels == NO_LABEL, early, labels)))
         due, self._provisional.due = self._provisional.due, 2 * self.settings.chunk  # not meanwhile
-        self._predict_and_learn(self.predictor.parse(Records(records)), labels, keys, metadata)
+        self._predict_and_learn(arrivals)
         self._provisional.due = due
 
     def _refit_provisional(self) -> int:
@@ -230,19 +279,21 @@ class Engine:
             return provisional.due - len(chunks)
         labels, keys = self._sample.labels_and_keys()
         labels = np.where(labels == NO_LABEL, self.join.pending.early.peek(keys), labels)
-        if (count := int(np.count_nonzero(labels >= 0))) >= provisional.due:
+        labelled = keys[labels >= 0]  # one label may be that of a record and of its repeats
+        count = len(np.unique(labelled[labelled != NO_KEY])) + int((labelled == NO_KEY).sum())
+        if count >= provisional.due:
             provisional.fit_records(self._sample.records(), labels, self.classes)
         return provisional.due - count
 
     def _update_layout(self) -> None:
-        if (layout := self.schema.layout) is not (earlier := self.models.champion.layout):
+        if (layout := self.schema.layout) is not (earlier := self.stage.fields):
             if layout.features != earlier.features:
                 self.feature_shift = ShiftMonitor()
-            self.models.set_layout(layout)
+            self.selector.update_fields()
 
-    def _monitor_shift(self, rows: Rows, champion: str) -> None:
-        self.feature_shift.add(rows.X)
-        if not (predictions := rows.predictions[champion]).is_null:
+    def _monitor_shift(self, X: Floats, predictions: Predictions) -> None:
+        self.feature_shift.add(X)
+        if not predictions.is_null:
             self.score_shift.add(predictions.probabilities[predictions.codes != NULL])
 
     def _note_unusable(self, bad_labels: Faults) -> None:

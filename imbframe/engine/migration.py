@@ -43,6 +43,7 @@ def upgrade_store(store: Store, settings: EngineSettings) -> None:
         "first": state.get("first"),
         "trainer": _trainer(state),
         "provisional": None,
+        "selector": {"state": {"is_enabled": False}},
         "schema": msgspec.to_builtins(fields),
         "monitor": {"records": state["schema"]["seen"]},
         "classes": classes.get_state(),

@@ -6,6 +6,8 @@ import numpy as np
 
 from imbframe.compiled import Floats, Ints
 from imbframe.engine.answers import Answers, Outcome
+from imbframe.engine.features.catalogue import Catalogue
+from imbframe.engine.features.stage import FeatureStage
 from imbframe.engine.fields.batch import Batch
 from imbframe.engine.fields.parser import BatchParser
 from imbframe.engine.fields.schema import Schema
@@ -15,50 +17,63 @@ from imbframe.engine.migration import upgrade_snapshot
 from imbframe.engine.models.refit import Fitter
 from imbframe.engine.models.served import ServedModel
 from imbframe.engine.models.spec import ModelSpec
+from imbframe.engine.rows import RecordMetadata, Rows
 
 _DRAWS = 1_000_003
 
 
 class Snapshot(NamedTuple):
-    """A model, with the schema and the classes that it was trained with."""
+    """A model, with the schema, the derived features and the classes that it was trained with."""
 
     schema: Schema
+    stage: FeatureStage
     classes: Classes
     model: ServedModel
+
+    @classmethod
+    def untrained(cls, model: ServedModel, state: dict[str, Any] | None = None) -> "Snapshot":
+        """One whose features keep no profiles. `state` has all but the model."""
+        settings, state = model.spec.settings, state or {}
+        schema = Schema(settings)
+        schema.set_state(state.get("schema", []))
+        catalogue = Catalogue(settings, model.spec.registry, stateful=False)
+        stage = FeatureStage(catalogue, schema, {}, state.get("features", {}))
+        stage.run_for_inputs()
+        model.layout = stage.layout
+        return cls(schema, stage, Classes(settings, state.get("classes")), model)
 
     @classmethod
     def restore(
         cls, spec: ModelSpec, state: dict[str, Any], fitter: Fitter | None = None
     ) -> "Snapshot":
         """From `Predictor.get_snapshot`. That holds only numbers and text: the code is `spec`'s."""
-        state, schema, model = (
-            upgrade_snapshot(state),
-            Schema(spec.settings),
-            ServedModel(spec, fitter),
-        )
-        schema.set_state(state["schema"])
+        state = upgrade_snapshot(state)
+        snapshot = cls.untrained(model := ServedModel(spec, fitter), state)
         model.set_state(state["model"])
-        model.layout = schema.layout
-        model.predict(np.zeros((1, len(schema.layout.features))))  # fail now, if at all
-        return cls(schema, Classes(spec.settings, state["classes"]), model)
+        model.predict(np.zeros((1, len(model.layout.features))))  # fail now, if at all
+        return snapshot
 
 
 class Predictor:
-    """Parses records and predicts their classes, with nulls until its model is trained.
+    """Parses records, derives features and predicts, with nulls until its model is trained.
 
     It learns nothing itself. An `Engine` trains its model in place, or a scorer swaps it.
     """
 
-    def __init__(self, model: ServedModel, classes: Classes | None = None) -> None:
-        self.schema, self.model = Schema(model.spec.settings), model
-        self.classes = classes or Classes(model.spec.settings)
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.schema, self.stage, self.classes, self.model = snapshot
+
+    @classmethod
+    def untrained(cls, spec: ModelSpec) -> "Predictor":
+        return cls(Snapshot.untrained(ServedModel(spec)))
 
     def process(self, batch: Batch) -> Outcome:
         """Answer a whole batch with the present model."""
         parser = self.parse(batch)
         parsed = parser.take(len(batch))
         keys = hash_ids(parser.ids)[parsed.indices] if self._audit_share else parsed.indices
-        return Outcome(parser.ids, parser.rejected, [self.predict(parsed.indices, parsed.X, keys)])
+        answers = self.predict(parsed.indices, self._inputs(parsed.X), keys)
+        return Outcome(parser.ids, parser.rejected, [answers])
 
     def parse(self, batch: Batch) -> BatchParser:
         return BatchParser(batch, self.schema)
@@ -82,6 +97,7 @@ class Predictor:
         """What another process needs, to predict as this one does now."""
         return {
             "schema": self.schema.get_state(),
+            "features": self.stage.get_state(),
             "classes": self.classes.get_state(),
             "model": self.model.get_state(serving_only=True),
         }
@@ -91,4 +107,12 @@ class Predictor:
         counts = self.schema.unreadable
         snapshot.schema.unreadable.update({name: counts[name] for name in snapshot.schema.kinds})
         snapshot.model.budget_tokens = self.model.budget_tokens
-        self.schema, self.classes, self.model = snapshot
+        self.schema, self.stage, self.classes, self.model = snapshot
+
+    def _inputs(self, X: Floats) -> Floats:
+        if not self.stage.profiles.groups:
+            return X
+        newest = np.full(len(X), 2**62)
+        rows = Rows.parsed(X, newest, newest, RecordMetadata.numbered(0, len(X)), newest)
+        rows.derived = self.stage.derive(rows, np.ones(len(X), bool))
+        return self.stage.inputs(rows)

@@ -26,6 +26,7 @@ class ProvisionalModel:
     """A stream learner that is fitted anew as the first labelled rows grow. Its version is 0.
 
     It has a schema and classes of its own, so it leaves no trace in the model that follows it.
+    It has no derived features.
 
     Attributes:
         predictor: None until two classes have enough rows.
@@ -49,24 +50,22 @@ class ProvisionalModel:
 
     def fit(self, schema: Schema, X: Floats, labels: Ints, classes: Classes) -> None:
         """Fit on rows of this schema, with these label ids."""
-        settings, self.due = self._spec.settings, len(labels) + _FIRST_ROWS // 2
+        self.due = len(labels) + _FIRST_ROWS // 2
         ids, sizes = np.unique(labels, return_counts=True)
         is_wanted = (sizes >= _CLASS_ROWS) & np.isin(ids, classes.fixed or [*classes.spellings])
         second = np.sort(np.append(sizes * is_wanted, 0))[-2:].min()
         if not (second and schema.fields):
             return
         self.due = int(_GROWTH * len(labels))
-        snapshot = Snapshot(
-            Schema(settings), Classes(settings, classes.get_state()), ServedModel(self._spec)
-        )
-        snapshot.schema.set_state(schema.get_state())
+        state = {"schema": schema.get_state(), "classes": classes.get_state()}
+        snapshot = Snapshot.untrained(ServedModel(self._spec), state)
         snapshot.classes.activate(
             ids[is_wanted & (sizes >= min(second, _CLASS_SHARE * len(labels)))][
                 :MAX_CLASSES
             ].tolist()
         )
         y, model = snapshot.classes.codes(labels), snapshot.model
-        model.layout, rows = snapshot.schema.layout, Chunk(X, y, np.ones(len(y)))[y >= 0]
+        rows = Chunk(X, y, np.ones(len(y)))[y >= 0]
         with suppress(ModelError):  # so few rows may not suit it
             model.learn(
                 rows,
@@ -90,5 +89,5 @@ class ProvisionalModel:
         return {"name": self._spec.name, "due": self.due, "snapshot": snapshot}
 
     def _serve(self, snapshot: Snapshot) -> None:
-        self.predictor = self.predictor or Predictor(snapshot.model)
+        self.predictor = self.predictor or Predictor(snapshot)
         self.predictor.swap(snapshot)

@@ -8,7 +8,7 @@ from zlib import crc32
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints
+from imbframe.compiled import Bools, Floats, Ints, Singles
 from imbframe.methods.base.validation import with_columns
 
 # In place of a class code: the model had no prediction; a challenger has yet to make its own.
@@ -95,7 +95,7 @@ class Rows:
     """Parsed records, as arrays of one length.
 
     Attributes:
-        X: (rows, features).
+        X: (rows, columns): the parsed fields.
         label_ids: The label's id in `Classes`, NO_LABEL or UNKNOWN.
         keys: A hash of the record's id, by which a late label finds it; 0 for none.
         weights: How many rows each counts as, in metrics and in training.
@@ -103,6 +103,7 @@ class Rows:
         sources: (rows, 3): the `topic_number`, partition and offset of the record's message.
         numbers: The record's number in the stream, which tells what its columns hold.
         predictions: By model, those made before the label was known.
+        derived: (rows, columns): the derived features that the row was predicted with.
     """
 
     X: Floats
@@ -113,6 +114,7 @@ class Rows:
     sources: Ints
     numbers: Ints
     predictions: dict[str, Predictions]
+    derived: Singles
 
     def __len__(self) -> int:
         return len(self.label_ids)
@@ -120,12 +122,24 @@ class Rows:
     def __getitem__(self, rows: Any) -> "Rows":
         X, labels, keys, weights, times, sources, numbers = (c[rows] for c in self._columns())
         predictions = {model: own[rows] for model, own in self.predictions.items()}
-        return Rows(X, labels, keys, weights, times, sources, numbers, predictions)
+        derived = self.derived[rows]
+        return Rows(X, labels, keys, weights, times, sources, numbers, predictions, derived)
+
+    @staticmethod
+    def parsed(
+        X: Floats, label_ids: Ints, keys: Ints, metadata: RecordMetadata, numbers: Ints
+    ) -> "Rows":
+        """Rows that have no derived features and no predictions yet."""
+        return Rows(X, label_ids, keys, *metadata, numbers, {}, np.empty((len(X), 0), np.float32))
 
     @staticmethod
     def empty() -> "Rows":
         none = np.empty(0, np.int64)
-        return Rows(np.empty((0, 0)), none, none, *RecordMetadata.numbered(0, 0), none, {})
+        return Rows.parsed(np.empty((0, 0)), none, none, RecordMetadata.numbered(0, 0), none)
+
+    def where(self, is_wanted: Bools) -> "Rows":
+        """The rows that are marked, without a copy if all are."""
+        return self if is_wanted.all() else self[is_wanted]
 
     def predictions_of(self, model: str) -> Predictions:
         return self.predictions.get(model) or Predictions.null(model, len(self))
@@ -139,13 +153,14 @@ class Rows:
             model: Predictions.concatenate([part.predictions_of(model) for part in parts])
             for model in dict.fromkeys(model for part in parts for model in part.predictions)
         }
-        X = stack_rows(features, fill=np.nan)
-        return Rows(X, labels, keys, weights, times, sources, numbers, predictions)
+        X, derived = (stack_rows(own, np.nan) for own in (features, [p.derived for p in parts]))
+        return Rows(X, labels, keys, weights, times, sources, numbers, predictions, derived)
 
     def to_arrays(self) -> Arrays:
         """The stored form. All its arrays but "label" and "key" are matrices of floats."""
         metadata = np.column_stack([self.weights, self.times, self.sources, self.numbers])
         arrays = {"x": self.X, "label": self.label_ids, "key": self.keys, "metadata": metadata}
+        arrays |= {"derived": self.derived} if self.derived.size else {}
         return arrays | predictions_to_arrays(*self.predictions.values())
 
     @staticmethod
@@ -158,7 +173,8 @@ class Rows:
         weights, times = arrays["metadata"][:, :2].T.copy()
         sources, numbers = (arrays["metadata"][:, at].astype(np.int64) for at in (slice(2, 5), 5))
         X, labels, keys = arrays["x"], arrays["label"].astype(np.int64), arrays["key"]
-        return Rows(X, labels, keys, weights, times, sources, numbers, predictions)
+        derived = arrays.get("derived", np.empty((len(X), 0), np.float32))
+        return Rows(X, labels, keys, weights, times, sources, numbers, predictions, derived)
 
     def _columns(self) -> tuple[Any, ...]:
         return (
@@ -191,7 +207,14 @@ def from_format_1(arrays: Arrays) -> Arrays:
     return upgraded
 
 
-def stack_rows(matrices: Sequence[Floats], fill: float = 0.0) -> Floats:
+def stack_rows(matrices: Sequence[Any], fill: float = 0.0) -> Any:
     """The matrices' rows, one after another, with the narrower ones padded."""
     width = max(matrix.shape[1] for matrix in matrices)
-    return np.concatenate([with_columns(matrix, width, fill) for matrix in matrices])
+    return np.concatenate([padded(matrix, width, fill) for matrix in matrices])
+
+
+def padded(matrix: Any, width: int, fill: float) -> Any:
+    """`matrix` with this many columns, in its own precision."""
+    if matrix.shape[1] == width:
+        return matrix
+    return with_columns(matrix, width, fill).astype(matrix.dtype, copy=False)

@@ -1,9 +1,18 @@
 """The settings that decide what the engine answers, the same for a file and for a topic."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import NoDecode
 
 from imbframe.methods.base.validation import class_key
@@ -13,6 +22,7 @@ from imbframe.values.numerals import DecimalMark
 from imbframe.values.parser import Kind
 
 _UNITS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_WINDOW = re.compile(r"(?i)(count|sum|mean|min|max)(?: of (.+?))?(?: by (.+?))? over (\S+ ?\w*)")
 
 
 def _seconds(value: Any) -> Any:
@@ -71,12 +81,40 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
+class Window(NamedTuple):
+    """An exact sliding window. It has no `field` if it counts records, and may have no `key`."""
+
+    name: str
+    aggregate: str
+    field: str | None
+    key: str | None
+    seconds: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Window":
+        match = _WINDOW.fullmatch(name := text.strip())
+        if not match or not (match[2] or match[1].lower() == "count"):
+            raise ValueError(
+                f'{text!r} is not like "sum of amount by card over 1h" or "count by card over 10m".'
+                " The aggregates are count, sum, mean, min and max"
+            )
+        return cls(name, match[1].lower(), match[2], match[3], _seconds(match[4]))
+
+
+def _is_window(text: str) -> str:
+    return Window.parse(text).name
+
+
 class FeatureSettings(Table):
     include: Names = []
     exclude: Names = []
     types: dict[str, Kind] = {}
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
+    builders: Names | None = None
+    windows: list[Annotated[str, AfterValidator(_is_window)]] = Field(default=[], max_length=64)
+    max_entities: int = Field(default=2_000_000, ge=100, le=1_000_000_000)
+    max_window_records: int = Field(default=2_000_000, ge=100, le=1_000_000_000)
 
 
 class DecisionSettings(Table):
@@ -130,6 +168,8 @@ class EngineSettings(Table):
     id: str = "id"
     label: str = "label"
     time: str | None = None
+    entity: Names = []
+    entity_key: SecretStr | None = None
     classes: Labels = Field(default=[], max_length=32)
     model: Names = Field(default=["blend"], min_length=1, max_length=16)
     chunk: int = Field(default=1000, ge=2, le=1_000_000)

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Bools, Ints
+from imbframe.compiled import Floats, Ints
+from imbframe.engine.features.selector import FeatureSelector
 from imbframe.engine.labels.admission import ClassAdmission
 from imbframe.engine.labels.chunks import ChunkBuffer
 from imbframe.engine.labels.classes import Classes
 from imbframe.engine.labels.coverage import Coverage, assess, imputed_rows
-from imbframe.engine.labels.join import LabelJoin, LateLabels
+from imbframe.engine.labels.join import Entered, LabelJoin
 from imbframe.engine.labels.pending import Joined
 from imbframe.engine.labels.slots import AMEND, LEARN, PRESUME, RELABEL, SCORE
 from imbframe.engine.models.model_set import ModelSet
@@ -38,38 +39,33 @@ class Trainer:
         models: ModelSet,
         classes: Classes,
         join: LabelJoin,
+        selector: FeatureSelector,
         state: dict[str, Any],
         on_chunk: Callable[[], None],
     ) -> None:
         self._settings, self._models, self._classes, self._join = settings, models, classes, join
+        self._selector, self._stage = selector, selector.stage
         self.chunks = ChunkBuffer(settings.chunk, state.get("chunk"))
         self.admission = ClassAdmission(classes, state.get("admission"))
         self._diagnostics, self._on_chunk = Diagnostics(settings, classes), on_chunk
         self.rows_learned: int = state.get("learned", 0)
 
-    def add_rows(self, rows: Rows, strata: Ints) -> None:
-        """Take rows that have just been predicted, of which the last at most fills the chunk."""
+    def add_rows(self, entered: Entered, rows: Rows, inputs: Floats, strata: Ints) -> None:
+        """Take rows that have just been predicted from these `inputs`, and act on their labels."""
         waits = (rows.label_ids < 0) | self._join.has_default
         self._diagnostics.has_unlabelled |= bool(waits.any())
-        all_joined = list(self._join.add_rows(rows, strata))
-        if self._join.waits and waits.any():
-            self._models.request_predictions(rows if waits.all() else rows[waits])
+        self.store_challenger_predictions()
+        joined = self._join.complete(entered, rows, strata)
+        if self._join.waits and self._models.challengers and waits.any():
+            self._models.request_predictions(rows.keys[waits], inputs[waits])
             self.store_challenger_predictions()
-        for joined in all_joined:
-            self._handle(joined)
-
-    def add_labels(self, late: LateLabels) -> None:
-        """Join late labels to their rows, a chunk at a time."""
-        while late:
-            self.store_challenger_predictions()
-            count = self._join.rows_until_full(late.keys, late.labels, self.chunks.room)
-            if joined := self._join.add_labels(late[:count]):
-                self._handle(joined)
-            late = late[count:]
+        self._handle(joined)
 
     def expire(self, watermark: float) -> None:
         self.store_challenger_predictions()
-        for joined in self._join.expire(watermark):
+        for joined, is_defaulted in self._join.expire(watermark):
+            if self._stage.uses_labels:
+                self._stage.add_labels(joined.rows[is_defaulted])
             self._handle(joined)
             self.store_challenger_predictions()
 
@@ -94,7 +90,9 @@ class Trainer:
 
     def _handle(self, joined: Joined) -> None:
         """Act on the rows in order. Corrections need the rows before them to be in the chunk."""
-        rows, actions = joined.rows, joined.actions
+        if not (rows := joined.rows):
+            return
+        actions = joined.actions
         if (actions & PRESUME).any():
             rows = self._join.weighted(joined, self._default_probabilities(rows))
         is_correction = actions & RELABEL > 0
@@ -110,10 +108,10 @@ class Trainer:
 
     def _score_and_add(self, rows: Rows, actions: Ints) -> None:
         if self._join.has_default:  # rows are scored when they expire, and may be learned before
-            if scored := _where(rows, actions & SCORE > 0):
+            if scored := rows.where(actions & SCORE > 0):
                 self._score(scored)
                 self._test_challengers(scored)
-            rows = replace(_where(rows, actions & LEARN > 0), predictions={})
+            rows = replace(rows.where(actions & LEARN > 0), predictions={})
         while rows:
             room = self.chunks.room
             part, rows = (rows, rows[:0]) if len(rows) <= room else (rows[:room], rows[room:])
@@ -130,7 +128,7 @@ class Trainer:
         if (amended := is_amended & (old >= 0) & (new >= 0)).any():
             self._models.correct_labels(rows[amended], old[amended], new[amended])
         is_found = self.chunks.relabel(rows)
-        if unscored := _where(rows, is_new & (~is_amended | (old < 0))):
+        if unscored := rows.where(is_new & (~is_amended | (old < 0))):
             self._score(unscored)
             self._test_challengers(rows[is_new & (~is_amended | (old < 0)) & ~is_found])
         self._score_and_add(
@@ -144,7 +142,7 @@ class Trainer:
 
     def _test_challengers(self, rows: Rows) -> None:
         if self._models.challengers and (
-            rows := _where(rows, self._classes.codes(rows.label_ids) >= 0)
+            rows := rows.where(self._classes.codes(rows.label_ids) >= 0)
         ):
             self._models.test_challengers(self._as_chunk(rows), rows)
 
@@ -155,18 +153,35 @@ class Trainer:
         champion.metrics.end_chunk(rows.keys, factors, blind_classes)
         were_classes = self._classes.codes(rows.label_ids) >= 0
         labelled = self.admission.review(
-            replace(rows, weights=rows.weights * factors), champion.layout
+            replace(rows, weights=rows.weights * factors), self._stage.fields
         )
         if not were_classes.all():
             self._score(rows[~were_classes])
         if len(labelled) > 1:
+            history = self._history(labelled, coverage)
             rows, chunk = self._with_imputed(labelled, rows, coverage)
-            self._models.learn(chunk, rows, self._classes.for_models, blind_classes)
+            self._models.learn(chunk, rows, self._classes.for_models, blind_classes, history)
             self.rows_learned += len(labelled)
             champion.stats.counts["learned_rows"] += len(labelled)
-            self._diagnostics.check(self._as_chunk(labelled), champion.layout, self.rows_learned)
+            fields = self._stage.fields
+            X, y = (
+                fields.visible(labelled.X, labelled.numbers),
+                self._classes.codes(labelled.label_ids),
+            )
+            self._diagnostics.check(Chunk(X, y, labelled.weights), fields, self.rows_learned)
         self._join.note_chunk()
         self._on_chunk()
+
+    def _history(self, labelled: Rows, coverage: Coverage | None) -> Chunk | None:
+        """Review the features. Returns what a model with new ones can start from, if anything.
+
+        Selective labels are no fair start, without the rows that are imputed beside them.
+        """
+        sample = self._selector.review(labelled)
+        if coverage or not sample:
+            return None
+        chunk = self._as_chunk(sample.where(self._classes.codes(sample.label_ids) >= 0))
+        return replace(chunk, weights=chunk.weights / chunk.weights.mean()) if chunk else None
 
     def _coverage(self, rows: Rows) -> Coverage | None:
         """With a default, every row gets a label in the end."""
@@ -211,9 +226,4 @@ class Trainer:
         return np.where(predictions.codes >= 0, predictions.probabilities[:, code], 1.0)
 
     def _as_chunk(self, rows: Rows) -> Chunk:
-        X = self._models.champion.layout.updated(rows.X, rows.numbers)
-        return Chunk(X, self._classes.codes(rows.label_ids), rows.weights)
-
-
-def _where(rows: Rows, is_wanted: Bools) -> Rows:
-    return rows if is_wanted.all() else rows[is_wanted]
+        return Chunk(self._stage.inputs(rows), self._classes.codes(rows.label_ids), rows.weights)

@@ -1,6 +1,15 @@
 """Exports what a plugin imports: the hook marker, and the types that hooks return."""
 
 from imbframe.plugin.component import Component
+from imbframe.plugin.features import (
+    EACH_RECORD,
+    WHOLE_STREAM,
+    Events,
+    FeatureBuilder,
+    FeatureGroup,
+    Profiles,
+    Stream,
+)
 from imbframe.plugin.hooks import (
     Codec,
     CodecUnavailable,
@@ -11,10 +20,17 @@ from imbframe.plugin.hooks import (
 )
 
 __all__ = [
+    "EACH_RECORD",
+    "WHOLE_STREAM",
     "Codec",
     "CodecUnavailable",
     "Component",
     "Components",
+    "Events",
+    "FeatureBuilder",
+    "FeatureGroup",
+    "Profiles",
+    "Stream",
     "Token",
     "TokenProvider",
     "hookimpl",

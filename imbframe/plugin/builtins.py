@@ -85,6 +85,24 @@ def imbframe_classifiers() -> Components:
 
 
 @hookimpl
+def imbframe_features() -> Components:
+    builders = {
+        "activity": ("activity:Activity", "An entity's recency and decayed counts"),
+        "amounts": ("amounts:Amounts", "An amount against its entity's usual, and recent peaks"),
+        "label-rates": ("label_rates:LabelRates", "The rate and recency of known positives"),
+        "pairs": ("activity:Pairs", "How new a pair of entities is, and distinct partners"),
+        "series": ("series:Series", "A number against its own recent past"),
+        "arithmetic": ("arithmetic:Arithmetic", "Products, ratios, differences and time gaps"),
+        "token-scores": ("token_scores:TokenScores", "Online linear scores of text and categories"),
+        "windows": ("windows:Windows", "The exact windows that the settings declare"),
+    }
+    return {
+        name: Component(f"imbframe.engine.features.builders.{path}", summary)
+        for name, (path, summary) in builders.items()
+    }
+
+
+@hookimpl
 def imbframe_codecs() -> Components:
     registry = "imbframe.io.schema_registry"
     return {

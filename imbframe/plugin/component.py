@@ -1,4 +1,4 @@
-"""Describes how to build a sampler, selector, classifier, codec or token provider."""
+"""Describes how to build a component: a sampler, a classifier, a codec and so on."""
 
 import inspect
 import pkgutil

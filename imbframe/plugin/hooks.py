@@ -68,6 +68,10 @@ class Hooks(Protocol):
         """
 
     @hookspec
+    def imbframe_features(self) -> Components:
+        """Return factories of objects with `groups(stream)`."""
+
+    @hookspec
     def imbframe_codecs(self) -> Components:
         """Return factories of objects with `decode(payload)`."""
 

@@ -12,9 +12,9 @@ from imbframe.plugin import builtins
 from imbframe.plugin.component import Component
 from imbframe.plugin.hooks import Hooks
 
-KINDS = ("sampler", "selector", "classifier", "codec", "token provider")
+KINDS = ("sampler", "selector", "classifier", "feature builder", "codec", "token provider")
 BUILT_IN = "imbframe"
-_HOOKS = {f"imbframe_{kind.replace(' ', '_')}s": kind for kind in KINDS}
+HOOKS = {f"imbframe_{k.removesuffix(' builder').replace(' ', '_')}s": k for k in KINDS}
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]*")
 
 
@@ -112,13 +112,13 @@ def _call_hooks(plugin: object, source: str) -> Iterator[Entry]:
     manager.add_hookspecs(Hooks)
     manager.register(plugin, source)
     marked = {caller.name for caller in manager.get_hookcallers(plugin) or ()}
-    for name in sorted(marked - _HOOKS.keys()):
-        raise UserError(f"there is no hook {name!r}.{suggest(name, _HOOKS)}")
-    for name in sorted(_HOOKS.keys() - marked):
+    for name in sorted(marked - HOOKS.keys()):
+        raise UserError(f"there is no hook {name!r}.{suggest(name, HOOKS)}")
+    for name in sorted(HOOKS.keys() - marked):
         if hasattr(plugin, name):
             raise UserError(f"{name} lacks the decorator @imbframe.plugin.hookimpl.")
     if not marked:
-        raise UserError(f"it implements none of the hooks {', '.join(_HOOKS)}.")
+        raise UserError(f"it implements none of the hooks {', '.join(HOOKS)}.")
     for hook in sorted(marked):
         results = getattr(manager.hook, hook)()  # pluggy leaves out a None
         if not results or not all(isinstance(result, Mapping) for result in results):
@@ -129,4 +129,4 @@ def _call_hooks(plugin: object, source: str) -> Iterator[Entry]:
             if not (isinstance(factory, Component) or callable(factory)):
                 raise UserError(f"{name!r} must be a class, a function or a Component.")
             component = factory if isinstance(factory, Component) else Component(factory)
-            yield Entry(name, _HOOKS[hook], source, component)
+            yield Entry(name, HOOKS[hook], source, component)

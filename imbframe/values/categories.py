@@ -3,14 +3,17 @@
 import re
 from collections.abc import Callable
 from math import nan
-from typing import Any
+from typing import Any, TypeVar
 from unicodedata import normalize
 from zlib import crc32
 
 from imbframe.values.missing import BLANK
 from imbframe.values.numerals import MAX_EXACT
 
+Result = TypeVar("Result")
+
 _NUMERAL = re.compile(r"-?(0|[1-9]\d{0,15})(\.0+|\.\d{0,15}[1-9])?", re.ASCII)
+_WHOLE = re.compile(r"-?\d+\.0+", re.ASCII)
 _BOOLEANS = {"true": "1", "false": "0"}
 
 
@@ -24,19 +27,28 @@ def category_number(value: Any) -> float:
     """
     if value is None or (not isinstance(value, str) and not abs(value) >= MAX_EXACT):
         return nan if value is None else float(value)
-    text = _text(value).casefold()
-    if text in BLANK:
+    if not (text := _folded(value)):
         return nan
-    text = _BOOLEANS.get(text, text)
     if _NUMERAL.fullmatch(text) and abs(float(text)) < MAX_EXACT:
         return float(text)
     return _hash(text) + 0.5  # so that it equals no numeric code
+
+
+def category_text(value: Any) -> str:
+    """One spelling for all of a category's, which is empty if the value is missing."""
+    text = "" if value is None or value != value else _folded(value)
+    return text.partition(".")[0] if text.endswith("0") and _WHOLE.fullmatch(text) else text
 
 
 def format_1_category_number(value: Any) -> float:
     """The hash that a state of format 1 has learned: of the text, in its own letter case."""
     text = _text(value)
     return nan if value is None or text in ("", "nan", "<NA>", "NaT") else _hash(text)
+
+
+def _folded(value: Any) -> str:
+    text = _text(value).casefold()
+    return "" if text in BLANK else _BOOLEANS.get(text, text)
 
 
 def _text(value: Any) -> str:
@@ -49,20 +61,20 @@ def _hash(text: str) -> float:
     return float(crc32(text.encode(errors="replace")))
 
 
-class _Cache(dict[Any, float]):
+class BoundedCache(dict[Any, Result]):
     """A bounded cache of a function, which is quicker to look up than `lru_cache`."""
 
-    def __init__(self, function: Callable[[Any], float]) -> None:
+    def __init__(self, function: Callable[[Any], Result]) -> None:
         self._function = function
 
-    def __missing__(self, value: Any) -> float:
-        number = self._function(value)
+    def __missing__(self, value: Any) -> Result:
+        result = self._function(value)
         if len(self) > 100_000:
             self.clear()
         if len(str(value)) <= 100:
-            self[value] = number
-        return number
+            self[value] = result
+        return result
 
 
-CATEGORY_NUMBERS = _Cache(category_number)
-FORMAT_1_CATEGORY_NUMBERS = _Cache(format_1_category_number)
+CATEGORY_NUMBERS = BoundedCache(category_number)
+FORMAT_1_CATEGORY_NUMBERS = BoundedCache(format_1_category_number)

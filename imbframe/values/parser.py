@@ -25,7 +25,8 @@ from imbframe.values.numerals import (
     read_number,
 )
 
-Kind = Literal["number", "category", "timestamp"]
+# The last two are for the engine, which reads such fields itself.
+Kind = Literal["number", "category", "timestamp", "entity", "text"]
 
 _UNREADABLE = (TypeError, ValueError, OverflowError, OSError)
 _NONE = dict.fromkeys(BLANK)
@@ -80,17 +81,15 @@ class Parser:
         return self.decimal or ("." if self.assume_point else None)
 
     def encode(self, values: Column) -> Encoded:
-        """The values as features. The date itself is none, since it would never recur."""
+        """The values as features. A timestamp's are followed by its `seconds`, which is none."""
         if self.kind == "timestamp":
             return self._encode_timestamps(values)
         return self._encode_categories(values) if self.kind == "category" else self._numbers(values)
 
     def seconds(self, values: Column) -> Floats:
         """Timestamps as Unix time, or NaN. One without an offset is taken to be in UTC."""
-        values = listed(values)
-        if moments := timestamps.iso_moments(values):
-            return np.fromiter(map(timestamps.unix_time, moments), np.float64, len(moments))
-        return _read_each(values, lambda v: timestamps.unix_time(self._moment(v)), 1).features[0]
+        seconds: Floats = self._encode_timestamps(values).features[2]
+        return seconds
 
     def convert(self, cells: list[str]) -> Column:
         """Text as numbers, booleans, ISO 8601 or None. What does not fit stays text.
@@ -170,15 +169,15 @@ class Parser:
             return Encoded(timestamps.of_datetime64(values), [])
         if moments := timestamps.iso_moments(values := listed(values)):
             return Encoded(timestamps.of_moments(moments), [])
-        features, unreadable = _read_each(values, self._hour_and_weekday, 2)
+        features, unreadable = _read_each(values, self._timestamp_parts, 3)
         undated = np.flatnonzero(np.isnan(features[1]) & ~np.isnan(features[0])).tolist()
         return Encoded(features, sorted(unreadable + undated))
 
-    def _hour_and_weekday(self, value: Any) -> tuple[float, float]:
+    def _timestamp_parts(self, value: Any) -> tuple[float, float, float]:
         try:
-            return timestamps.hour_and_weekday(self._moment(value))
+            return timestamps.parts(self._moment(value))
         except AmbiguousValue as error:  # its hour is the same in any order
-            return timestamps.hour_and_weekday(datetime.fromisoformat(error.readings[0]))[0], nan
+            return timestamps.parts(datetime.fromisoformat(error.readings[0]))[0], nan, nan
 
     def _moment(self, value: Any) -> datetime:
         if not isinstance(value, str) or value.strip().replace(".", "", 1).isdecimal():

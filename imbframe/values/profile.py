@@ -27,6 +27,7 @@ from imbframe.values.numerals import (
 )
 from imbframe.values.parser import Kind, Parser
 from imbframe.values.timestamps import from_compact_date
+from imbframe.values.tokens import word_count
 
 # A code is digits that identify something, such as the postcode 00701.
 ValueType = Literal["missing", "number", "code", "date", "text"]
@@ -34,9 +35,10 @@ Choice = TypeVar("Choice", bound=str)
 
 SAMPLE_ROWS = 1000  # from which a file's, a stream's or a DataFrame's parsers are first inferred
 _TOLERATED = 0.02  # the share of other values that never changes a column's kind
-_CATEGORIES = 30  # how many values of a category a model tells apart
+CATEGORIES = 30  # how many values of a category a model tells apart
 _DISTINCT = 128  # values of one type that are counted
 _LONGEST = 200  # characters; no longer text is a number or a date
+_SENTENCE_WORDS = 5  # fewer may be a name or an address
 _INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 _TYPES: dict[Kind, tuple[ValueType, ...]] = {"number": ("number", "code"), "timestamp": ("date",)}
 
@@ -67,6 +69,7 @@ class Profile:
         orders: The same for the order of day, month and year.
         widths: The lengths of the shortest and the longest whole number.
         plain_mark: The mark in a whole sample of plain numbers, even if it is only as in 1.234.
+        sentences: How many values are text of several words.
         numbers: A whole sample's values, if they are all plain numbers or missing.
     """
 
@@ -78,6 +81,7 @@ class Profile:
     plain_mark: DecimalMark | None = None
     has_fractions: bool = False
     is_unix_time: bool = False
+    sentences: int = 0
     numbers: Any = None
 
     @classmethod
@@ -133,7 +137,9 @@ class Profile:
         self._count(value_type, count, [_hash(text)])
         if value_type == "date":
             self.orders |= date_orders([text])
-        elif value_type != "text" and text.lower() not in BOOLEANS:
+        elif value_type == "text":
+            self.sentences += count * (word_count(text) >= _SENTENCE_WORDS)
+        elif text.lower() not in BOOLEANS:
             digits = (text if isinstance(value, str) else text.removesuffix(".0")).lstrip("+-")
             self.has_fractions |= not digits.isdecimal()
             self.marks.update(decimal_marks([text] if isinstance(value, str) else ()))
@@ -163,7 +169,7 @@ class Profile:
     def feature_kind(self) -> Kind | None:
         """The same, but a few values of mixed types, such as 1, 2 and A, are all categories."""
         kind = self.value_kind()
-        is_few = self.cardinality <= min(_CATEGORIES, max(self.size // 2, 3))
+        is_few = self.cardinality <= min(CATEGORIES, max(self.size // 2, 3))
         return "category" if kind and is_few and self.share(kind) < 1 - _TOLERATED else kind
 
     def parser(self, kind: Kind | None, default: Parser) -> Parser:

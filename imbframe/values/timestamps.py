@@ -1,8 +1,9 @@
-"""A timestamp's features: the hour of the day and the day of the week, as they are written."""
+"""A timestamp's parts: the hour of the day and the weekday as they are written, and Unix time."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
-from operator import attrgetter, itemgetter
+from datetime import UTC, datetime, timedelta
+from itertools import repeat
+from operator import attrgetter, itemgetter, sub
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ _MINUTES_A_DAY = 24 * 60
 _EPOCH = datetime(1970, 1, 1)
 
 
-def hour_and_weekday(moment: datetime) -> tuple[float, float]:
-    return moment.hour + moment.minute / 60, moment.weekday()
+def parts(moment: datetime) -> tuple[float, float, float]:
+    return moment.hour + moment.minute / 60, moment.weekday(), unix_time(moment)
 
 
 def unix_time(moment: datetime) -> float:
@@ -33,19 +34,27 @@ def iso_moments(values: list[Any]) -> list[datetime] | None:
 
 
 def of_moments(moments: list[datetime]) -> Floats:
-    """(2, rows) features."""
-    hours, minutes, weekdays = (
+    """(3, rows) parts."""
+    with suppress(TypeError):  # if some have an offset from UTC
+        since = map(timedelta.total_seconds, map(sub, moments, repeat(_EPOCH)))
+        return _of_seconds(np.fromiter(since, np.float64, len(moments)))
+    hours, minutes, weekdays, seconds = (
         np.fromiter(map(part, moments), np.float64, len(moments))
-        for part in (attrgetter("hour"), attrgetter("minute"), datetime.weekday)
+        for part in (attrgetter("hour"), attrgetter("minute"), datetime.weekday, unix_time)
     )
-    return np.array([hours + minutes / 60, weekdays])
+    return np.array([hours + minutes / 60, weekdays, seconds])
 
 
 def of_datetime64(values: NDArray[Any]) -> Floats:
-    """(2, rows) features."""
-    days, minutes = np.divmod(values.astype("M8[m]").astype(np.int64), _MINUTES_A_DAY)
-    features = [minutes // 60 + minutes % 60 / 60, (days + 3) % 7]  # 1970 began on a Thursday
-    return np.where(np.isnat(values), np.nan, features)
+    """(3, rows) parts."""
+    seconds = values.astype("M8[us]").astype(np.int64) / 1e6
+    return np.where(np.isnat(values), np.nan, _of_seconds(seconds))
+
+
+def _of_seconds(seconds: Floats) -> Floats:
+    days, minutes = np.divmod(np.floor(seconds).astype(np.int64) // 60, _MINUTES_A_DAY)
+    weekdays = (days + 3) % 7  # 1970 began on a Thursday
+    return np.array([minutes // 60 + minutes % 60 / 60, weekdays, seconds])
 
 
 def from_unix_time(number: float, *, largest_unit: float = 1e9) -> datetime:

@@ -11,7 +11,7 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NU
 known = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*"))
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {' '.join(known)}")
-parser.add_argument("--data", default="", help="a folder with streams/ and tables/")
+parser.add_argument("--data", default="", help="a folder with streams/, field/ and tables/")
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(known):
     parser.error(f"no benchmark is named {', '.join(unknown)}; there are: {' '.join(known)}")

@@ -1,6 +1,7 @@
 """The daemon's peers, each run as `python loops.py NAME BROKERS INPUT OUTPUT FEATURES`."""
 
 import sys
+from functools import partial
 
 FEATURES = [f"x{j}" for j in range(int(sys.argv[5]))]
 CONSUMER = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 10}
@@ -34,7 +35,6 @@ def bare(brokers, source, target):
 
 def quix(brokers, source, target):
     """Quix Streams with one of River's Hoeffding trees."""
-    from quixstreams import Application
     from river.tree import HoeffdingTreeClassifier
 
     tree = HoeffdingTreeClassifier()
@@ -50,16 +50,32 @@ def quix(brokers, source, target):
             "probabilities": {str(c): p for c, p in proba.items()},
         }
 
-    app = Application(
-        brokers,
-        consumer_group=target,
-        auto_offset_reset="earliest",
-        consumer_extra_config=CONSUMER,
-        loglevel="ERROR",
-    )
+    app = quix_application(brokers, target)
     app.dataframe(app.topic(source)).apply(answer).to_topic(app.topic(target))
     app.run()
 
 
+def quix_windows(brokers, source, target, *, has_windows=True):
+    """The count, sum and mean of each key's amounts in the hour up to each record."""
+    from quixstreams.dataframe.windows import Count, Mean, Sum
+
+    app = quix_application(brokers, target)
+    frame = app.dataframe(app.topic(source))
+    if has_windows:
+        aggregates = {"count": Count(), "sum": Sum("amount"), "mean": Mean("amount")}
+        frame = frame.sliding_window(3_600_000).agg(**aggregates).current()
+    frame.to_topic(app.topic(target))
+    app.run()
+
+
+def quix_application(brokers, group):
+    from quixstreams import Application
+
+    options = {"auto_offset_reset": "earliest", "consumer_extra_config": CONSUMER}
+    return Application(brokers, consumer_group=group, loglevel="ERROR", **options)
+
+
 if __name__ == "__main__":
-    {"bare": bare, "quix": quix}[sys.argv[1]](*sys.argv[2:5])
+    loops = {"bare": bare, "quix": quix, "quix-windows": quix_windows}
+    loops["quix-copy"] = partial(quix_windows, has_windows=False)
+    loops[sys.argv[1]](*sys.argv[2:5])

@@ -140,4 +140,4 @@ def test_a_warm_start_saves_the_date_order_and_the_decimal_mark(suffix, tmp_path
         schema = make_engine(store).schema
     message = Message(value=b'{"at": "01/02/2024 10:00", "amount": "1.234"}')
     batch = decode(JsonCodec(), [message], schema.settings).records
-    assert schema.encode(batch).X.tolist() == [[1234, 10, 3]]
+    assert schema.encode(batch).X.tolist() == [[1234, 10, 3, 1706781600]]

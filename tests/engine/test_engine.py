@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from imbframe.engine.fields.batch import Records
 from imbframe.engine.history import record_history, roll_back
-from imbframe.engine.models.served import ServedModel
 from imbframe.engine.predictor import Predictor, Snapshot
 from imbframe.errors import UserError
 from imbframe.io.json_codec import JsonCodec
@@ -104,7 +103,7 @@ def test_state_that_does_not_fit_the_settings_is_refused():
 
 def test_a_predictor_answers_from_a_snapshot_as_the_engine_does():
     engine, fresh = make_engine(), unlabelled(stream(50, seed=1))
-    predictor = Predictor(ServedModel(spec := engine.models.champion.spec))
+    predictor = Predictor.untrained(spec := engine.models.champion.spec)
     assert {a["prediction"] for a in published(predictor.process(Records(fresh)))} == {None}
     for seed in range(2):
         answer(engine, stream(1000, seed))
@@ -115,7 +114,7 @@ def test_a_predictor_answers_from_a_snapshot_as_the_engine_does():
 def test_a_snapshot_does_not_refill_a_predictors_alert_budget():
     engine = make_engine(decision={"budget": 0.05})
     answer(engine, stream(1000))
-    predictor = Predictor(ServedModel(spec := engine.models.champion.spec))
+    predictor = Predictor.untrained(spec := engine.models.champion.spec)
     predictor.model.budget_tokens = -7.0
     predictor.swap(Snapshot.restore(spec, engine.predictor.get_snapshot()))
     assert (predictor.model.version, predictor.model.budget_tokens) == (5, -7.0)

@@ -81,8 +81,11 @@ def test_a_timestamp_becomes_its_hour_and_weekday():
     friday = ["2024-03-01T10:30:00+02:00", 1709289000, 1709289000_000, "1709289000"]
     records = [{"at": moment} for moment in friday]
     schema = schema_of(records, types={"at": "timestamp"})
-    assert schema.layout.names == ["at:hour", "at:weekday"]
-    assert schema.encode(Records(records))[0].tolist() == [[10.5, 4]] * 4
+    assert schema.layout.names == ["at:hour", "at:weekday", ""]  # the seconds are for builders
+    assert schema.encode(Records(records))[0].tolist() == [
+        [10.5, 4, 1709289000 - 7200],
+        *[[10.5, 4, 1709289000]] * 3,
+    ]
 
 
 def test_a_category_is_the_same_as_a_number_and_as_text():
@@ -125,7 +128,7 @@ def test_the_first_records_can_be_saved_whatever_they_hold():
     engine = make_engine(store := {})
     answer(engine, [{"id": 10**30, "iccid": -(10**25), "note": "x" * 10**6}])
     engine.save()
-    assert len(pack(store)) < 2000
+    assert len(pack(store)) < 2500
 
 
 @pytest.mark.parametrize(
@@ -144,7 +147,7 @@ def test_the_first_records_can_be_saved_whatever_they_hold():
 def test_a_timestamp_is_read_as_it_was_meant(values, declared, features):
     records = [{"at": value} for value in values]
     schema = schema_of(records, types={"at": "timestamp"} if declared else {})
-    np.testing.assert_allclose(schema.encode(Records(records)).X, features)
+    np.testing.assert_allclose(schema.encode(Records(records)).X[:, :2], features)
 
 
 def test_categories_ignore_letter_case_and_ids_do_not():

@@ -8,7 +8,7 @@ import pytest
 
 from imbframe.engine.fields.batch import Records
 from imbframe.engine.models.comparison import PairedComparison
-from imbframe.engine.predictor import Snapshot
+from imbframe.engine.predictor import Predictor, Snapshot
 from imbframe.methods.base.chunker import Chunk
 from imbframe.metrics import gmean
 from imbframe.packing import pack, unpack
@@ -132,7 +132,8 @@ def test_a_useless_new_field_changes_no_answer(field, late):
 
 def test_a_replacement_that_trails_is_given_up_and_not_tried_again_at_once(caplog):
     caplog.set_level(logging.INFO, "imbframe")
-    engine, rng = make_engine(model=["window-logistic"]), np.random.default_rng(0)
+    engine = make_engine(model=["window-logistic"], features={"builders": []})
+    rng = np.random.default_rng(0)
     answer(engine, stream(4000))
     noise = [
         dict(zip(map(str, range(40)), row, strict=True))
@@ -162,7 +163,8 @@ def test_a_comparison_is_won_by_the_better_model_and_hardly_ever_by_an_equal_one
 @pytest.mark.parametrize(
     ("old", "new", "kinds"),
     [
-        (lambda n: 10_000 + 7 * n % 997, lambda n: f"SW{n % 50}", {"it": "category"}),
+        (lambda n: 10_000 + 7 * n % 997, lambda n: f"SW{n % 20}", {"it": "category"}),
+        (lambda n: 10_000 + 7 * n % 997, lambda n: f"SW{n % 500}", {"it": "entity"}),
         (lambda n: "10.5", lambda n: "11.0.1", {"it": "category"}),
         (lambda n: "acme", lambda n: {"name": "acme"}, {"it.name": "category"}),
         (lambda n: "pending", lambda n: f"{n % 977 / 7:.2f}", {"it": "number"}),
@@ -310,6 +312,7 @@ def test_neither_batching_nor_restarts_nor_snapshots_change_an_answer_as_fields_
         answers += answer(engine, part, rng.integers(1, 400, len(part)).tolist())
         engine.save()
     assert answers == expected
-    scorer, probe = make_engine(**settings).predictor, Records(records[-50:])
+    answer(whole := make_engine(has_scorers=True, **settings), records)
+    scorer, probe = Predictor.untrained(whole.models.champion.spec), Records(records[-50:])
     scorer.swap(Snapshot.restore(scorer.model.spec, unpack(pack(whole.predictor.get_snapshot()))))
     assert published(scorer.process(probe)) == published(whole.predictor.process(probe))

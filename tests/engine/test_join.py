@@ -8,6 +8,7 @@ import pytest
 
 from imbframe.engine.labels.classes import NO_LABEL, UNKNOWN
 from imbframe.engine.labels.id_index import hash_ids
+from imbframe.engine.labels.messages import LabelChanges, LateLabels
 from imbframe.engine.labels.pending import PendingRows
 from imbframe.engine.labels.slots import AMEND, INLINE, LEARN, PRESUME, RELABEL, SCORE
 from imbframe.engine.rows import RecordMetadata, Rows
@@ -76,6 +77,13 @@ class Observer:
 
     def __init__(self):
         self.scored, self.learned, self.presumed = {}, {}, set()
+        self.known = {}  # the labels, as profiles are told them
+
+    def note(self, changes):
+        columns = changes.rows.X[:, :1].ravel(), changes.rows.label_ids, changes.previous
+        for number, label, previous in zip(*(c.tolist() for c in columns), strict=True):
+            assert self.known.get(number, -1) == max(previous, -1)
+            self.known[number] = label
 
     def take(self, joined):
         if not (joined and joined.rows):
@@ -107,31 +115,38 @@ def test_the_join_does_what_a_plain_reference_does(seed, default):
         size = rng.integers(1, 12)
         keys, times = hash_ids(rng.integers(0, 60, size).tolist()), np.full(size, float(now))
         labels = rng.choice([0, 0, 1, 1, 2, UNKNOWN], size)
-        match rng.choice(["records", "labels", "expire", "restart"], p=[0.4, 0.35, 0.15, 0.1]):
-            case "records":
-                labels[rng.random(size) < 0.7], first, X = NO_LABEL, len(reference.rows), []
-                for key, label in zip(keys.tolist(), labels.tolist(), strict=True):
-                    reference.record(key, rng.random() < 0.2, label, now)
-                    X.append([reference.rows[-1].number])
-                metadata = RecordMetadata.numbered(0, size)._replace(times=times)
-                rows = Rows(
-                    np.array(X, float), labels, keys, *metadata, first + np.arange(size), {}
-                )
-                observer.take(join.add_rows(rows, np.zeros(size, int), np.ones(size, bool)))
-            case "labels":
-                ranks = rng.integers(0, 2, size)
-                for message in zip(keys.tolist(), labels.tolist(), ranks.tolist(), strict=True):
-                    reference.label(*message)
-                observer.take(join.add_labels(keys, labels, ranks, times))
+        match rng.choice(["messages", "expire", "restart"], p=[0.75, 0.15, 0.1]):
+            case "messages":
+                is_record = rng.random(size) < rng.choice([0, 0.5, 1])
+                labels[is_record & (rng.random(size) < 0.7)] = NO_LABEL
+                ranks, X = rng.integers(0, 2, size), []
+                numbers = len(reference.rows) + np.cumsum(is_record) - is_record
+                for i, (key, label) in enumerate(zip(keys.tolist(), labels.tolist(), strict=True)):
+                    if is_record[i]:
+                        reference.record(key, rng.random() < 0.2, label, now)
+                        X.append(reference.rows[-1].number)
+                    else:
+                        reference.label(key, label, ranks[i])
+                at, metadata = np.flatnonzero(is_record), RecordMetadata.numbered(0, size)
+                metadata = metadata._replace(times=times).take(at)
+                X = np.array(X, float)[:, None]
+                rows = Rows.parsed(X, labels[at], keys[at], metadata, numbers[at])
+                late = LateLabels(keys, labels, ranks, times, numbers)[~is_record]
+                entry = join.enter(rows, late, np.ones(len(at), bool))
+                observer.note(join.changes(entry, rows))
+                observer.take(join.complete(entry, rows, np.zeros(len(at), int)))
             case "expire":
                 reference.expire(now)
                 while len(slots := join.overdue(now - MAX_AGE)):
-                    observer.take(join.expire(slots, np.zeros(len(slots), bool)))
+                    if expired := join.expire(slots, np.zeros(len(slots), bool)):
+                        observer.note(LabelChanges.inline(expired[0].rows[expired[1]]))
+                        observer.take(expired[0])
             case _:
                 join.save()
                 join = PendingRows(2000, default, store := unpack(pack(store)))
         rows = {row.number: row for row in reference.rows}
         labelled = {number: row.label for number, row in rows.items() if row.label >= 0}
+        assert observer.known == labelled
         assert observer.scored == reference.scored
         assert observer.learned == dict.fromkeys(observer.presumed, default) | labelled
         assert join.size == sum(row.waits for row in rows.values())

@@ -18,7 +18,7 @@ from imbframe.engine.fields.batch import Records
 from imbframe.engine.engine import Engine
 from imbframe.engine.models.spec import model_specs
 from imbframe.engine.settings import EngineSettings
-from imbframe.engine.warm_up import warm_up
+from imbframe.engine.warm_up import warm_up, warm_up_features
 from imbframe.plugin.registry import Registry
 import numpy as np
 
@@ -29,13 +29,14 @@ def loaded():
 decision = {"budget": 0.05} if sys.argv[1] == "ecisd" else {}
 models = model_specs(EngineSettings(model=sys.argv[1:], chunk=500, decision=decision), Registry())
 warm_up(models[0], late_labels=True)
+warm_up_features(models[0])
 before, store = loaded(), {}
 for records in payments(12_000):
     engine = Engine(models, store, label_topics=["labels"])
     for part in (records[:1], records[1:-100]):
         engine.process(Records(part))
     engine.process(Records([r | {"label": None} for r in records[-100:]]))
-    engine.process_labels(Records(records[-50:]), np.zeros(len(records[-50:])))
+    engine.add_labels(engine.join.read_labels(Records(records[-50:]), np.zeros(50))[0])
     engine.quality()
     engine.advance_watermark(1e9)
     engine.save()

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.naive_bayes import GaussianNB
 
 from imbframe.parts import Sampler
+from imbframe.plugin import WHOLE_STREAM, FeatureGroup
 
 
 class Refitted:
@@ -178,6 +179,25 @@ class KeepsNothing:
 
     def transform(self, X):
         return X[:, :0]
+
+
+class NeedsAnEntity:
+    def groups(self, stream):
+        yield FeatureGroup([stream.entities[0]], lambda events: events.times[:, None])
+
+
+class CentresByBatch:
+    def groups(self, stream):
+        yield FeatureGroup(["centred"], lambda e: (e.times - e.times.mean())[:, None])
+
+
+class CountsRepeats:
+    def groups(self, stream):
+        yield FeatureGroup(["seen"], self.count, {WHOLE_STREAM: "f8"})
+
+    def count(self, events, whole):
+        whole.table[0] += len(events)
+        return whole.table[0] - np.arange(len(events))[::-1, None]
 
 
 class AnyJson:

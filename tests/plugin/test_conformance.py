@@ -12,7 +12,7 @@ from imbframe.plugin.conformance import Nonconformance, cases
 from imbframe.plugin.conformance.case import failures
 from imbframe.plugin.conformance.checks import CHECKS
 from imbframe.plugin.conformance.subject import round_trip
-from imbframe.plugin.registry import Registry
+from imbframe.plugin.registry import HOOKS, Registry
 from tests.plugin import broken
 from tests.support.servers import free_port
 
@@ -42,6 +42,9 @@ FAULTS = {
     broken.NoSetState: ("classifier", "stream-methods", "lacks set_state.*add the rest"),
     broken.ObjectInState: ("classifier", "plain-state", r"\['inner'\]\[0\] .* GaussianNB.*only"),
     broken.ForgetsItsCount: ("classifier", "restoring", "after 1 more chunks.*counters"),
+    broken.NeedsAnEntity: ("feature builder", "any-stream", "IndexError.*Loop over"),
+    broken.CentresByBatch: ("feature builder", "point-in-time", "'centred' depends.*one by one"),
+    broken.CountsRepeats: ("feature builder", "repeats", "'seen' counts a repeated.*weight 0"),
     broken.AnyJson: ("codec", "bad-payloads", r"returned \[1, 2\].*must return a dict"),
     broken.RaisesIndexError: ("codec", "bad-payloads", "IndexError.*given b''.*raise ValueError"),
     broken.ExpiresInMilliseconds: ("token provider", "gives-a-token", "expires at.*in seconds"),
@@ -50,7 +53,7 @@ FAULTS = {
 
 def cases_for(kind, factory):
     registry = Registry(installed=False)
-    hook = {f"imbframe_{kind.replace(' ', '_')}s": hookimpl(lambda: {"mine": factory})}
+    hook = {name: hookimpl(lambda: {"mine": factory}) for name in HOOKS if HOOKS[name] == kind}
     registry.register(SimpleNamespace(**hook), "a-plugin")
     return cases("a-plugin", registry=registry)
 

@@ -9,7 +9,7 @@ import pytest
 
 from imbframe.plugin.builtins import PLUGIN_BY_COMPONENT
 from imbframe.plugin.conformance.checks import CHECKS
-from imbframe.plugin.registry import KINDS, Registry
+from imbframe.plugin.registry import HOOKS, KINDS, Registry
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/plugins.md").read_text()
@@ -51,7 +51,7 @@ def test_users_are_pointed_to_the_plugin_that_has_a_name(install):
 
 
 def test_the_manual_names_every_hook_check_component_and_public_name():
-    names = {f"imbframe_{kind}s".replace(" ", "_") for kind in KINDS}
+    names = set(HOOKS)
     names |= {check.name for check in CHECKS}
     names |= {entry.name for entry in Registry(installed=False)} | set(PLUGIN_BY_COMPONENT)
     assert names.union(*PUBLIC.values()) - set(re.findall(r"`([\w-]+)", MANUAL)) == set()

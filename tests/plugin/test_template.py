@@ -23,7 +23,10 @@ def test_a_new_plugin_passes_the_kit(folder, tmp_path, cli, install):
     module = project["entry-points"]["imbframe"]["my-model"]
     install(project["name"], (tmp_path / folder / "src" / module / "__init__.py").read_text())
 
-    assert cli("plugins", "check", "imbframe-my-model") == (0, "ok my-model passes 10 of 10 checks")
+    assert cli("plugins", "check", "imbframe-my-model") == (
+        0,
+        "ok my-model passes 10 of 10 checks ok my-model-streaks passes 3 of 3 checks",
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,7 +74,7 @@ def test_the_tutorial_works_beside_the_wheel_in_a_clean_environment(tmp_path, ka
         tutorial = re.sub(rf"(--\w+) {old}\b(?!\.)", rf"\1 {new}", tutorial)
     *steps, last = re.findall(r"```sh\n(.*?)```", tutorial, re.S)
     output = run("bash", "-euc", "\n".join(steps))
-    assert re.search(r"\b11 passed", output)
+    assert re.search(r"\b14 passed", output)
     assert "my-model passes 10 of 10 checks" in output
     (evaluated,) = (json.loads(line) for line in output.splitlines() if line.startswith("{"))
     assert evaluated["auc"] > 0.9

@@ -20,9 +20,9 @@ class Aftermath(NamedTuple):
     same_model: bool
 
 
-def kill_repeatedly(site, kills, seed, rows_per_life=2000):
+def kill_repeatedly(site, kills, seed, rows_per_life=2000, make_records=stream):
     """Each life gets a trickle of records, and ends within its start-up or in mid-stream."""
-    rng, records = np.random.default_rng(seed), stream(rows_per_life * kills, seed)
+    rng, records = np.random.default_rng(seed), make_records(rows_per_life * kills, seed)
     start_up = 0.0
     for life in range(kills):
         part = records[life * rows_per_life : (life + 1) * rows_per_life]

@@ -55,9 +55,8 @@ def send(engine, X, rows, y=None):
 
 def label(engine, rows, labels, time):
     if len(rows):
-        engine.process_labels(
-            Columns({"id": rows, "label": labels}), np.full(len(rows), time * 1.0)
-        )
+        messages = Columns({"id": rows, "label": labels})
+        engine.add_labels(engine.join.read_labels(messages, np.full(len(rows), time * 1.0))[0])
 
 
 def investigate(X, y, *, everything=False, audit=0.0):

@@ -46,13 +46,16 @@ def write_csv(path, records):
     return path
 
 
-def make_engine(store=None, *, late=False, registry=None, fitters=None, **settings):
+def make_engine(
+    store=None, *, late=False, registry=None, fitters=None, has_scorers=False, **settings
+):
     models = model_specs(
         EngineSettings(**{"model": ["ecisd"], "chunk": 200} | settings),
         registry or Registry(installed=False),
     )
     topics = ["labels"] if late is True else late or ()
-    return Engine(models, {} if store is None else store, label_topics=topics, fitters=fitters)
+    options = {"label_topics": topics, "fitters": fitters, "has_scorers": has_scorers}
+    return Engine(models, {} if store is None else store, **options)
 
 
 def answer(engine, records, sizes=None):
@@ -81,4 +84,6 @@ def published(outcome):
 
 def give_labels(engine, labels, topic="labels"):
     times = np.array([label.get("_time", 0.0) for label in labels])
-    return engine.process_labels(Records(labels), times, [topic] * len(labels))
+    late, faults = engine.join.read_labels(Records(labels), times, [topic] * len(labels))
+    engine.add_labels(late)
+    return faults

@@ -1,18 +1,25 @@
-"""Generates synthetic card payments. 3% are fraud, and the method of fraud changes twice."""
+"""Generates raw card payments, of which about 3% are fraud, whose method changes twice.
+
+No record looks suspect alone: the signal is in the history of its card and of its merchant.
+"""
 
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
 
 FRAUD_SHARE = 0.03
-# Each method of fraud: the mean log amount, the mean log distance, the mean hour, and the channel.
-METHODS = {
-    "large purchases far from home": (5.6, 5.2, 14, "shop"),
-    "tiny card tests online at night": (0.6, 2.0, 3, "web"),
-    "cash at dawn, close to home": (5.2, 0.2, 6, "atm"),
-}
-_CHANNELS = {"shop": 0.55, "web": 0.3, "app": 0.1, "atm": 0.05}
+METHODS = (
+    "stolen cards, used far above their usual amounts",
+    "merchants that forge payments",
+    "card tests, far below the usual amounts",
+)
+_CARDS, _MERCHANTS, _FAVOURITES = 200, 300, 3
+_ACTIVE = 3  # cards or merchants that are in a fraudster's hands at a time,
+_TURNOVER = (0.15, 0.02, 0.15)  # and by method, the chance after each fraud that one is given up
+_AMOUNT_FACTORS = (6.0, 1.0, 0.1)
+_START, _MEAN_GAP = datetime(2026, 1, 5), 90.0
 
 
 def drifts(rows: int) -> dict[int, str]:
@@ -22,24 +29,34 @@ def drifts(rows: int) -> dict[int, str]:
 
 def payments(rows: int, batch: int = 500, seed: int = 0) -> Iterator[list[dict[str, Any]]]:
     """Yield `rows` labelled payment records, in lists of `batch`."""
-    rng = np.random.default_rng(seed)
-    methods, starts = list(METHODS.values()), list(drifts(rows))
+    rng, starts, seconds = np.random.default_rng(seed), list(drifts(rows)), 0.0
+    usual = rng.lognormal(3.3, 1.2, _CARDS)
+    favourites = rng.integers(_MERCHANTS, size=(_CARDS, _FAVOURITES))
+    active = rng.integers(_CARDS, size=_ACTIVE)
     for first in range(0, rows, batch):
         records = []
         for number in range(first, min(first + batch, rows)):
-            channel = str(rng.choice(list(_CHANNELS), p=list(_CHANNELS.values())))
-            amount, distance, hour, spread = 3.3, 2.0, 14, 1.0
-            if fraud := rng.random() < FRAUD_SHARE:
-                amount, distance, hour, usual = methods[sum(number >= s for s in starts) - 1]
-                channel, spread = usual if rng.random() < 0.8 else channel, 0.7
+            card, factor = int(rng.integers(_CARDS)), 1.0
+            merchant = favourites[card, rng.integers(_FAVOURITES)]
+            merchant = merchant if rng.random() < 0.8 else rng.integers(_MERCHANTS)
+            if is_fraud := rng.random() < FRAUD_SHARE:
+                method, own = sum(number >= start for start in starts) - 1, rng.integers(_ACTIVE)
+                if method == 1:
+                    merchant = _MERCHANTS + active[own]
+                else:
+                    card, merchant = active[own], rng.integers(_MERCHANTS)
+                factor = _AMOUNT_FACTORS[method]
+                if rng.random() < _TURNOVER[method]:
+                    active[own] = rng.integers(_CARDS)
+            seconds += rng.exponential(_MEAN_GAP)
             records.append(
                 {
                     "id": f"t-{number}",
-                    "amount": round(float(rng.lognormal(amount, spread)), 2),
-                    "km_from_home": round(float(rng.lognormal(distance, 1.2 * spread)), 1),
-                    "hour": round(float(rng.normal(hour, 4 * spread)) % 24, 1),
-                    "channel": channel,
-                    "label": "fraud" if fraud else "ok",
+                    "time": (_START + timedelta(seconds=round(seconds))).isoformat(),
+                    "card": f"card-{card}",
+                    "merchant": f"shop-{merchant}",
+                    "amount": round(float(usual[card] * factor * rng.lognormal(0, 0.35)), 2),
+                    "label": "fraud" if is_fraud else "ok",
                 }
             )
         yield records

@@ -12,14 +12,15 @@ from imbframe.engine.engine import Engine
 from imbframe.engine.evaluation.pool import Pool
 from imbframe.engine.fields.batch import Columns
 from imbframe.engine.fields.event_time import FileClock
+from imbframe.engine.fields.monitor import WINDOW
 from imbframe.engine.labels.classes import MAX_CLASSES, NO_LABEL
 from imbframe.engine.labels.id_index import NO_KEY, hash_ids
-from imbframe.engine.labels.join import LateLabels
+from imbframe.engine.labels.messages import NO_LATE_LABELS, LateLabels
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.monitoring.rolling import Quality
 from imbframe.engine.rows import RecordMetadata
 from imbframe.engine.store import Store
-from imbframe.engine.warm_up import warm_up
+from imbframe.engine.warm_up import warm_up, warm_up_features
 from imbframe.errors import UserError
 from imbframe.values.columns import listed
 
@@ -60,27 +61,21 @@ class PrequentialEvaluator:
         self._drifts: dict[str, list[int]] = {spec.name: [] for spec in specs}
         for model in self.engine.models:
             model.metrics.listener = self._pools[model.name]
-        none = np.empty(0, np.int64)
-        # The labels that are being delayed, with their rows' times; the times of unexpired rows.
-        self._due, self._times = LateLabels(none, none, none, np.empty(0)), np.empty(0)
+        self._due = NO_LATE_LABELS  # with their rows' times, and their positions in the file
         self.rows = 0
 
     def run(self, batches: Iterable[Columns]) -> Iterator[tuple[Columns, Outcome]]:
-        """Yield each batch, perhaps in parts, with its outcome."""
+        """Yield each batch with its outcome."""
         for model in self.engine.models:
             warm_up(model.spec, late_labels=self.engine.join.waits)
+        warm_up_features(self.engine.models.champion.spec)
         now = 0.0
         for batch, following in pairwise(chain(batches, [None])):
             assert batch is not None
             times = self._clock.times(batch, following) if self._clock else np.zeros(len(batch))
-            records, start, now = self._without_labels(batch, times), 0, times[-1]
-            if self._clock and self.engine.join.has_default:
-                self._times = np.concatenate([self._times, times])
-            while start < len(batch):
-                part = slice(start, start + self._rows_until_update(records[start:], times[start:]))
-                yield batch[part], self._step(records[part], times[part])
-                start = part.stop
-        self._deliver(np.full(len(self._due.keys), now))
+            yield batch, self._step(self._without_labels(batch, times), times)
+            now = times[-1]
+        self._deliver_rest(now)
         self.engine.trainer.finish()
 
     def results(self) -> list[Result]:
@@ -97,7 +92,7 @@ class PrequentialEvaluator:
     def learned(self) -> Store:
         """The state that a daemon can start from, without the file's scores."""
         self.engine.save()
-        kept = ("engine", "model", *("waiting", "shelf", "join") * self._keeps_rows)
+        kept = ("engine", "model", "profiles", *("waiting", "shelf", "join") * self._keeps_rows)
         return {name: own for name, own in self._store.items() if name.partition("/")[0] in kept}
 
     def _without_labels(self, batch: Columns, times: Floats) -> Columns:
@@ -114,59 +109,53 @@ class PrequentialEvaluator:
                 hash_ids(own) == NO_KEY, np.array(ids, object), np.fromiter(own, object)
             ).tolist()
         labels = self.engine.classes.read(batch.values(settings.label))[0]
-        self._due += LateLabels(hash_ids(ids), labels, np.zeros(len(batch), np.int64), times)
+        positions = self.rows + self._delay + 1 + np.arange(len(batch))
+        due = LateLabels(hash_ids(ids), labels, np.zeros(len(batch), np.int64), times, positions)
+        self._due += due[labels != NO_LABEL]
         return batch.replacing({settings.id: ids, settings.label: [None] * len(batch)})
-
-    def _rows_until_update(self, records: Columns, times: Floats) -> int:
-        """How many of these rows pass before labels and expiries may change the model."""
-        join, learned = self.engine.join, np.zeros(len(times), np.int64)
-        if not (self._delay or len(self._times)):
-            return len(times)
-        if self._delay:
-            first = self._delay - len(self._due) + len(times)  # the row of the first delivery
-            labels = np.concatenate(
-                [np.full(min(max(first, 0), len(times)), NO_LABEL), self._due.labels[: len(times)]]
-            )
-        else:
-            labels = self.engine.classes.read(records.values(self.engine.settings.label))[0]
-        learned += np.cumsum(join.most_learned(labels[: len(times)]))
-        learned += np.searchsorted(
-            self._times, times - self.engine.settings.late_labels.max_age, "right"
-        )
-        room = self.engine.labels_until_update()
-        return min(int(np.searchsorted(learned, room)) + 1, len(times))
 
     def _step(self, batch: Columns, times: Floats) -> Outcome:
         engine, start = self.engine, self.rows
         self.rows += len(batch)
-        outcome = engine.process(
-            batch, RecordMetadata.numbered(start, len(batch))._replace(times=times)
-        )
-        self._deliver(
-            times[min(max(self._delay - start, 0), len(times)) :] if self._delay else times[:0]
-        )
-        self._expire(times[-1])
+        metadata = RecordMetadata.numbered(start, len(batch))._replace(times=times)
+        watermark = np.inf if self._clock else -np.inf
+        outcome = engine.process(batch, metadata, self._arriving(start, times), watermark)
+        if self._clock and not engine.join.has_default:
+            engine.advance_watermark(times[-1])
         self._check_labels()
         for model in engine.models:
             drifts = self._drifts[model.name]
             drifts += [model.metrics.scored] * (model.stats.counts["drifts"] - len(drifts))
         return outcome
 
-    def _deliver(self, times: Floats) -> None:
-        """Give the next labels that are due, at these times. One after `max_age` is too late."""
-        due, self._due = self._due[: len(times)], self._due[len(times) :]
-        is_late = times - due.times > self.engine.settings.late_labels.max_age
-        for are_late in (False, True):
-            if (rows := (due.labels != NO_LABEL) & (is_late == are_late)).any():
-                if are_late:
-                    self._expire(times[-1])
-                self.engine.trainer.add_labels(replace(due, times=times)[rows])
+    def _arriving(self, start: int, times: Floats) -> LateLabels:
+        """The labels that come among the rows from `start` on, which have these times.
 
-    def _expire(self, now: float) -> None:
+        One that comes after `max_age` is too late or, with a default, corrects that.
+        """
+        count = int(np.searchsorted(self._due.positions, self.rows))
+        due, self._due = self._due[:count], self._due[count:]
+        now = times[np.maximum(due.positions - start - 1, 0)]
+        is_late = now - due.times > self.engine.settings.late_labels.max_age
+        arriving = replace(due, times=now, positions=due.positions - start)
+        if not is_late.any():
+            return arriving
+        if self.engine.join.has_default:  # until the engine has given the default
+            later = -(-due.positions // WINDOW) * WINDOW
+            self._due += replace(due, times=np.full(count, np.inf), positions=later)[is_late]
+            self._due = self._due[np.argsort(self._due.positions, kind="stable")]
+            arriving = arriving[~is_late] + self._arriving(start, times)
+            return arriving[np.argsort(arriving.positions, kind="stable")]
+        return arriving[~is_late]
+
+    def _deliver_rest(self, now: float) -> None:
+        due, engine = self._due, self.engine
+        is_late = (now - due.times > engine.settings.late_labels.max_age) | (due.times == np.inf)
+        due = replace(due, times=np.full(len(due), now))
+        engine.add_labels(due[~is_late])
         if self._clock:
-            self.engine.advance_watermark(now)
-            cutoff = now - self.engine.settings.late_labels.max_age
-            self._times = self._times[np.searchsorted(self._times, cutoff, "right") :]
+            engine.advance_watermark(now)
+        engine.add_labels(due[is_late])
 
     def _check_labels(self) -> None:
         engine, admission = self.engine, self.engine.trainer.admission

@@ -1,6 +1,7 @@
 """The inference of the first schema, from a stream's first records."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,13 +11,18 @@ import numpy as np
 from imbframe.engine.fields.batch import MAX_FIELDS
 from imbframe.engine.fields.rules import FieldRules, pattern
 from imbframe.errors import suggest
-from imbframe.values.parser import Parser
-from imbframe.values.profile import Profile, infer_parsers, overridden
+from imbframe.values.parser import Kind, Parser
+from imbframe.values.profile import CATEGORIES, Profile, infer_parsers, overridden
 
 log = logging.getLogger(__name__)
 
 _RAREST = 1 / 500  # the share of the records that must have a field
 _COUNTER_ROWS, _COUNTER_STEP = 20, 3  # a counter's fewest values, and its largest mean step
+_NAMED_IDS, MANY_IDS = 12, 64  # distinct values that make an entity: with an id's name, and without
+_THINGS = "account|acct|card|cc|client|customer|device|host|merchant|phone|terminal|user"
+_ID_NAME = re.compile(
+    rf"(.* )?(id|uuid|guid|ip|iban|pan|({_THINGS}) ?(id|no|nr|num|number))|{_THINGS}"
+)
 
 
 class Inferred(NamedTuple):
@@ -50,7 +56,7 @@ def infer_fields(
     for name in (
         *features.include,
         *features.exclude,
-        *features.types,
+        *rules.types,
         *filter(None, [rules.settings.time]),
     ):
         if not any(map(pattern([name]).match, samples)):
@@ -61,8 +67,10 @@ def infer_fields(
     if len(names) > MAX_FIELDS:
         log.warning("Only the %d commonest of %d fields are used.", MAX_FIELDS, len(names))
         names = sorted(names, key=lambda name: (-len(samples[name]), name))[:MAX_FIELDS]
-    names += [name for name in features.types if rules.is_feature(name) and "*" not in name]
+    names += [name for name in rules.types if rules.is_feature(name) and "*" not in name]
     parsers = parsers_for({name: Profile.of(samples[name]) for name in names}, rules, formats)
+    hashed = (name for name in parsers if bytes in map(type, samples[name]))
+    parsers |= dict.fromkeys(hashed, Parser("entity"))
 
     counters = {}
     for name, parser in list(parsers.items()):
@@ -84,13 +92,39 @@ def parsers_for(
     profiles: Mapping[str, Profile], rules: FieldRules, formats: Mapping[str, Parser]
 ) -> dict[str, Parser]:
     """The parser of each field that has had a value or has a declared type."""
-    kinds = {name: rules.declared(name) or profiles[name].feature_kind() for name in profiles}
+    kinds = {name: kind_of(name, profile, rules) for name, profile in profiles.items()}
     parsers = infer_parsers(profiles, kinds, rules.given)
     return {
         name: overridden(parser, formats.get(name, rules.given))
         for name, parser in parsers.items()
         if parser.kind
     }
+
+
+def kind_of(name: str, profile: Profile, rules: FieldRules) -> Kind | None:
+    """A field's declared or inferred type.
+
+    Sentences are text. Other values are entities if there are more than a model tells apart, or if
+    the name says that they are ids.
+    """
+    kind, distinct = rules.declared(name) or profile.feature_kind(), profile.cardinality
+    if rules.declared(name) or not rules.infers_entities or distinct <= _NAMED_IDS:
+        return kind
+    is_varied = distinct > max(CATEGORIES, min(MANY_IDS, 0.75 * profile.size))
+    if kind == "category" and is_varied:
+        return "text" if 4 * profile.sentences > profile.size else "entity"
+    is_whole = kind == "number" and not profile.has_fractions
+    return "entity" if (is_whole or kind == "category") and is_id_name(name) else kind
+
+
+def is_id_name(name: str) -> bool:
+    """Whether a name ends in a word for an id.
+
+    >>> [is_id_name(name) for name in ("CUSTOMER_ID", "payer.cardNumber", "ip", "paid", "card_age")]
+    [True, True, True, False, False]
+    """
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return bool(_ID_NAME.fullmatch(" ".join(words)))
 
 
 def _is_counter(values: Any, stride: int) -> bool:

@@ -83,7 +83,7 @@ class SchemaMonitor:
     """
 
     def __init__(self, schema: Schema) -> None:
-        self._schema, self._rules, self._state = schema, schema.rules, _State()
+        self.schema, self._rules, self._state = schema, schema.rules, _State()
         self._counts: Ints = np.zeros(0, np.int64)
         self._warned: set[str] = set()
         self._current: dict[str, Field] = {}  # by name, each field under its latest type
@@ -94,6 +94,10 @@ class SchemaMonitor:
     @property
     def records(self) -> int:
         return self._state.records
+
+    @property
+    def time_field(self) -> str | None:
+        return self._state.time_field
 
     def infer(self, records: list[dict[str, Any]], stride: int = 1) -> None:
         """Take the first fields from flat records."""
@@ -129,7 +133,7 @@ class SchemaMonitor:
 
     def note_chunk(self) -> None:
         """Count a learned chunk towards the dropping of fields that are not live."""
-        for own in self._schema.fields:
+        for own in self.schema.fields:
             if own.status != "live":
                 self._state.presence[own.columns[0]].idle_chunks += 1
 
@@ -155,7 +159,7 @@ class SchemaMonitor:
         self._counts = np.array(self._state.counts, np.int64)
         self._state.time_field = rules.settings.time or self._state.time_field
         retyped = {}
-        for own in self._schema.fields:
+        for own in self.schema.fields:
             own.parser = overridden(own.parser, rules.given)
             if own.status != "retyped" and rules.declared(own.name) not in (None, own.parser.kind):
                 retyped[own.name] = Profile()
@@ -186,7 +190,7 @@ class SchemaMonitor:
     def _adopt(self) -> None:
         candidates, self._state.empty = self._state.candidates, 0
         names = sorted(name for name in candidates if candidates[name].size >= _FEW_VALUES)
-        names = names[: max(MAX_FIELDS - len(self._schema.kinds), 0)]
+        names = names[: max(MAX_FIELDS - len(self.schema.kinds), 0)]
         profiles = {name: candidates.pop(name) for name in names if self._rules.is_feature(name)}
         if parsers := parsers_for(profiles, self._rules, self.formats):
             self.changes["added"] += len(parsers)
@@ -211,7 +215,7 @@ class SchemaMonitor:
         if revived := [own.name for own in changed if own.status == "live"]:
             log.info("Fields that have values again: %s", listing(revived))
         if changed:
-            self._schema.refresh()
+            self.schema.refresh()
 
     def _retype(self) -> None:
         """Judge the watched fields, and choose those to watch in the next window."""
@@ -230,7 +234,8 @@ class SchemaMonitor:
                         name, _advice(self._current[name].parser))  # fmt: skip
         for name, own in self._current.items():
             is_category = own.parser.kind == "category" and not self._rules.declared(name)
-            if (is_category or name in state.unreadable) and name not in retyped:
+            is_unreadable = name in state.unreadable and own.parser.kind not in ("entity", "text")
+            if (is_category or is_unreadable) and name not in retyped:
                 state.watched.setdefault(name, Profile())
         state.unreadable.clear()
 
@@ -264,14 +269,14 @@ class SchemaMonitor:
         if changes:
             own.parser = overridden(old, Parser(None, **changes))
             log.info("%s is now read with %s = %r.", own.name, *changes.popitem())
-            self._schema.refresh()
+            self.schema.refresh()
 
     def _drop(self, features_in_use: Callable[[], Set[Feature]]) -> None:
         """Free the columns of fields that are not live, once no waiting row should need them.
 
         Without labels no chunk is learned, so their number is bounded as well.
         """
-        schema, presence = self._schema, self._state.presence
+        schema, presence = self.schema, self._state.presence
         if idle := [own for own in schema.fields if own.status != "live"]:
             used = features_in_use()
             idle = [own for own in idle if used.isdisjoint(own.features)]
@@ -288,7 +293,7 @@ class SchemaMonitor:
 
     def _add(self, parsers: dict[str, Parser], title: str) -> None:
         """Add fields to the schema, and bring what is kept for each field up to date."""
-        schema, state = self._schema, self._state
+        schema, state = self.schema, self._state
         schema.add(parsers, self.records)
         for kind in sorted({str(parser.kind) for parser in parsers.values()}):
             names = sorted(name for name, parser in parsers.items() if parser.kind == kind)

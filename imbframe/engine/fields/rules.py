@@ -18,13 +18,18 @@ class FieldRules:
 
     Attributes:
         given: The decimal mark and the date order that the settings give.
+        types: The declared types, by name or pattern.
+        infers_entities: Whether fields may be inferred to be entities or text. Not where nothing
+            would derive features from them.
     """
 
     def __init__(self, settings: EngineSettings) -> None:
         self.settings, features = settings, settings.features
+        self.infers_entities = False
         self.given = Parser(None, features.decimal, features.date_order)
         self._included, self._excluded = pattern(features.include), pattern(features.exclude)
-        self._types = [(pattern([name]), kind) for name, kind in features.types.items()]
+        self.types: dict[str, Kind] = features.types | dict.fromkeys(settings.entity, "entity")
+        self._types = [(pattern([name]), kind) for name, kind in self.types.items()]
 
     def is_feature(self, name: str) -> bool:
         return (
@@ -37,7 +42,7 @@ class FieldRules:
     def declared(self, name: str) -> Kind | None:
         matching = (kind for names, kind in self._types if names.match(name))
         implied: Kind | None = "timestamp" if name == self.settings.time else None
-        return self.settings.features.types.get(name) or next(matching, implied)
+        return self.types.get(name) or next(matching, implied)
 
     def features(self, record: dict[str, Any]) -> dict[str, Any]:
         """The record's scalars that may be features, by name. An excluded one's value is None.

@@ -6,23 +6,24 @@ import numpy as np
 
 from imbframe.compiled import Ints
 from imbframe.engine.fields.batch import Faults
+from imbframe.engine.fields.inference import MANY_IDS, is_id_name, kind_of
 from imbframe.engine.fields.parser import NO_VALUE, Parsed
-from imbframe.engine.fields.rules import FieldRules
+from imbframe.engine.fields.schema import Schema
 from imbframe.engine.rows import RecordMetadata
-from imbframe.values.profile import SAMPLE_ROWS
-
-_LONGEST_TEXT = 1000
+from imbframe.values.columns import columns_of
+from imbframe.values.profile import SAMPLE_ROWS, Profile
+from imbframe.values.tokens import LONGEST_TEXT
 
 
 class SchemaSample:
     """Buffers a stream's first records, to infer the schema from them.
 
     It holds at most a chunk, so no model could have predicted them anyway. It is saved, and so has
-    no value of an excluded field, and only a hash of each id.
+    no value of an excluded field, and only a hash of each id and of each evident entity.
     """
 
-    def __init__(self, chunk: int, rules: FieldRules) -> None:
-        self._size, self._rules = min(chunk, SAMPLE_ROWS), rules
+    def __init__(self, chunk: int, schema: Schema) -> None:
+        self._size, self._rules, self._hasher = min(chunk, SAMPLE_ROWS), schema.rules, schema.hasher
         self._entries: list[list[Any]] = []  # flat fields, label id, key, weight, time and source
 
     @property
@@ -56,10 +57,26 @@ class SchemaSample:
         return list(records), labels, keys, RecordMetadata(*metadata)
 
     def get_state(self) -> list[list[Any]]:
-        return list(self._entries)
+        names = list(filter(self._is_entity, columns_of(self.records()).items()))
+        return [
+            [fields | {n: self._hashed(fields[n]) for n, _ in names if n in fields}, *rest]
+            for fields, *rest in self._entries
+        ]
 
     def set_state(self, state: list[list[Any]]) -> None:
         self._entries = [[self._rules.features(fields), *rest] for fields, *rest in state]
+
+    def _is_entity(self, column: tuple[str, list[Any]]) -> bool:
+        """Whether a field is sure to be one, whatever the rest of the sample holds."""
+        name, values = column
+        if self._rules.declared(name) == "entity" or bytes in map(type, values):
+            return True
+        profile = Profile.of(values)
+        is_sure = is_id_name(name) or profile.cardinality > MANY_IDS
+        return is_sure and kind_of(name, profile, self._rules) == "entity"
+
+    def _hashed(self, value: Any) -> bytes | None:
+        return None if value is None else self._hasher.digest(value)
 
 
 def _savable(fields: dict[str, Any]) -> dict[str, Any]:
@@ -70,5 +87,5 @@ def _savable(fields: dict[str, Any]) -> dict[str, Any]:
 
 def _bounded(value: Any) -> Any:
     if isinstance(value, str) or (isinstance(value, int) and abs(value) >= 2**63):
-        return str(value)[:_LONGEST_TEXT]
+        return str(value)[:LONGEST_TEXT]
     return value

@@ -14,10 +14,14 @@ import numpy as np
 
 from imbframe.compiled import Bools, Floats, kernel
 from imbframe.engine.fields.batch import Batch
-from imbframe.engine.fields.layout import Feature, Layout
+from imbframe.engine.fields.layout import UNNAMED, Feature, Layout
 from imbframe.engine.fields.rules import FieldRules
 from imbframe.engine.settings import EngineSettings
+from imbframe.values.categories import category_text
+from imbframe.values.columns import Column, listed
+from imbframe.values.entities import EntityHasher
 from imbframe.values.parser import Parser
+from imbframe.values.tokens import LONGEST_TEXT, TOKEN_COLUMNS, pack_tokens
 
 _LARGEST = 1e30  # so that a square, or a cast to single precision, stays finite
 
@@ -29,7 +33,7 @@ class Field:
     """A field under one type. One that is no longer live is still read, for the models that use it.
 
     Attributes:
-        columns: Its places in a row, of which a timestamp has two.
+        columns: Its places in a row, as `_column_names` lists them.
         since: The number of the first record that it was read from.
         status: "retired" once it has stopped coming; "retyped" once it has another type.
     """
@@ -42,7 +46,10 @@ class Field:
 
     @property
     def features(self) -> list[Feature]:
-        return [(self.name + part, self.parser.kind == "category") for part in self.parser.suffixes]
+        """One for each of its columns."""
+        is_category = self.parser.kind == "category"
+        suffixes = _column_names(self.parser)[: len(self.columns)]
+        return [UNNAMED if part is None else (self.name + part, is_category) for part in suffixes]
 
 
 class EncodedBatch(NamedTuple):
@@ -67,8 +74,9 @@ class Schema:
         unreadable: By field, how many values were taken as missing.
     """
 
-    def __init__(self, settings: EngineSettings) -> None:
+    def __init__(self, settings: EngineSettings, entity_key: bytes = b"") -> None:
         self.settings, self.rules = settings, FieldRules(settings)
+        self.hasher = EntityHasher(entity_key)
         self.fields: list[Field] = []
         self.unreadable: Counter[str] = Counter()
         self.refresh()
@@ -89,7 +97,7 @@ class Schema:
         free = (column for column in count() if column not in taken)
         # Sorted, so that the order of a file's columns or of a message's keys does not matter.
         self.fields = self.fields + [
-            Field(name, parser, list(islice(free, len(parser.suffixes))), since)
+            Field(name, parser, list(islice(free, len(_column_names(parser)))), since)
             for name, parser in sorted(parsers.items())
             if name not in known
         ]
@@ -98,7 +106,7 @@ class Schema:
     def refresh(self) -> None:
         """Bring the layout up to date with the fields."""
         width = max((max(field.columns) + 1 for field in self.fields), default=0)
-        layout = Layout([("", False)] * width, np.zeros(width, bool), np.zeros(width, np.int64))
+        layout = Layout([UNNAMED] * width, np.zeros(width, bool), np.zeros(width, np.int64))
         for field in self.fields:
             layout.is_live[field.columns] = field.status == "live"
             layout.since[field.columns] = field.since
@@ -106,14 +114,15 @@ class Schema:
                 layout.features[column] = feature
         others = {field.name for field in self.fields if field.parser.kind != "number"}
         self.numeric = frozenset(n for n in self.kinds if "." not in n and n not in others)
+        self._free = sorted(set(range(width)).difference(*(f.columns for f in self.fields)))
         self.layout = layout
 
     def encode(self, batch: Batch) -> EncodedBatch:
         columns = np.empty((len(self.layout.features), len(batch)))
-        columns[[not name for name, _ in self.layout.features]] = np.nan
+        columns[self._free] = np.nan
         unreadable = {}
         for field in self.fields:
-            features, rows = field.parser.encode(batch.values(field.name))
+            features, rows = self._encode_field(field.parser, batch.values(field.name))
             for index, column in enumerate(field.columns):
                 columns[column] = features[index]
             if rows and field.status != "retyped":
@@ -128,6 +137,31 @@ class Schema:
         fields = msgspec.convert(state, list[Field])
         self.fields = [field for field in fields if self.rules.is_feature(field.name)]
         self.refresh()
+
+    def _encode_field(self, parser: Parser, values: Column) -> tuple[Floats, list[int]]:
+        if parser.kind == "entity":
+            return self.hasher.encode(listed(values))
+        return _encode_text(listed(values)) if parser.kind == "text" else parser.encode(values)
+
+
+def _column_names(parser: Parser) -> tuple[str | None, ...]:
+    """What follows a field's name in that of each column. None marks one for feature builders.
+
+    Those hold the halves of an entity's hash, a text's tokens, and a timestamp's seconds.
+    """
+    others = {"entity": (None, None), "text": (":length", *[None] * TOKEN_COLUMNS)}
+    if parser.kind == "timestamp":
+        return *parser.suffixes, None
+    return others.get(str(parser.kind), parser.suffixes)
+
+
+def _encode_text(values: list[Any]) -> tuple[Floats, list[int]]:
+    unreadable = [row for row, value in enumerate(values) if isinstance(value, dict | list)]
+    texts = [v.strip() if isinstance(v, str) else category_text(v) for v in values]
+    for row in unreadable:
+        texts[row] = ""
+    lengths = np.minimum(np.fromiter(map(len, texts), np.float64, len(texts)), LONGEST_TEXT)
+    return np.where(lengths > 0, np.vstack([lengths, pack_tokens(texts)]), np.nan), unreadable
 
 
 @kernel

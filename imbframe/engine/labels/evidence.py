@@ -55,7 +55,7 @@ class Evidence:
         controls = [_nearest(self._controls[other], own[:, 0]) for other in shares]
         if min(map(len, controls)) < _FEWEST_ROWS:
             return False
-        X, *others = (layout.updated(t[:, 1:], t[:, 0].astype(np.int64)) for t in (own, *controls))
+        X, *others = (layout.visible(t[:, 1:], t[:, 0].astype(np.int64)) for t in (own, *controls))
         return is_separable(X, others, np.array([*shares.values()]) + 1e-9, layout.categorical)
 
     def get_state(self) -> dict[str, Any]:

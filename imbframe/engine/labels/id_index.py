@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from imbframe.compiled import Bools, Ints, kernel
+from imbframe.engine.hash_chains import Links, find, link, unlink
 from imbframe.engine.labels.classes import NO_LABEL
 from imbframe.engine.labels.slots import DONE, FREE, PENDING, Slots, fingerprints
 from imbframe.engine.rows import Rows
 
 NO_KEY = 0
 _KEY_BITS, _STEP = 2**63 - 1, 0x2545F4914F6CDD1D
-Links = NDArray[np.int32]  # slot + 1, so that 0 ends a chain
 
 
 def hash_ids(ids: Sequence[Any]) -> Ints:
@@ -44,12 +44,12 @@ class IdIndex:
         """The slot of each key, or −1."""
         return _find_all(*self._chains, self._table.key, keys)
 
-    def enter(self, rows: Rows, strata: Ints) -> tuple[Ints, Bools, Ints]:
+    def enter(self, rows: Rows) -> tuple[Ints, Bools, Ints]:
         """Give each row a pending slot, unless it repeats the last one with its key.
 
         Returns each row's slot, whether that is new, and the slots of rows whose ids were reused.
         """
-        records = rows.keys, fingerprints(rows.X), rows.times, rows.numbers, strata
+        records = rows.keys, fingerprints(rows.X), rows.times, rows.numbers
         slots, is_new, displaced, self.cursor = _enter(
             *self._chains, self._table, self.cursor, tuple(map(np.ascontiguousarray, records))
         )
@@ -80,32 +80,8 @@ def _hash(code_points: NDArray[np.uint32], lengths: Ints) -> Ints:
 def _find_all(heads: Links, links: Links, keys: Ints, wanted: Ints) -> Ints:
     slots = np.empty(len(wanted), np.int64)
     for i in range(len(wanted)):
-        slots[i] = _find(heads, links, keys, wanted[i])
+        slots[i] = find(heads, links, keys, wanted[i])
     return slots
-
-
-@kernel
-def _find(heads: Links, links: Links, keys: Ints, key: int) -> int:
-    slot = heads[key % len(heads)] - 1
-    while slot >= 0 and keys[slot] != key:
-        slot = links[slot] - 1
-    return int(slot)
-
-
-@kernel
-def _link(heads: Links, links: Links, key: int, slot: int) -> None:
-    links[slot], heads[key % len(heads)] = heads[key % len(heads)], slot + 1
-
-
-@kernel
-def _unlink(heads: Links, links: Links, key: int, slot: int) -> None:
-    before = heads[key % len(heads)] - 1
-    if before == slot:
-        heads[key % len(heads)] = links[slot]
-        return
-    while links[before] - 1 != slot:
-        before = links[before] - 1
-    links[before] = links[slot]
 
 
 @kernel
@@ -113,7 +89,7 @@ def _rebuild(heads: Links, links: Links, keys: Ints, states: NDArray[np.int8]) -
     heads[:] = 0
     for slot in range(len(keys)):
         if states[slot] != FREE:
-            _link(heads, links, keys[slot], slot)
+            link(heads, links, keys[slot], slot)
 
 
 @kernel
@@ -121,28 +97,28 @@ def _enter(
     heads: Links, links: Links, table: Slots, cursor: int, records: tuple[Any, ...]
 ) -> tuple[Ints, Bools, Ints, int]:
     """Slots are taken round-robin, so rows that came together share a page of the row store."""
-    keys, fingerprints, times, numbers, strata = records
+    keys, fingerprints, times, numbers = records
     slots, is_new = np.empty(len(keys), np.int64), np.zeros(len(keys), np.bool_)
     displaced, count = np.empty(len(keys), np.int64), 0
     for i, key in enumerate(keys):
-        slot = slots[i] = _find(heads, links, table.key, key)
+        slot = slots[i] = find(heads, links, table.key, key)
         if slot >= 0 and (
             not table.fingerprint[slot] or table.fingerprint[slot] == fingerprints[i]
         ):
             continue
         if slot >= 0:  # the id is used again, and the earlier row gets a key that no label has
-            _unlink(heads, links, key, slot)
+            unlink(heads, links, key, slot)
             table.key[slot] = (key + _STEP * (numbers[i] + 1)) & _KEY_BITS
-            _link(heads, links, table.key[slot], slot)
+            link(heads, links, table.key[slot], slot)
             displaced[count], count = slot, count + 1
         while table.state[cursor] == PENDING:
             cursor = (cursor + 1) % len(links)
         slot, cursor = cursor, (cursor + 1) % len(links)
         if table.state[slot] == DONE:
-            _unlink(heads, links, table.key[slot], slot)
-        _link(heads, links, key, slot)
+            unlink(heads, links, table.key[slot], slot)
+        link(heads, links, key, slot)
         table.key[slot], table.fingerprint[slot], table.time[slot] = key, fingerprints[i], times[i]
-        table.number[slot], table.stratum[slot], table.weight[slot] = numbers[i], strata[i], 1
+        table.number[slot], table.weight[slot] = numbers[i], 1
         table.state[slot], table.flags[slot] = PENDING, 0
         table.label[slot], table.rank[slot] = NO_LABEL, 0
         slots[i], is_new[i] = slot, True

@@ -2,19 +2,20 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints
+from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.engine.fields.batch import Batch, Faults
 from imbframe.engine.fields.parser import read_ids
 from imbframe.engine.labels import slots as rules
 from imbframe.engine.labels.classes import NO_LABEL, UNKNOWN, Classes
 from imbframe.engine.labels.feeds import ALL, FeedMonitor
 from imbframe.engine.labels.id_index import NO_KEY, hash_ids
-from imbframe.engine.labels.pending import Joined, PendingRows
+from imbframe.engine.labels.messages import LabelChanges, LateLabels
+from imbframe.engine.labels.pending import Entry, Joined, PendingRows
 from imbframe.engine.rows import Rows
 from imbframe.engine.settings import EngineSettings
 from imbframe.engine.store import Store
@@ -22,28 +23,28 @@ from imbframe.values.columns import listed
 
 log = logging.getLogger(__name__)
 
-_REMEMBERED = 200_000  # labelled records whose repeats are noticed, where no row waits
+_REMEMBERED = 200_000  # records whose repeats are noticed, where no row waits
 _SOURCE_FIELD = "source"
 
 
-@dataclass(frozen=True)
-class LateLabels:
-    """Usable label messages. `sources` index those of the join."""
+class Entered(NamedTuple):
+    """Rows that are in the join, and have yet to be predicted.
 
-    keys: Ints
-    labels: Ints
-    sources: Ints
-    times: Floats
+    Attributes:
+        is_kept: Which of them have been entered.
+        entry: None if none has, since nothing can repeat or correct them.
+    """
 
-    def __len__(self) -> int:
-        return len(self.keys)
+    is_kept: Bools
+    entry: Entry | None
 
-    def __getitem__(self, rows: Any) -> "LateLabels":
-        return LateLabels(self.keys[rows], self.labels[rows], self.sources[rows], self.times[rows])
-
-    def __add__(self, later: "LateLabels") -> "LateLabels":
-        pairs = zip(vars(self).values(), vars(later).values(), strict=True)
-        return LateLabels(*map(np.concatenate, pairs))
+    @property
+    def is_new(self) -> Bools:
+        """Which rows repeat no earlier record."""
+        is_new = np.ones(len(self.is_kept), bool)
+        if self.entry:
+            is_new[self.is_kept] = self.entry.is_new
+        return is_new
 
 
 class LabelJoin:
@@ -79,6 +80,7 @@ class LabelJoin:
         self.pending = PendingRows(
             late.max_rows if self.waits else _REMEMBERED, classes.default, store
         )
+        self._topics = topics[:1]
         self._sources = list(dict.fromkeys([*late.sources, *topics]))
         self._ranks = np.maximum(len(late.sources) - np.arange(len(self._sources)), 0)
         watched = self._sources if len(self._sources) > 1 else ()
@@ -88,47 +90,66 @@ class LabelJoin:
         self._delays: Floats = saved.get("delays", np.empty(0))
         self._overtaken: float = saved.get("overtaken", 0.0)
 
-    def rows_until_full(self, keys: Ints, labels: Ints, room: int) -> int:
-        """How many of these records, or label messages, cannot yet fill a chunk that has `room`."""
-        learned = self.most_learned(labels)
+    def until_full(
+        self, keys: Ints, labels: Ints, late: Ints, positions: Ints, room: int
+    ) -> tuple[int, int]:
+        """How many records, and `late` labels at these positions, it takes to fill `room`."""
+        learned = self._most_learned(labels)
         if len(self.pending.early):
-            learned = learned + self.most_learned(self.pending.early.peek(keys))
-        return min(int(np.searchsorted(np.cumsum(learned), room)) + 1, len(labels))
+            learned = learned + self._most_learned(self.pending.early.peek(keys))
+        return _until_total(learned, self._most_learned(late), positions, max(room, 1))
 
-    def most_learned(self, labels: Ints) -> Ints:
+    def _most_learned(self, labels: Ints) -> Ints:
         """How many rows each of these labels can cause to be learned."""
         if not self.has_default:
             return (labels >= 0).astype(np.int64)
         most = rules.most_learned(self.pending.odds)
         return np.where(labels < 0, 0, np.where(labels == self._classes.default, 1, most))
 
-    def add_rows(self, rows: Rows, strata: Ints) -> Iterator[Joined]:
-        """Enter predicted rows. Yields those that are to be scored or learned now."""
-        if self.waits:
+    def enter(self, rows: Rows, late: LateLabels) -> Entered:
+        """Enter parsed rows, and the late labels among them. `complete` must follow."""
+        if self.waits and rows:
             self._note_time(rows)
-        is_labelled, has_ids = rows.label_ids >= 0, rows.keys.any()
-        if not (has_ids or self.has_default):  # nothing can repeat or correct these
-            rows, none = rows[is_labelled], np.zeros(np.count_nonzero(is_labelled), np.int64)
-            self._note_missing_ids(len(is_labelled) - len(rows))
-            yield Joined(
-                rows, none + (rules.LEARN | rules.SCORE), none + NO_LABEL, np.zeros(len(none))
-            )
-            return
+        is_labelled = rows.label_ids >= 0
+        if not (rows.keys.any() or self.has_default or late):
+            self._note_missing_ids(int(np.count_nonzero(~is_labelled)))
+            return Entered(is_labelled, None)
         if (anonymous := is_labelled & (rows.keys == NO_KEY)).any():
             rows.keys[anonymous] = hash_ids([f"\1{n}" for n in rows.numbers[anonymous].tolist()])
-        if not (kept := rows.keys != NO_KEY if self.waits else is_labelled).all():
-            self._note_missing_ids(int((~kept).sum()))
-            rows, strata = rows[kept], strata[kept]
-        while size := min(len(rows), self.pending.room):
-            part, rows = (rows, rows[:0]) if size == len(rows) else (rows[:size], rows[size:])
-            is_stored = (part.label_ids < 0) | self._stores_labelled
-            yield self.pending.add_rows(part, strata[:size], is_stored)
-            strata = strata[size:]
+        self._note_missing_ids(int(np.count_nonzero(~(is_kept := rows.keys != NO_KEY))))
+        if late:
+            self._note_labels(late)
+            late = replace(late, sources=self._ranks[late.sources])
+        rows = rows.where(is_kept)
+        is_stored = (rows.label_ids < 0) & self.waits | self._stores_labelled
+        entry = self.pending.enter(rows, late, is_stored)
+        if not (self.waits or is_labelled.all()):
+            self.pending.release(entry.slots)
+        return Entered(is_kept, entry)
+
+    def changes(self, entered: Entered, rows: Rows) -> LabelChanges:
+        """The labels that have become known with these rows."""
+        if entered.entry is None:
+            return LabelChanges.inline(rows)
+        return self.pending.changes(entered.entry, rows.where(entered.is_kept))
+
+    def complete(self, entered: Entered, rows: Rows, strata: Ints) -> Joined:
+        """Take the rows' predictions. Returns the rows that are to be scored or learned now."""
+        rows = rows.where(entered.is_kept)
+        if entered.entry:
+            return self.pending.complete(entered.entry, rows, strata[entered.is_kept])
+        none = np.zeros(len(rows), np.int64)
+        return Joined(
+            rows, none + (rules.LEARN | rules.SCORE), none + NO_LABEL, np.zeros(len(rows))
+        )
 
     def read_labels(
-        self, batch: Batch, times: Floats, topics: Sequence[str]
+        self, batch: Batch, times: Floats, topics: Sequence[str] = ()
     ) -> tuple[LateLabels, Faults]:
-        """Label messages from these topics, one for each; and the faults of unusable ones."""
+        """Label messages, and the faults of unusable ones.
+
+        `topics` has one for each message, unless there is only one topic.
+        """
         ids, bad_ids = read_ids(batch, self._settings.id)
         values = listed(batch.values(self._settings.label))
         keys, (labels, bad_labels) = hash_ids(ids), self._classes.read(values)
@@ -143,22 +164,17 @@ class LabelJoin:
         sources = np.zeros(len(batch), np.int64)
         if len(self._sources) > 1:
             index = {name: number for number, name in enumerate(self._sources)}
+            topics = topics or [*self._topics] * len(batch)
             named = zip(map(str, batch.values(_SOURCE_FIELD)), topics, strict=True)
             sources[:] = [index.get(name, index[topic]) for name, topic in named]
         usable = np.delete(np.arange(len(batch)), [*faults, *unlabelled])
-        return LateLabels(keys, labels, sources, times)[usable], faults
+        return LateLabels(keys, labels, sources, times, np.zeros_like(keys))[usable], faults
 
-    def add_labels(self, late: LateLabels) -> Joined | None:
-        self.feeds.note_unknown(int(np.count_nonzero(late.labels == UNKNOWN)))
-        is_verdict = (late.labels >= 0) & (late.labels != self._classes.default)
-        for source, count in enumerate(np.bincount(late.sources[is_verdict]).tolist()):
-            self.feeds.note_labels(self._sources[source], count)
-        return self.pending.add_labels(
-            late.keys, late.labels, self._ranks[late.sources], late.times
-        )
+    def expire(self, watermark: float) -> Iterator[tuple[Joined, Bools]]:
+        """End the wait of rows that have reached `max_age`, unless a feed of labels is silent.
 
-    def expire(self, watermark: float) -> Iterator[Joined]:
-        """End the wait of rows that have reached `max_age`, unless a feed of labels is silent."""
+        Yields the results of `PendingRows.expire`.
+        """
         if not self._is_history:
             self.feeds.check()
         if self.has_default and any(self.feeds.silent.values()):
@@ -213,8 +229,26 @@ class LabelJoin:
             is_verdict = (rows.label_ids >= 0) & (rows.label_ids != self._classes.default)
             self.feeds.note_labels(ALL, int(np.count_nonzero(is_verdict)))
 
+    def _note_labels(self, late: LateLabels) -> None:
+        self.feeds.note_unknown(int(np.count_nonzero(late.labels == UNKNOWN)))
+        is_verdict = (late.labels >= 0) & (late.labels != self._classes.default)
+        for source, count in enumerate(np.bincount(late.sources[is_verdict]).tolist()):
+            self.feeds.note_labels(self._sources[source], count)
+
     def _note_missing_ids(self, count: int) -> None:
         if count and self.waits:
             if not self.pending.row_outcomes["without_id"]:
                 log.warning("Records without %r cannot get labels. See --id.", self._settings.id)
             self.pending.row_outcomes["without_id"] += count
+
+
+@kernel
+def _until_total(by_record: Ints, by_label: Ints, positions: Ints, room: int) -> tuple[int, int]:
+    """How many records and labels come, in their merged order, until their sum reaches `room`."""
+    records = labels = 0
+    while room > 0 and (records < len(by_record) or labels < len(by_label)):
+        if labels < len(by_label) and (positions[labels] <= records or records == len(by_record)):
+            room, labels = room - by_label[labels], labels + 1
+        else:
+            room, records = room - by_record[records], records + 1
+    return records, labels

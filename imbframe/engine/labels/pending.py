@@ -1,6 +1,7 @@
 """The state of the label join: recent records, some of which wait for their labels."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from imbframe.engine.labels import slots as rules
 from imbframe.engine.labels.classes import NO_LABEL
 from imbframe.engine.labels.early import EarlyLabels
 from imbframe.engine.labels.id_index import IdIndex
+from imbframe.engine.labels.messages import LabelChanges, LateLabels
 from imbframe.engine.labels.row_store import PagedRowStore, rows_per_page
 from imbframe.engine.labels.slots import DONE, FREE, LEARNED, PENDING, UNSTORED, Slots
 from imbframe.engine.labels.thinning import KEY_SPACE, thin
@@ -37,6 +39,44 @@ class Joined(NamedTuple):
     actions: Ints
     previous: Ints
     ages: Floats
+
+
+class _Labels(NamedTuple):
+    """Labels for slots. A cause is the index of a row or, past those, of a late label."""
+
+    slots: Ints
+    labels: Ints
+    ranks: Ints
+    positions: Ints
+    causes: Ints
+
+    @classmethod
+    def merged(cls, parts: list["_Labels"]) -> "_Labels":
+        if len(parts) == 1:
+            return parts[0]
+        order = np.argsort(np.concatenate([part.positions for part in parts]), kind="stable")
+        return cls._make(np.concatenate(own)[order] for own in zip(*parts, strict=True))
+
+
+class Entry(NamedTuple):
+    """What `PendingRows.enter` has done with some rows and labels.
+
+    Attributes:
+        is_new: Which rows are no repeats.
+        events: As from `apply_labels`.
+        times: Those of the rows, then those of the late labels.
+        previous: For each of `labels`, the label that its row had.
+        is_change: Which of `labels` have taken effect.
+    """
+
+    slots: Ints
+    is_new: Bools
+    is_stored: Bools
+    events: Ints
+    times: Floats
+    labels: _Labels
+    previous: Ints
+    is_change: Bools
 
 
 class PendingRows:
@@ -68,7 +108,7 @@ class PendingRows:
         self.sample_rate = saved.get("rate", 1.0)
         self.delays: Floats = saved.get("delays", np.empty((0, 3)))
         self._expired: Floats = saved.get("expired", np.zeros(2))  # with the default, and without
-        self._newest, self._reused = saved.get("newest", 0), saved.get("reused", False)
+        self._reused: bool = saved.get("reused", False)
         self.label_outcomes: Counter[str] = Counter()
         self.row_outcomes: Counter[str] = Counter()
         self.record_outcomes: Counter[str] = Counter()
@@ -86,51 +126,71 @@ class PendingRows:
         """How many rows can be added before some must be dropped."""
         return max(self._max_rows - self.size, 1)
 
-    def add_rows(self, rows: Rows, strata: Ints, is_stored: Bools) -> Joined:
-        """Enter at most `room` records, with their inline labels and any that came early."""
-        table, labels = self.table, rows.label_ids
-        slots, is_new, displaced = self.index.enter(rows, strata)
+    def enter(self, rows: Rows, late: LateLabels, is_stored: Bools) -> Entry:
+        """Enter at most `room` records, and apply their labels and these late ones, in order.
+
+        A late label's source is its rank. `complete` must follow, once the rows are predicted.
+        """
+        table, earlier = self.table, self.index.find(late.keys)
+        slots, is_new, displaced = self.index.enter(rows)
         new, reused = slots[is_new], len(displaced)
         self._pages.touch(np.concatenate([new, displaced]))
         self.record_outcomes.update(repeated=len(slots) - len(new), reused_id=reused)
-        self.size, self._newest = self.size + len(new), int(rows.numbers[-1])
-        self._reused |= reused > 0
+        self.size, self._reused = self.size + len(new), self._reused or reused > 0
         table.flags[slots[is_new & ~is_stored]] = UNSTORED
-        if (stored := is_new & is_stored).any():
-            np.minimum.at(self._oldest, slots[stored] // PAGE, rows.times[stored])
-            self._rows = self._rows or PagedRowStore(self._store, rows_per_page(rows.X.shape[1]))
-            self._rows.write(slots[stored], (rows if stored.all() else rows[stored]).to_arrays())
+        targets = self._targets(late, earlier, rows, slots)
+        self._keep_early(late[targets < 0])
 
-        # Each row's inline label, then its early one.
-        causes = np.flatnonzero(labels != NO_LABEL)
-        given = np.column_stack([causes, labels[causes], np.full(len(causes), rules.INLINE)])
+        # Each row's inline label, then its early one, then the late ones before the next row.
+        causes = np.flatnonzero(rows.label_ids != NO_LABEL)
+        labels, ranks = rows.label_ids[causes], np.full(len(causes), rules.INLINE)
+        own = _Labels(slots[causes], labels, ranks, rows.numbers[causes] + 1, causes)
+        parts = [own] if len(causes) or not late else []
         if len(early := self.early.pop(rows.keys, rows.times if self._reused else None)):
-            given = np.concatenate([given, early])
-            given = given[np.argsort(given[:, 0], kind="stable")]
-        causes, labels, ranks = np.ascontiguousarray(given.T)
-        events = self._apply(slots[causes], labels, ranks, rows.times[causes])
-        events[:, 4] = causes[events[:, 4]]
-        if self._default == NO_LABEL:  # each event is of one of these rows
-            is_whole = np.array_equal(events[:, 4], np.arange(len(rows)))
-            own = replace(rows if is_whole else rows[events[:, 4]], label_ids=events[:, 2].copy())
-            joined = Joined(own, events[:, 1], events[:, 3], np.zeros(len(own)))
-        else:
-            joined = self._joined(events, rows.times)
+            causes, labels, ranks = np.ascontiguousarray(early.T)
+            parts.append(_Labels(slots[causes], labels, ranks, rows.numbers[causes] + 1, causes))
+        if late:
+            causes = len(rows) + np.arange(len(late))
+            parts.append(_Labels(targets, late.labels, late.sources, late.positions, causes))
+        given, times = _Labels.merged(parts), np.concatenate([rows.times, late.times])
+        outcomes, olds, events = self._apply(given, times[given.causes])
+        events[:, 4] = given.causes[events[:, 4]]
+        is_change = (outcomes == rules.JOINED) | (outcomes == rules.CORRECTED)
+        return Entry(slots, is_new, is_stored & is_new, events, times, given, olds, is_change)
+
+    def changes(self, entry: Entry, rows: Rows) -> LabelChanges:
+        """Those that `enter` has made."""
+        slots, labels, _, positions, causes = (own[entry.is_change] for own in entry.labels)
+        places = np.searchsorted(rows.numbers, self.table.number[slots])
+        is_earlier = self.table.number[slots] < (rows.numbers[0] if rows else np.inf)
+        places = np.where(causes < len(rows), causes, np.where(is_earlier, -1, places))
+        is_known = (places >= 0) | (self.table.flags[slots] & UNSTORED == 0)
+        changed = self._at_hand_or_read(rows, places[is_known], slots[is_known], ("x", "metadata"))
+        previous = entry.previous[entry.is_change][is_known]
+        return LabelChanges(
+            replace(changed, label_ids=labels[is_known]), previous, positions[is_known]
+        )
+
+    def complete(self, entry: Entry, rows: Rows, strata: Ints) -> Joined:
+        """Store the rows that were entered. Returns those that are to be scored or learned now."""
+        slots, stored = entry.slots, entry.is_stored
+        self.table.stratum[slots[entry.is_new]] = strata[entry.is_new]
+        if stored.any():
+            np.minimum.at(self._oldest, slots[stored] // PAGE, rows.times[stored])
+            width = rows.X.shape[1] + rows.derived.shape[1] // 2  # in doubles
+            self._rows = self._rows or PagedRowStore(self._store, rows_per_page(width))
+            self._rows.write(slots[stored], (rows if stored.all() else rows[stored]).to_arrays())
+        # Without a default, an event that a row's own label causes is of that row.
+        causes = entry.events[:, 4]
+        places = np.where((causes < len(rows)) & (self._default == NO_LABEL), causes, -1)
+        joined = self._joined(entry.events, entry.times, rows, places)
         self._keep_to_bound()
         return joined
 
-    def add_labels(self, keys: Ints, labels: Ints, ranks: Ints, times: Floats) -> Joined | None:
-        """Give labels to the latest rows with these keys, or keep them until those come."""
-        slots = self.index.find(keys)
-        if (is_early := slots < 0).any():
-            unsampled = int(np.count_nonzero(keys[is_early] / KEY_SPACE >= self.sample_rate))
-            dropped = self.early.add(
-                keys[is_early], labels[is_early], ranks[is_early], times[is_early]
-            )
-            early = int(is_early.sum()) - unsampled
-            self.label_outcomes.update(early=early, unsampled=unsampled, unmatched=dropped)
-        events = self._apply(slots, labels, ranks, times)
-        return self._joined(events, times) if len(events) else None
+    def release(self, slots: Ints) -> None:
+        """End the wait of rows that no label can come for. They are only remembered."""
+        slots = np.unique(slots[(slots >= 0) & (self.table.state[slots] == PENDING)])
+        self.table.state[slots], self.size = DONE, self.size - len(slots)
 
     def overdue(self, cutoff: float) -> Ints:
         """Some pending slots from that time or before, oldest first, which must be expired."""
@@ -140,8 +200,11 @@ class PendingRows:
         )
         return slots[np.lexsort((table.number[slots], table.time[slots]))]
 
-    def expire(self, slots: Ints, is_unknown: Bools) -> Joined | None:
-        """End these rows' wait. One whose outcome `is_unknown` gets no default and no score."""
+    def expire(self, slots: Ints, is_unknown: Bools) -> tuple[Joined, Bools] | None:
+        """End these rows' wait. One whose outcome `is_unknown` gets no default and no score.
+
+        Returns the rows that have a label, and which of those have only now got the default.
+        """
         table, has_label = self.table, self.table.label[slots] != NO_LABEL
         defaulted = slots[~has_label & ~is_unknown] if self._default != NO_LABEL else slots[:0]
         table.label[defaulted], table.rank[defaulted] = self._default, rules.DEFAULTED
@@ -158,9 +221,9 @@ class PendingRows:
         self._expired = self._expired * 0.5 ** (others / 200) + (len(slots) - others, others)
         actions = rules.SCORE | np.where(table.flags[slots] & LEARNED, 0, rules.LEARN)
         none = np.zeros(len(slots), np.int64)
-        return self._joined(
-            np.column_stack([slots, actions, labels, none + NO_LABEL, none]), np.zeros(1)
-        )
+        events = np.column_stack([slots, actions, labels, none + NO_LABEL, none])
+        joined = self._joined(events, np.zeros(1), Rows.empty(), none - 1)
+        return joined, table.rank[slots[table.flags[slots] & UNSTORED == 0]] == rules.DEFAULTED
 
     def turn_back(self, time: float) -> None:
         """Make rows from after this time as old as it, since a clock was wrong."""
@@ -168,13 +231,13 @@ class PendingRows:
         self.table.time[ahead], self._oldest[ahead // PAGE] = time, -np.inf
         self._pages.touch(ahead)
 
-    def read(self, slots: Ints) -> Rows:
-        """The stored rows in these slots, with their present labels."""
+    def read(self, slots: Ints, names: Sequence[str] = ()) -> Rows:
+        """The stored rows in these slots, with their present labels; or just the arrays named."""
         if self._rows is None:
             raise UserError("The state lists pending rows but does not hold them: it is damaged.")
         table = self.table
         rows = Rows.from_arrays(
-            self._rows.read(slots) | {"label": table.label[slots], "key": table.key[slots]}
+            self._rows.read(slots, names) | {"label": table.label[slots], "key": table.key[slots]}
         )
         return replace(rows, times=table.time[slots], weights=rows.weights * table.weight[slots])
 
@@ -197,17 +260,40 @@ class PendingRows:
             "early": self.early.get_state(),
             "delays": self.delays,
             "expired": self._expired,
-            "newest": self._newest,
             "reused": self._reused,
         }
 
-    def _apply(self, slots: Ints, labels: Ints, ranks: Ints, times: Floats) -> Ints:
-        """Change the table by these labels, count their outcomes, and return the events."""
+    def _targets(self, late: LateLabels, earlier: Ints, rows: Rows, slots: Ints) -> Ints:
+        """The slot of the last row with each label's key before that label, or −1.
+
+        `earlier` holds those from before `rows` were entered, in `slots`.
+        """
+        if not (late and rows):
+            return earlier
+        numbers, targets = self.table.number, self.index.find(late.keys)
+        for at in np.flatnonzero((targets >= 0) & (numbers[targets] >= late.positions)).tolist():
+            before = slots[(rows.keys == late.keys[at]) & (rows.numbers < late.positions[at])]
+            is_kept = earlier[at] >= 0 and numbers[earlier[at]] < rows.numbers[0]
+            targets[at] = before[-1] if len(before) else earlier[at] if is_kept else -1
+        return targets
+
+    def _keep_early(self, late: LateLabels) -> None:
+        if late:
+            unsampled = int(np.count_nonzero(late.keys / KEY_SPACE >= self.sample_rate))
+            dropped = self.early.add(late.keys, late.labels, late.sources, late.times)
+            early = len(late) - unsampled
+            self.label_outcomes.update(early=early, unsampled=unsampled, unmatched=dropped)
+
+    def _apply(self, given: _Labels, times: Floats) -> tuple[Ints, Ints, Ints]:
+        """Change the table by `apply_labels`, count the outcomes, and return its results."""
+        slots, labels, ranks, positions, _ = given
         table, known = self.table, slots[slots >= 0]
         waiting = known[table.state[known] == PENDING]
         if (waiting[1:] <= waiting[:-1]).any():  # inline labels seldom need this sort
             waiting = np.unique(waiting)
-        outcomes, events = rules.apply_labels(table, slots, labels, ranks, self._default, self.odds)
+        outcomes, olds, events = rules.apply_labels(
+            table, slots, labels, ranks, self._default, self.odds
+        )
         self._pages.touch(np.concatenate([known, events[:, 0]]))
         ended = waiting[table.state[waiting] == DONE]
         self.size -= len(ended)
@@ -220,17 +306,30 @@ class PendingRows:
             at = np.flatnonzero(is_late & (outcomes == rules.JOINED) & (labels != self._default))
             seconds, records = (
                 times[at] - table.time[slots[at]],
-                self._newest - table.number[slots[at]],
+                positions[at] - 1 - table.number[slots[at]],
             )
             delays = seconds, records, np.isin(at, events[events[:, 3] >= 0, 4])
             self.delays = np.concatenate([self.delays, np.column_stack(delays)])[-_DELAYS:]
-        return events
+        return outcomes, olds, events
 
-    def _joined(self, events: Ints, times: Floats) -> Joined:
-        events = events[self.table.flags[events[:, 0]] & UNSTORED == 0]
+    def _joined(self, events: Ints, times: Floats, rows: Rows, places: Ints) -> Joined:
+        """The events' rows: those at `places` among `rows`, or where that is −1, stored ones."""
+        if not (is_known := (places >= 0) | (self.table.flags[events[:, 0]] & UNSTORED == 0)).all():
+            events, places = events[is_known], places[is_known]
         slots, actions, labels, previous, causes = np.ascontiguousarray(events.T)
-        rows = replace(self.read(slots), label_ids=labels) if len(slots) else Rows.empty()
-        return Joined(rows, actions, previous, times[causes] - rows.times)
+        own = replace(self._at_hand_or_read(rows, places, slots), label_ids=labels)
+        return Joined(own, actions, previous, times[causes] - own.times)
+
+    def _at_hand_or_read(
+        self, rows: Rows, places: Ints, slots: Ints, names: Sequence[str] = ()
+    ) -> Rows:
+        if (is_at_hand := places >= 0).all():
+            return rows if np.array_equal(places, np.arange(len(rows))) else rows[places]
+        stored = self.read(slots[~is_at_hand], names)
+        if not is_at_hand.any():
+            return stored
+        order = np.where(is_at_hand, places, len(rows) + np.cumsum(~is_at_hand) - 1)
+        return Rows.concatenate([rows, stored])[order]
 
     def _keep_to_bound(self) -> None:
         if self.size > self._max_rows:

@@ -1,16 +1,16 @@
 """The storage of pending rows: pages in the store, behind a least-recently-used cache."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from imbframe.compiled import Ints
-from imbframe.engine.rows import NULL, Arrays, from_format_1
+from imbframe.engine.rows import NULL, Arrays, from_format_1, padded
 from imbframe.engine.store import Store
-from imbframe.methods.base.validation import with_columns
 
 _PAGE_BYTES, _CACHED_PAGES = 48 << 10, 1024
+_FEATURES = ("x", "derived")
 _OTHER_COLUMNS = 10  # of a row's metadata and one model's prediction
 
 
@@ -33,13 +33,19 @@ class PagedRowStore:
             page = self._page(number)
             _copy_rows(matrices, positions, page, in_page, self.page_rows)
             for name in page.keys() - matrices.keys() if "x" in matrices else ():
-                page[name][in_page, 0] = NULL  # a removed model's, for the slot's earlier row
+                page[name][in_page] = _fill(name)  # it was of the slot's earlier row
+            if "x" in matrices and "derived" in page:
+                _trim(page, np.shape(matrices.get("derived", [[]]))[1])
             self._dirty.add(number)
 
-    def read(self, slots: Ints) -> Arrays:
+    def read(self, slots: Ints, names: Sequence[str] = ()) -> Arrays:
+        """The matrices with these names, or all."""
         arrays: Arrays = {}
         for number, positions, in_page in self._by_page(slots):
-            _copy_rows(self._page(number), in_page, arrays, positions, len(slots))
+            page = self._page(number)
+            _copy_rows(
+                {name: page[name] for name in names or page}, in_page, arrays, positions, len(slots)
+            )
         return arrays
 
     def flush(self) -> None:
@@ -73,9 +79,22 @@ def _copy_rows(source: Arrays, rows: Ints, target: Arrays, to: Ints, target_rows
     """Copy rows between matrices of one name. Either may predate a feature, a class or a model."""
     for name, matrix in source.items():
         if name not in target:
-            target[name] = np.full((target_rows, 1), float(NULL))
+            target[name] = np.full((target_rows, matrix.shape[1]), _fill(name), matrix.dtype)
         values = matrix.take(rows, axis=0)
         if values.shape[1] != target[name].shape[1]:
-            width, fill = max(values.shape[1], target[name].shape[1]), np.nan if name == "x" else 0
-            values, target[name] = (with_columns(m, width, fill) for m in (values, target[name]))
+            width = max(values.shape[1], target[name].shape[1])
+            fill = np.nan if name in _FEATURES else 0
+            values, target[name] = (padded(m, width, fill) for m in (values, target[name]))
         target[name][to] = values
+
+
+def _fill(name: str) -> float:
+    return np.nan if name in _FEATURES else NULL
+
+
+def _trim(page: Arrays, width: int) -> None:
+    """Narrow a page's derived features to this width, once none of its rows has more."""
+    if page["derived"].shape[1] > width and np.isnan(page["derived"][:, width:]).all():
+        page["derived"] = page["derived"][:, :width].copy()
+        if not width:
+            del page["derived"]

@@ -82,11 +82,11 @@ def fingerprints(X: Floats) -> NDArray[np.int32]:
 @kernel
 def apply_labels(
     table: Slots, slots: Ints, labels: Ints, ranks: Ints, default: int, odds: float
-) -> tuple[Ints, Ints]:
+) -> tuple[Ints, Ints, Ints]:
     """Give labels to the rows in these slots, in order.
 
-    Returns each label's outcome, and the events: rows of a slot, the action on it, its label, its
-    previous label, and the index of the label that was the cause.
+    Returns each label's outcome; the label that its row had; and the events: rows of a slot, the
+    action on it, its label, its previous label, and the index of the label that was the cause.
 
     With a `default`, a row stays pending, and is only learned now. Each row of another class brings
     `odds` earlier unlabelled rows with it, so that the classes are learned in proportion. Without
@@ -95,13 +95,13 @@ def apply_labels(
     presumable = (
         0 if default == NO_LABEL else min(len(slots) * _presumed_count(odds, 0), len(table.key))
     )
-    outcomes, count = np.full(len(slots), EARLY), 0
+    outcomes, olds, count = np.full(len(slots), EARLY), np.full(len(slots), NO_LABEL), 0
     events = np.empty((len(slots) + presumable, 5), np.int64)
     for i, slot in enumerate(slots):
         if slot < 0:
             continue
         old, new, is_pending = table.label[slot], labels[i], table.state[slot] == PENDING
-        outcomes[i] = _outcome(old, new, table.rank[slot], ranks[i], is_pending)
+        outcomes[i], olds[i] = _outcome(old, new, table.rank[slot], ranks[i], is_pending), old
         if outcomes[i] == REPEATED:
             table.rank[slot] = max(table.rank[slot], ranks[i])
         if outcomes[i] in (REPEATED, OUTRANKED, TOO_LATE):
@@ -121,7 +121,7 @@ def apply_labels(
         action |= 0 if is_held else AMEND if old >= 0 else SCORE
         if action:
             count = _emit(events, count, (slot, action, new, previous, i))
-    return outcomes, events[:count]
+    return outcomes, olds, events[:count]
 
 
 def most_learned(odds: float) -> int:

@@ -69,14 +69,19 @@ class Challenger:
         self._submit_or_skip(partial(self._test, chunk, rows, [*self._recent_requests]), len(chunk))
 
     def test_then_train(
-        self, chunk: Chunk, rows: Rows, classes: ClassList, blind_classes: list[int]
+        self,
+        chunk: Chunk,
+        rows: Rows,
+        classes: ClassList,
+        blind_classes: list[int],
+        history: Chunk | None,
     ) -> None:
         requests = [*self._recent_requests]
 
         def job() -> None:
             scores = self._test(chunk, rows, requests)
             self.model.metrics.end_chunk(rows.keys[:0], rows.weights[:0], blind_classes)
-            self.model.learn(chunk, rows.numbers, classes, scores)
+            self.model.learn(chunk, rows.numbers, classes, scores, history)
 
         self._submit_or_skip(job, len(chunk))
 

@@ -6,7 +6,7 @@ from scipy.special import stdtrit
 from imbframe.compiled import Floats
 from imbframe.methods.base.chunker import Chunk
 
-_CONFIDENCE = 0.999
+_CONFIDENCE, _REPEATED = 0.999, 0.99
 _FEWEST_ROWS = 10
 _CHUNKS = 500  # whose results are kept
 
@@ -45,16 +45,29 @@ class PairedComparison:
         if totals[0]:
             self.chunks = np.vstack([self.chunks[1 - _CHUNKS :], totals])
 
-    def is_won(self) -> bool:
-        """Whether the candidate is better, by a one-sided t-test."""
-        rows, total, squares = self._recent()
-        if rows < _FEWEST_ROWS:
-            return False
-        variance = max(squares - total**2 / rows, 0) / (rows - 1)
-        return bool(total / rows > stdtrit(rows - 1, _CONFIDENCE) * np.sqrt(variance / rows))
+    def is_won(self, margin: float = 0.0, *, is_strict: bool = False) -> bool:
+        """Whether the candidate is better, or less than `margin` worse, by a one-sided t-test.
+
+        If it `is_strict`, that must hold in the chunks other than its best as well. The rare rows
+        of one chunk may all be of one episode, and a search for features tries many candidates.
+        """
+        if is_strict and len(self.chunks):
+            others = np.delete(self.chunks, self.chunks[:, 1].argmax(), axis=0)
+            if len(others) < 2 or not _is_significant(others.sum(axis=0), margin, _REPEATED):
+                return False
+        recent = self.chunks.sum(axis=0) if is_strict else self._recent()
+        return _is_significant(recent, margin, _CONFIDENCE)
 
     def _recent(self) -> Floats:
         return self.chunks[len(self.chunks) // 2 :].sum(axis=0)
+
+
+def _is_significant(totals: Floats, margin: float, confidence: float) -> bool:
+    rows, total, squares = totals
+    if rows < _FEWEST_ROWS:
+        return False
+    variance = max(squares - total**2 / rows, 0) / (rows - 1)
+    return bool(total / rows + margin > stdtrit(rows - 1, confidence) * np.sqrt(variance / rows))
 
 
 def _log_ranks(scores: Floats, is_own: np.ndarray, chunk: Chunk) -> Floats:

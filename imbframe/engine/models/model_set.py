@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from imbframe.compiled import Ints
+from imbframe.compiled import Floats, Ints
 from imbframe.engine.fields.layout import Layout
 from imbframe.engine.labels.classes import ClassList
 from imbframe.engine.models.challenger import Challenger
@@ -40,7 +40,7 @@ class ModelSet:
             if model is not self.champion
         }
         self._tolerates_failed_fits = bool(fitters) and not self.champion.spec.is_stream
-        self._unrequested: list[Rows] = []
+        self._unrequested: list[tuple[Ints, Floats]] = []
 
     def __iter__(self) -> Iterator[ServedModel]:
         return iter(self._models.values())
@@ -54,17 +54,17 @@ class ModelSet:
         deferred = {name: Predictions.null(name, size, code=code) for name in self.challengers}
         return {published.model: published} | deferred
 
-    def request_predictions(self, rows: Rows) -> None:
+    def request_predictions(self, keys: Ints, X: Floats) -> None:
         """Have the challengers predict pending rows; `collect_predictions` returns the results."""
         if self.challengers:
-            self._unrequested.append(rows)
-            if sum(map(len, self._unrequested)) >= _REQUEST_ROWS:
+            self._unrequested.append((keys, X))
+            if sum(len(keys) for keys, _ in self._unrequested) >= _REQUEST_ROWS:
                 self.flush_requests()
 
     def flush_requests(self) -> None:
         if parts := self._unrequested:
-            self._unrequested, keys = [], np.concatenate([rows.keys for rows in parts])
-            X = stack_rows([rows.X for rows in parts], fill=np.nan)
+            self._unrequested, keys = [], np.concatenate([keys for keys, _ in parts])
+            X = stack_rows([X for _, X in parts], fill=np.nan)
             for challenger in self.challengers.values():
                 challenger.request_predictions(keys, X)
 
@@ -78,17 +78,25 @@ class ModelSet:
         for challenger in self.challengers.values():
             challenger.set_layout(layout)
 
-    def learn(self, chunk: Chunk, rows: Rows, classes: ClassList, blind_classes: list[int]) -> None:
-        """Train every model on a chunk, which is made of `rows`."""
+    def learn(
+        self,
+        chunk: Chunk,
+        rows: Rows,
+        classes: ClassList,
+        blind_classes: list[int],
+        history: Chunk | None,
+    ) -> None:
+        """Train every model on a chunk, which is made of `rows`. `history` is for replacements."""
         self.flush_requests()  # before training, so that challengers have no hindsight
         for challenger in self.challengers.values():
-            challenger.test_then_train(chunk, rows, classes, blind_classes)
+            challenger.test_then_train(chunk, rows, classes, blind_classes, history)
         champion = self.champion
         # A batch learner's scores may depend on how the rows were batched, so they are not reused.
         earlier = rows.predictions_of(champion.name)
         is_reusable = champion.spec.is_stream and (earlier.versions == champion.version).all()
         with champion.log_errors() if self._tolerates_failed_fits else nullcontext():
-            champion.learn(chunk, rows.numbers, classes, earlier.scores if is_reusable else None)
+            scores = earlier.scores if is_reusable else None
+            champion.learn(chunk, rows.numbers, classes, scores, history)
 
     def test_challengers(self, chunk: Chunk, rows: Rows) -> None:
         self.flush_requests()

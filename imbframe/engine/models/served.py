@@ -26,6 +26,9 @@ from imbframe.methods.base.chunker import Chunk
 log = logging.getLogger(__name__)
 
 _LATEST_ROWS = 100  # of a chunk: a pipeline that has no value in any of them has lost its fields
+_SURPLUS = 1 / 3  # the share of a pipeline's features that is worth a trial without them
+_MARGIN = 0.05  # in log rank, by which such a smaller pipeline may be worse
+_PARTS = 6
 
 
 class ModelError(UserError):
@@ -91,20 +94,28 @@ class ServedModel:
         predictions = Predictions(self.name, np.full(len(X), self.version), codes, proba, scores)
         return predictions if has_values is None else predictions.among_nulls(has_values)
 
-    def learn(self, chunk: Chunk, numbers: Ints, classes: ClassList, scores: Floats | None) -> None:
+    def learn(
+        self,
+        chunk: Chunk,
+        numbers: Ints,
+        classes: ClassList,
+        scores: Floats | None,
+        history: Chunk | None = None,
+    ) -> None:
         """Learn a chunk of the records with these `numbers`.
 
-        Its `scores` by the present version, if given, save computing them.
+        Its `scores` by the present version, if given, save computing them. A replacement starts
+        from the `history`, if there is one: a sample of the rows up to the end of this chunk.
         """
         class_names, self._retired = classes
         with self._model_call():
+            if history and self.pipeline and len(self.pipeline.class_names) < 2 <= len(class_names):
+                self._take_over(self._warm_pipeline(chunk, numbers, class_names, history))
+                return  # a model of one class has no skill to be tested against
             pipeline = self.pipeline or self._new_pipeline(self._features_for(chunk, numbers))
             self.pipeline = pipeline
-            new = self.layout.varying(chunk.X, numbers, pipeline.features)
-            if self.replacement.is_due(new, self.layout):
-                log.info("%s tries a model with %s.", self.name, listing(sorted(dict(new))))
-                self.replacement.start(self._new_pipeline(self._features_for(chunk, numbers)))
-            if candidate := self.replacement.pipeline:
+            is_warm = self._start_trial_if_due(chunk, numbers, pipeline, class_names, history)
+            if candidate := None if is_warm else self.replacement.pipeline:
                 self._compare(chunk, pipeline, candidate)
             drifts = pipeline.decision.drifts
             self._train(pipeline, chunk, class_names, scores)
@@ -112,7 +123,7 @@ class ServedModel:
             if candidate:
                 self._train(candidate, chunk, class_names, None)
                 self._replace_if_due(chunk, pipeline, candidate)
-            if self.replacement.end_chunk():
+            if self.replacement.end_chunk(self.layout):
                 log.info("%s keeps its model: the one with new features is no better.", self.name)
 
     def poll(self) -> None:
@@ -166,6 +177,45 @@ class ServedModel:
         store[f"model/{self.name}"] = state
         self.metrics.save(store)
 
+    def discard(self) -> None:
+        """Start anew, at the next chunk."""
+        version, self.pipeline, self.replacement = self.version, None, Replacement()
+        self.set_version(version)
+
+    def _start_trial_if_due(
+        self,
+        chunk: Chunk,
+        numbers: Ints,
+        pipeline: Pipeline,
+        class_names: Sequence[str],
+        history: Chunk | None,
+    ) -> bool:
+        """Try new features, or far fewer. Returns whether a pipeline has learned the `history`."""
+        new = self.layout.varying(chunk.X, numbers, pipeline.features)
+        unwanted = self.layout.unwanted.intersection(pipeline.features)
+        changes = new | unwanted if len(unwanted) >= _SURPLUS * len(pipeline.features) else new
+        if not self.replacement.is_due(changes, self.layout, is_warm=bool(history)):
+            return False
+        what = f"with {listing(sorted(dict(new)))}" if new else f"without {len(unwanted)} features"
+        log.info("%s tries a model %s.", self.name, what)
+        self.replacement.start(self._warm_pipeline(chunk, numbers, class_names, history), changes)
+        return bool(history)
+
+    def _warm_pipeline(
+        self, chunk: Chunk, numbers: Ints, class_names: Sequence[str], history: Chunk | None
+    ) -> Pipeline:
+        """A new one. A stream learner takes the history in parts, which also calibrates it."""
+        pipeline = self._new_pipeline(self._features_for(chunk, numbers))
+        if history:
+            parts = min(len(history) // len(chunk) + 1, _PARTS) if self.spec.is_stream else 1
+            for part in np.array_split(np.arange(len(history)), parts):
+                self._train(pipeline, history[part], class_names, None)
+        return pipeline
+
+    def _take_over(self, pipeline: Pipeline) -> None:
+        self._earlier_updates = self.version + 1 - pipeline.updates
+        self.pipeline, self.replacement = pipeline, Replacement()
+
     def _features_for(self, chunk: Chunk, numbers: Ints) -> list[Feature]:
         """Those of a new pipeline: the live ones, and any that the rows to be learned still have.
 
@@ -173,7 +223,7 @@ class ServedModel:
         """
         layout = self.layout
         absent = set(self.pipeline.features) - layout.present(chunk.X) if self.pipeline else set()
-        chosen = (set(layout.live) - absent) | layout.varying(chunk.X, numbers)
+        chosen = (set(layout.live) - (absent - layout.derived)) | layout.varying(chunk.X, numbers)
         return [own for own in layout.features if own in (chosen or layout.features)]
 
     def _train(
@@ -200,13 +250,16 @@ class ServedModel:
         """A pipeline that has lost its fields goes on trial itself, since they may come back."""
         own, other = (p.select(chunk.X[-_LATEST_ROWS:], self.layout) for p in (pipeline, candidate))
         has_lost_fields = not len(own[0]) and len(other[0]) > 0
-        if candidate.is_trained and (has_lost_fields or self.replacement.comparison.is_won()):
+        margin = _MARGIN * (len(candidate.features) <= (1 - _SURPLUS) * len(pipeline.features))
+        margin *= not self.layout.unwanted.isdisjoint(pipeline.features)
+        is_chosen = self.layout.derived.issuperset({*candidate.features} ^ {*pipeline.features})
+        is_won = self.replacement.comparison.is_won(margin, is_strict=is_chosen)
+        if candidate.is_trained and (has_lost_fields or is_won):
             why = f"has won a paired comparison, on {self.replacement.comparison.rows} rare rows"
             why = "takes over: the old one has lost its fields" if has_lost_fields else why
             log.info("%s's model with new features %s.", self.name, why)
             self.stats.counts["replacements"] += 1
-            self._earlier_updates = self.version + 1 - candidate.updates
-            self.pipeline, self.replacement = candidate, Replacement()
+            self._take_over(candidate)
             self.replacement.start(pipeline if has_lost_fields else None)
 
     def _check_fingerprint(self, saved: dict[str, Any]) -> None:

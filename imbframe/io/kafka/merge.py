@@ -81,7 +81,7 @@ class EventTimeMerger:
             self._throttle(partition, buffer)
         self._source.skip_markers(p for p, buffer in buffers.items() if not buffer.messages)
         self._busy = any(out)
-        records, labels = (_concatenate(parts) for parts in out)
+        records, labels = (_merged(parts) for parts in out)
         self.stream_time = max(self.stream_time, records[1].max(initial=-np.inf))
         return records, labels
 
@@ -145,8 +145,7 @@ class EventTimeMerger:
             groups[message.topic(), message.partition()].append(message)
         for partition, group in groups.items():
             buffer = self._buffers[partition]
-            stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, group)), float) / 1000
-            stamps = _trusted(stamps, buffer, now)
+            stamps = _trusted(message_times(group), buffer, now)
             start = buffer.times[-1] if buffer.messages else buffer.emitted
             times = np.maximum.accumulate(np.maximum(stamps, start))
             times[times == -np.inf] = self.stream_time if self.stream_time > 0 else now
@@ -173,6 +172,12 @@ class EventTimeMerger:
             (consumer.pause if is_full else consumer.resume)([TopicPartition(*partition)])
 
 
+def message_times(messages: list[Message]) -> Floats:
+    """Their timestamps, in seconds."""
+    stamps = map(itemgetter(1), map(Message.timestamp, messages))
+    return np.fromiter(stamps, np.float64, len(messages)) / 1000
+
+
 def _trusted(stamps: Floats, buffer: PartitionBuffer, now: float) -> Floats:
     """The timestamps, with −inf for stray ones. Those of a clock that runs ahead count as now."""
     is_ahead = stamps > now + DISORDER_SECONDS
@@ -188,6 +193,10 @@ def _trusted(stamps: Floats, buffer: PartitionBuffer, now: float) -> Floats:
     return trusted
 
 
-def _concatenate(parts: list[Timed]) -> Timed:
+def _merged(parts: list[Timed]) -> Timed:
     messages = [message for part in parts for message in part[0]]
-    return messages, np.concatenate([np.empty(0), *(part[1] for part in parts)])
+    times = np.concatenate([np.empty(0), *(part[1] for part in parts)])
+    if len(parts) < 2:
+        return messages, times
+    order = np.argsort(times, kind="stable")
+    return list(map(messages.__getitem__, order.tolist())), times[order]

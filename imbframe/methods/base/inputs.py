@@ -103,7 +103,7 @@ class InputSchema:
                     stacklevel=2,
                 )
             features.append(encoded[0])
-            weekdays.extend(encoded[1:])
+            weekdays.extend(encoded[1:2])
         X = np.ascontiguousarray(np.array(features + weekdays, np.float64).T)
         if _has_infinity(X.ravel()):
             raise ValueError(

@@ -305,25 +305,25 @@ class Embedded:
     """A copy of a stream classifier as a member of another, which validates, chunks and decides."""
 
     def __init__(self, model: StreamClassifier, categorical: Bools, seed: int) -> None:
-        self._model: StreamClassifier = clone(model)
-        validate_params(self._model)
-        self._model.categorical_, self._model.n_features_in_ = categorical, len(categorical)
-        self._model._seed = seed
-        self._model._reset_model()
+        self.model: Any = clone(model)
+        validate_params(self.model)
+        self.model.categorical_, self.model.n_features_in_ = categorical, len(categorical)
+        self.model._seed = seed
+        self.model._reset_model()
 
     def learn(
         self, X: Floats, y: Ints, labels: list[Any], rng: np.random.Generator, weights: Any = None
     ) -> None:
         """Learn a chunk of any size, whose codes index `labels`."""
-        self._model._labels = list(labels)
+        self.model._labels = list(labels)
         chunk = Chunk(X, y, np.ones(len(y)) if weights is None else weights)
-        self._model._learn_weighted(chunk, len(labels), rng)
+        self.model._learn_weighted(chunk, len(labels), rng)
 
     def scores(self, X: Floats) -> Floats:
-        return self._model._scores(X)
+        return self.model._scores(X)
 
     def get_state(self) -> State:
-        return self._model._state()
+        return self.model._state()
 
     def set_state(self, state: State) -> None:
-        self._model._restore(state)
+        self.model._restore(state)

@@ -50,6 +50,12 @@ class _WindowTrees(StreamClassifier):
     _class_rows: ClassVar[float]  # a half-life lasts for at least this many rows of a class
     _ratio: ClassVar[float]  # the most that the largest class outweighs the next
 
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each feature's share of what the splits have gained lately."""
+        gains = self._trees.get().gains
+        return gains / (gains.sum() + 1e-12)
+
     def _rules(self, features: int) -> GrowthRules:
         raise NotImplementedError
 

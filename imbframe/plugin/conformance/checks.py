@@ -10,6 +10,7 @@ from time import time
 import numpy as np
 
 from imbframe.methods.base.tags import STREAM_METHODS
+from imbframe.plugin.conformance.builders import EVENTS, STREAM, groups_of, make_events, run_group
 from imbframe.plugin.conformance.subject import (
     CHUNK,
     Subject,
@@ -21,6 +22,7 @@ from imbframe.plugin.conformance.subject import (
     require_proba,
     round_trip,
 )
+from imbframe.plugin.features import Stream
 from imbframe.plugin.hooks import CodecUnavailable, Token
 
 Test = Callable[[Subject], None]
@@ -212,6 +214,38 @@ def restoring(subject: Subject) -> None:
         require(all_equal(*outputs), f"a restored copy diverges after {count} more chunks")
         for each in (model, restored):
             learn_chunks(each, parts[3 + count :][:1])
+
+
+@_check("feature builder")
+def any_stream(subject: Subject) -> None:
+    """groups must take a stream that lacks any kind of field, and give each feature a name of its
+    own that stays the same. Loop over the stream's lists, instead of indexing them."""
+    groups_of(subject, Stream(half_lives=STREAM.half_lives))
+    first, second = ([n for g in groups_of(subject) for n in g.features] for _ in range(2))
+    require(first == second, "its features' names change from one call to the next")
+    require(len(set(first)) == len(first), "two of its features have one name")
+
+
+@_check("feature builder")
+def point_in_time(subject: Subject) -> None:
+    """A record's features may depend only on itself and on earlier events. Take the events one by
+    one, and keep all that is remembered in the profiles."""
+    events = make_events()
+    for group in groups_of(subject):
+        whole, single = run_group(group, events), run_group(group, events, range(1, EVENTS))
+        is_same = np.array_equal(whole, single, equal_nan=True)
+        require(is_same, f"{group.features[0]!r} depends on how the events are batched")
+
+
+@_check("feature builder")
+def repeats(subject: Subject) -> None:
+    """A repeated record has the weight 0. Give it features, but leave the profiles as they are."""
+    events = make_events()
+    is_new = events.weights != 0
+    for group in groups_of(subject):
+        with_repeats = run_group(group, events)[is_new[~events.is_label]]
+        is_same = np.array_equal(with_repeats, run_group(group, events[is_new]), equal_nan=True)
+        require(is_same, f"{group.features[0]!r} counts a repeated record")
 
 
 @_check("codec")

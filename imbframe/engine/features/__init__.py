@@ -1,0 +1,1 @@
+"""Derived features: entity profiles, series and text, computed once for each record."""

@@ -1,0 +1,1 @@
+"""The built-in feature builders, which are registered through `imbframe_features`."""

@@ -1,0 +1,63 @@
+"""The groups of features that the registered builders propose for a stream."""
+
+import logging
+from itertools import islice, zip_longest
+
+from imbframe.engine.settings import EngineSettings, folded
+from imbframe.errors import UserError
+from imbframe.plugin.features import FeatureBuilder, FeatureGroup, Stream
+from imbframe.plugin.registry import BUILT_IN, Registry
+
+log = logging.getLogger(__name__)
+
+_KIND = "feature builder"
+_MOST_GROUPS = 64  # of one builder
+
+
+class Catalogue:
+    """The builders of `features.builders`, or else all that are installed.
+
+    Args:
+        stateful: Whether groups may have profiles.
+    """
+
+    def __init__(self, settings: EngineSettings, registry: Registry, *, stateful: bool) -> None:
+        self.stateful, self._builders = stateful, {}
+        chosen = settings.features.builders
+        entries = sorted(
+            (e for e in registry if e.kind == _KIND), key=lambda e: e.source != BUILT_IN
+        )
+        for name in [e.name for e in entries] if chosen is None else map(folded, chosen):
+            try:
+                self._builders[name] = _build(name, settings, registry)
+            except UserError as error:
+                if chosen is not None or name in settings.parameters:
+                    raise
+                log.warning("%s", error)
+
+    def groups(self, stream: Stream, taken: set[str]) -> list[FeatureGroup]:
+        """Each builder's first, then each one's second, and so on; none with a name twice."""
+        proposed = (self._groups_of(name, stream) for name in self._builders)
+        groups, taken = [], set(taken)
+        for group in (group for rank in zip_longest(*proposed) for group in rank if group):
+            if (self.stateful or not group.state) and taken.isdisjoint(group.features):
+                groups.append(group)
+                taken.update(group.features)
+        return groups
+
+    def _groups_of(self, name: str, stream: Stream) -> list[FeatureGroup]:
+        try:
+            groups = islice(self._builders[name].groups(stream), _MOST_GROUPS)
+            return [group for group in groups if len(group.features)]
+        except Exception as error:
+            log.error("The feature builder %s failed, and is left out: %r", name, error)
+            return []
+
+
+def _build(name: str, settings: EngineSettings, registry: Registry) -> FeatureBuilder:
+    parameters = dict(settings.parameters.get(name, {}))
+    entry = registry.find(str(parameters.pop("base", name)), _KIND)
+    builder: FeatureBuilder = entry.component.build(name, parameters, {})
+    if not hasattr(builder, "groups"):
+        raise UserError(f"{name} of {entry.source} has no method groups.")
+    return builder
