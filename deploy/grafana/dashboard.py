@@ -275,6 +275,22 @@ def service() -> list[Json]:
             "short",
             width=12,
         ),
+        graph("Profiles", "Entities that have one.", per_instance("profiles", "key"), "short"),
+        graph(
+            "Evicted profiles",
+            "If regulars lose their history, raise features.max_entities.",
+            {"{{key}}": f"max by (key) ({rate('profile_evictions_total')})"},
+            "cps",
+        ),
+        graph(
+            "Derived features",
+            "Candidates are built in rounds. A builder that fails gives missing values.",
+            {
+                "{{use}}": f"max by (use) ({metric('derived_features')})",
+                "failures": f"max({metric('feature_failures_total')})",
+            },
+            "short",
+        ),
         graph("Fit time", "Of the last chunk or refit.", per_instance("fit_seconds", "model"), "s"),
         graph(
             "Time in each model",
