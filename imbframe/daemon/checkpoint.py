@@ -43,10 +43,14 @@ class Checkpointer:
         #    the brokers is no reason to put the next one off.
         start = monotonic()
         self._engine.save(timeout=5.0 if last else 0.02)
+        saved = monotonic()
         record_history(self._engine, self._store, time())
         self.commit_state()
         cost = monotonic() - start
-        interval = min(cost / (_BUSY_SHARE if is_behind else _IDLE_SHARE), _MAX_INTERVAL)
+        # Waiting would not make the profiles cheaper: their cost, in the commit too, follows
+        # their changes.
+        fixed_cost = cost * (1 - self._engine.stage.profiles.save_seconds / (saved - start))
+        interval = min(fixed_cost / (_BUSY_SHARE if is_behind else _IDLE_SHARE), _MAX_INTERVAL)
         self.timer.period = max(self._session.settings.checkpoint_interval, interval)
         health.timestamps["checkpoint"] = time()
         health.counts["checkpoint_seconds"] += cost  # type: ignore[assignment]

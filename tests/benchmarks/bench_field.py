@@ -12,6 +12,7 @@ from imbframe.metrics import gmean
 from tests.benchmarks.field_peers import PEERS, decayed_sums
 from tests.benchmarks.field_streams import field_streams, replay
 from tests.benchmarks.harness import heading, row
+from tests.benchmarks.set_aside import set_aside_streams
 from tests.benchmarks.streams import CATEGORICAL, ten_streams
 
 SEEDS = range(3)
@@ -43,6 +44,10 @@ def beside_peers(title, streams):
 def field():
     if streams := field_streams():
         beside_peers("The field streams", streams)
+
+
+def set_aside():
+    beside_peers("The set-aside streams", set_aside_streams())
 
 
 def settings():
@@ -89,5 +94,5 @@ def plain():
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     decayed_sums(np.zeros(2, np.int64), np.zeros(2), np.ones((2, 2)), 1)  # compiled untimed
-    for part in sys.argv[1:] or ("field", "settings", "plain"):
+    for part in sys.argv[1:] or ("field", "set_aside", "settings", "plain"):
         globals()[part]()

@@ -28,6 +28,7 @@ class ProfileStore:
 
     Attributes:
         failures: How often a group has raised an exception.
+        save_seconds: How long the last `save` took.
     """
 
     def __init__(self, settings: FeatureSettings, store: Store, state: dict[str, Any]) -> None:
@@ -37,7 +38,7 @@ class ProfileStore:
         self.groups: Sequence[FeatureGroup] = []
         self.tables: dict[Key, ProfileTable] = {}
         self._arrays: dict[tuple[int, Key], str] = {}  # the names, by a group's identity and key
-        self.failures, self._last_logged = 0, -np.inf
+        self.failures, self.save_seconds, self._last_logged = 0, 0.0, -np.inf
 
     def set_groups(self, groups: Sequence[FeatureGroup]) -> None:
         """Run these from now on. The profiles of any others are deleted."""
@@ -89,8 +90,10 @@ class ProfileStore:
 
     def save(self) -> dict[str, Any]:
         """Write the tables. Returns the rest of the state."""
+        start = monotonic()
         for table in self.tables.values():
             table.save()
+        self.save_seconds = monotonic() - start
         return {"numbers": dict(self._numbers), "next": self._next}
 
     def _capacity(self, key: Key) -> int:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from imbframe.compiled import Ints
 from imbframe.engine.store import Store
 
-_PAGE = 4096  # rows
+_PAGE, _ENTRY = 4096, 65_536  # rows
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -31,6 +31,11 @@ class TableLog:
         self._log = range(*self.header.get("log", (1, 1)))
 
     def save(self, arrays: Arrays, size: int, changed: Ints) -> None:
+        is_most = 2 * len(changed) > size
+        for start in range(0, 1 if is_most else len(changed), _ENTRY):
+            self._save(arrays, size, changed if is_most else changed[start : start + _ENTRY])
+
+    def _save(self, arrays: Arrays, size: int, changed: Ints) -> None:
         number, new_pages = self._log.stop, -(-size // _PAGE) - len(self._pages)
         self._pages = np.append(self._pages, np.full(new_pages, number - 1))
         count = -(-len(changed) // _PAGE)
