@@ -1,4 +1,4 @@
-"""IDESF at the paper's settings, against a plain loop over scikit-learn trees.
+"""IDESF's search against a plain loop over scikit-learn trees, and its decisions against SMOTE.
 
 The plain loop borrows our sampler and our AUCarea, which only helps it. It takes seconds a member,
 so both have five members. It runs with one seed and ours with ten, which shows how much of a gap
@@ -9,14 +9,18 @@ import pickle
 from functools import partial
 
 import numpy as np
+from imblearn.over_sampling import SMOTE
+from imblearn.pipeline import make_pipeline
 from sklearn.datasets import make_classification
+from sklearn.metrics import precision_score, recall_score
 from sklearn.model_selection import train_test_split
 from sklearn.tree import DecisionTreeClassifier
 
 from imbframe.methods.idesf import IDESF, TwoStageSampler
-from imbframe.metrics import auc, aucarea, pair_aucs, polar_area
+from imbframe.metrics import auc, aucarea, gmean, pair_aucs, polar_area
 from tests.benchmarks.harness import data_files, heading, row, timed
 from tests.benchmarks.tables import load
+from tests.reproduce.protocol import SEED, folds, tables
 
 MEMBERS, PARTICLES, ROUNDS, SEEDS = 5, 50, 40, 10
 full_search = partial(IDESF, None, MEMBERS, patience=None, search_features=None, search_rows=None)
@@ -94,6 +98,42 @@ def against_the_plain_loop():
         )
 
 
+def decisions(X, y, X_test):
+    """The predictions of SMOTE with one tree, and of IDESF by the paper's rule and by default."""
+    rival = make_pipeline(SMOTE(random_state=SEED), DecisionTreeClassifier(random_state=SEED))
+    model = IDESF(random_state=SEED).fit(X, y)
+    by_sum = model.predict_proba(X_test).argmax(axis=1)  # the rule changes no member, so one fit
+    return rival.fit(X, y).predict(X_test), by_sum, model.predict(X_test)
+
+
+def against_smote_and_a_tree():
+    if not (data := tables("keel_binary/*.dat")):
+        return
+    metrics = {
+        "G-mean": gmean,
+        "rare class's recall": recall_score,
+        "rare class's precision": partial(precision_score, zero_division=0),
+        "accuracy": lambda y, predicted: np.mean(y == predicted),
+    }
+    heading(
+        "G-mean of IDESF against SMOTE with one tree: five folds of KEEL's binary sets",
+        "set",
+        "SMOTE and one tree",
+        'IDESF, decision_rule="sum"',
+        "IDESF, defaults",
+    )
+    by_set = []  # each is (metrics, models)
+    for name, rows in data.items():
+        by_fold = []
+        for X, y, X_test, y_test in folds(*rows):
+            predictions = decisions(X, y, X_test)
+            by_fold.append([[f(y_test, each) for each in predictions] for f in metrics.values()])
+        by_set.append(np.mean(by_fold, axis=0))
+        row(name, *by_set[-1][0])
+    for metric, means in zip(metrics, np.mean(by_set, axis=0), strict=True):
+        row(f"mean of {len(data)} sets: {metric}", *means)
+
+
 def on_stream_windows():
     heading(
         "IDESF with its defaults on a window of 5,000 generated rows, 5% minority",
@@ -117,4 +157,5 @@ if __name__ == "__main__":
     warm = make_classification(random_state=0)
     IDESF(n_estimators=1, random_state=0).fit(*warm).predict(warm[0])  # compiles the kernels
     against_the_plain_loop()
+    against_smote_and_a_tree()
     on_stream_windows()

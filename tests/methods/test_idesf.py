@@ -36,7 +36,15 @@ def split():
     return train_test_split(X, y, train_size=600, stratify=y, random_state=0)
 
 
-@parametrize_with_checks([small()])
+def expected_failures(estimator):
+    if estimator.decision_rule == "sum":
+        return {}
+    return {"check_classifiers_train": "predict weighs the classes, so it is not the plain argmax"}
+
+
+@parametrize_with_checks(
+    [small(), small(decision_rule="sum")], expected_failed_checks=expected_failures
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -169,6 +177,8 @@ def test_it_can_be_tuned_in_a_pipeline(split):
         ({}, [[0], [1]], ["a", None], "missing labels"),
         ({"threshold": 1}, [[0], [1]], [0, 1], "threshold"),
         ({"search_rows": "all"}, [[0], [1]], [0, 1], "search_rows"),
+        ({"decision_rule": "vote"}, [[0], [1]], [0, 1], "decision_rule"),
+        ({"decision_rule": None}, [[0], [1]], [0, 1], "decision_rule"),
         ({"n_jobs": 0}, [[0], [1]], [0, 1], "n_jobs"),
         ({"estimator": "tree"}, [[0], [1]], [0, 1], "estimator"),
         ({"estimator": LinearRegression()}, [[0], [1]], [0, 1], "regressor"),

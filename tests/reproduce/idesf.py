@@ -6,6 +6,7 @@ import numpy as np
 from imblearn.pipeline import make_pipeline
 from sklearn.ensemble import BaggingClassifier
 
+from imbframe.metrics import aucarea, gmean
 from tests.reproduce.protocol import SEED, averaged, folds, judge, make, tables
 from tests.reproduce.report import beats, plot, table, untestable, verdicts
 
@@ -15,26 +16,35 @@ SWEEP_MEMBERS, SWEEP_FOLDS = 10, 3
 SMALL_SWARM = {"n_particles": 4, "max_iter": 2}  # a full one takes 45 s a member with `logreg`
 OWN, RIVALS = "IDESF, as in the paper", ("Centers, bagged", "Centers_NN, bagged")
 
-idesf = partial(make, "idesf", search_rows=None, search_features=None, patience=None)
+idesf = partial(
+    make, "idesf", decision_rule="sum", search_rows=None, search_features=None, patience=None
+)
 
 
 def bagged(*steps):
     return BaggingClassifier(make_pipeline(*map(make, steps)), MEMBERS, random_state=SEED)
 
 
+def score(model, X, y):
+    """The G-mean is that of the model's own decisions, which need not be the argmax."""
+    return {"AUCarea": aucarea(y, model.predict_proba(X)), "G-mean": gmean(y, model.predict(X))}
+
+
 def validate(model, data, count=5):
     """By set, the mean metrics over the folds."""
     return {
         name: averaged(
-            judge(y_test, model.fit(X, y).predict_proba(X_test))
-            for X, y, X_test, y_test in folds(*rows, count)
+            score(model.fit(X, y), X_test, y_test) for X, y, X_test, y_test in folds(*rows, count)
         )
         for name, rows in data.items()
     }
 
 
 def by_count(data):
-    """Members are independent, so the first n of one large ensemble are an ensemble of n."""
+    """Members are independent, so the first n of one large ensemble are an ensemble of n.
+
+    Decisions follow the paper's rule: the argmax of the members' mean probabilities.
+    """
     results = {count: {} for count in COUNTS}
     for name, rows in data.items():
         votes = []

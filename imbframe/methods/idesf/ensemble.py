@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -11,8 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from imbframe.compiled import Floats, Ints, Labels
 from imbframe.methods.base.inputs import read_numeric
-from imbframe.methods.base.sklearn_private import Constraints, Interval
+from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions
 from imbframe.methods.base.validation import draw_seed
+from imbframe.methods.idesf.decision import balanced_weights
 from imbframe.methods.idesf.learners import MaskedClassifier
 from imbframe.methods.idesf.sampling import two_stage_sample
 from imbframe.methods.idesf.search import FeatureSearch
@@ -35,6 +36,10 @@ class IDESF(ClassifierMixin, FeatureSearch):
         The base classifier. None uses a built-in Gini tree, which makes the search far faster.
     n_estimators : int, default=20
         The number of members.
+    decision_rule : {"balanced", "sum"}, default="balanced"
+        How `predict` picks a class. "balanced" divides each class's probability by its mean on the
+        out-of-bag rows, which raises the recall of rare classes and lowers their precision. "sum"
+        picks the most probable class, as the paper does. It does not change `predict_proba`.
     k_neighbors : int, default=5
         The number of same-class neighbours that SMOTE may interpolate a row with.
     n_particles : int, default=50
@@ -70,6 +75,8 @@ class IDESF(ClassifierMixin, FeatureSearch):
     ----------
     classes_ : ndarray of shape (n_classes,)
         The class labels.
+    decision_weights_ : ndarray of shape (n_classes,)
+        The factors that `predict` multiplies the probabilities by. They are all 1 with "sum".
     estimators_ : list of length n_estimators
         The members. Each has a `predict_proba` that takes all the features.
     supports_ : ndarray of bool of shape (n_estimators, n_features)
@@ -91,6 +98,7 @@ class IDESF(ClassifierMixin, FeatureSearch):
 
     n_estimators: int = 20
     _: KW_ONLY
+    decision_rule: Literal["balanced", "sum"] = "balanced"
     k_neighbors: int = 5
     patience: int | None = 8
     n_jobs: int | None = None
@@ -98,6 +106,7 @@ class IDESF(ClassifierMixin, FeatureSearch):
     _parameter_constraints: ClassVar[Constraints] = {
         **FeatureSearch._parameter_constraints,
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
+        "decision_rule": [StrOptions({"balanced", "sum"})],
         "k_neighbors": [Interval(Integral, 1, None, closed="left")],
         "n_jobs": [Integral, None],
     }
@@ -111,21 +120,29 @@ class IDESF(ClassifierMixin, FeatureSearch):
         # Our kernels release the GIL; another classifier may hold it, or share a global seed.
         parallel = Parallel(self.n_jobs, prefer="threads" if self.estimator is None else None)
         members = parallel(delayed(self._fit_member)(rows, space, codes, rng) for rng in generators)
-        self.estimators_, searches = map(list, zip(*members, strict=True))
+        self.estimators_, searches, oob_votes = map(list, zip(*members, strict=True))
         chosen, fitness, rounds = zip(*searches, strict=True)
         self.supports_ = np.array([np.isin(range(rows.shape[1]), kept) for kept in chosen])
         self.fitness_, self.n_iter_ = np.array(fitness), np.array(rounds)
+        if self.decision_rule == "balanced":
+            self.decision_weights_ = balanced_weights(np.sum(oob_votes, axis=0), len(rows))
+        else:
+            self.decision_weights_ = np.ones(len(self.classes_))
         return self
 
     def _fit_member(
         self, X: Floats, space: Floats, y: Ints, rng: np.random.Generator
-    ) -> tuple[Tree | MaskedClassifier, SearchResult]:
+    ) -> tuple[Tree | MaskedClassifier, SearchResult, Floats]:
+        """Return a member, its search, and its probabilities summed over its out-of-bag rows."""
         no_categories = np.zeros(X.shape[1], dtype=bool)
         sample = two_stage_sample(X, space, y, self.k_neighbors, no_categories, rng)
         learner, oob = self._learner(rng), sample.out_of_bag
         candidates = self._candidates(learner, sample.X, sample.y, rng)
         result = self._select(learner, candidates, [(sample.X, sample.y, X[oob], y[oob])], rng)
-        return learner.fit(sample.X, sample.y, result.features), result
+        member = learner.fit(sample.X, sample.y, result.features)
+        if len(oob) == 0:  # scikit-learn's classifiers refuse to predict no rows
+            return member, result, np.zeros(len(self.classes_))
+        return member, result, member.predict_proba(X[oob]).sum(axis=0)
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the members' mean probabilities (rows, classes): the paper's sum rule."""
@@ -138,6 +155,6 @@ class IDESF(ClassifierMixin, FeatureSearch):
         return total / len(self.estimators_)
 
     def predict(self, X: Any) -> Labels:
-        """Return the most probable class of each row."""
-        best: Ints = self.predict_proba(X).argmax(axis=1)
+        """Return each row's class: the one whose probability times decision weight is highest."""
+        best: Ints = (self.predict_proba(X) * self.decision_weights_).argmax(axis=1)
         return self.classes_[best]
