@@ -42,6 +42,8 @@ from imbframe.engine.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
+ROLLED_BACK = "rolled-back"  # a section with the label statistics that are to be restored
+
 
 class Engine:
     """Predicts records and learns from their labels. How they are batched changes no answer.
@@ -72,7 +74,7 @@ class Engine:
         settings = self.settings
         upgrade_store(store, settings)
         state = store.get("engine", {})
-        self.models = ModelSet(as_saved(specs, store), fitters)
+        self.models = ModelSet(as_saved(specs, store), store, fitters)
         self.classes = Classes(settings, state.get("classes"))
         self._key = EntityKey(settings, state.get("key"))
         self.schema = Schema(settings, self._key.value)
@@ -148,7 +150,8 @@ class Engine:
 
     def save(self, timeout: float = 0.02) -> None:
         """Write the state to the store. `timeout` limits each wait for a busy challenger."""
-        self.models.save(self._store, timeout)
+        self.models.save(timeout)
+        self._store.pop(ROLLED_BACK, None)
         self._store["engine"] = {
             "first": self.models.champion.name,
             "schema": self.schema.get_state(),
@@ -176,8 +179,10 @@ class Engine:
         self.schema.set_state(state["schema"])
         self.schema_monitor.set_state(state["monitor"])
         self._sample.set_state(state["prelude"])
-        self.models.load(self._store)
+        self.models.load()
         self.selector.resume()
+        if ROLLED_BACK in self._store:
+            self.stage.profiles.restore_label_statistics(self._store[ROLLED_BACK])
         if self.trainer.rows_learned and (champion := self.models.champion).pipeline is None:
             log.warning("%s has no state: its answers are null for a chunk.", champion.name)
 

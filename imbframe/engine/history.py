@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from imbframe.engine.engine import Engine
+from imbframe.engine.engine import ROLLED_BACK, Engine
 from imbframe.engine.labels.pending import forget_fingerprints
 from imbframe.engine.migration import is_format_1
 from imbframe.engine.store import Store
@@ -22,6 +22,7 @@ def record_history(engine: Engine, store: Store, now: float) -> None:
     models = {model.name: store.get(f"model/{model.name}") for model in engine.models}
     number = entries[-1]["number"] + 1 if entries else 1
     store[f"history/{number}"] = {name: state for name, state in models.items() if state}
+    store[f"history-labels/{number}"] = engine.stage.profiles.label_statistics()
     gmean = engine.quality().gmean
     entry = {
         "number": number,
@@ -38,13 +39,15 @@ def record_history(engine: Engine, store: Store, now: float) -> None:
     for entry in entries:
         if entry["number"] not in kept:
             del store[f"history/{entry['number']}"]
+            store.pop(f"history-labels/{entry['number']}", None)  # format 1 has none
     store["history"] = [entry for entry in entries if entry["number"] in kept]
 
 
 def roll_back(store: Store, version: int) -> dict[str, Any]:
     """Restore the models as of that version of the champion, and drop the unfinished chunk.
 
-    The offsets stay, so the labels since then are learned again only if they are replayed.
+    At the next start, later labels leave the long memories and the profiles too. The offsets stay,
+    so the labels since then are learned again only if they are replayed.
     """
     entries = {entry["version"]: entry for entry in store.get("history", [])}
     if version not in entries:
@@ -54,13 +57,15 @@ def roll_back(store: Store, version: int) -> dict[str, Any]:
         # An answer's version never goes back, so that one number never means two models.
         store[f"model/{name}"] = state | {"version": store[f"model/{name}"]["version"] + 1}
     store["engine"] = _without_unlearned_rows(store["engine"])
+    store[ROLLED_BACK] = store.get(f"history-labels/{entries[version]['number']}", {})
     forget_fingerprints(store)
     return entries[version]
 
 
 def _without_unlearned_rows(engine: dict[str, Any]) -> dict[str, Any]:
-    """The engine's section without the unfinished chunk, or the rows of other labels."""
+    """The engine's section without the unfinished chunk, or any other sample of labelled rows."""
     if is_format_1(engine):
         return engine | {"chunks": {"rows": None, "on_trial": []}}
     admission = engine["trainer"]["admission"] | {"held": []}
-    return engine | {"trainer": engine["trainer"] | {"chunk": None, "admission": admission}}
+    trainer = engine["trainer"] | {"chunk": None, "admission": admission}
+    return engine | {"trainer": trainer, "selector": engine["selector"] | {"sample": None}}

@@ -110,7 +110,7 @@ class Predictor:
         self.schema, self.stage, self.classes, self.model = snapshot
 
     def _inputs(self, X: Floats) -> Floats:
-        if not self.stage.profiles.groups:
+        if not self.stage.input_names:
             return X
         newest = np.full(len(X), 2**62)
         rows = Rows.parsed(X, newest, newest, RecordMetadata.numbered(0, len(X)), newest)

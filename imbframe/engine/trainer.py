@@ -226,4 +226,5 @@ class Trainer:
         return np.where(predictions.codes >= 0, predictions.probabilities[:, code], 1.0)
 
     def _as_chunk(self, rows: Rows) -> Chunk:
-        return Chunk(self._stage.inputs(rows), self._classes.codes(rows.label_ids), rows.weights)
+        y = self._classes.codes(rows.label_ids)
+        return Chunk(self._stage.inputs(rows), y, rows.weights, keys=rows.numbers)

@@ -91,7 +91,13 @@ class WindowLogistic(StreamClassifier):
             "beta": self._beta.get().copy(),
         }
 
+    def _serving_state(self) -> State:
+        return {
+            "dense": self._encoder.get_state(serving_only=True),
+            "beta": self._beta.get().copy(),
+        }
+
     def _restore(self, state: State) -> None:
         self._encoder.set_state(state["dense"])
-        self._window.set_state(state["window"])
+        self._window.set_state(state.get("window"))
         self._beta = AsyncUpdate(state["beta"].copy())

@@ -68,6 +68,7 @@ def imbframe_classifiers() -> Components:
         "hoeffding-tree": _own("hoeffding:HoeffdingTree", "One incremental decision tree"),
         "streaming-awelm": _own("awelm.stream:StreamingAWELM", "AWELM on decayed sums"),
         "window-boosting": _own("trees:WindowBoosting", "Boosted trees on a decayed sample"),
+        "long-boosting": _own("trees:LongBoosting", "Boosted trees on a memory of months"),
         "window-forest": _own("trees:WindowForest", "A random forest on a decayed sample"),
         "window-logistic": _own("linear:WindowLogistic", "Softmax regression on a decayed sample"),
         "idesf": _own(

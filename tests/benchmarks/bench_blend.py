@@ -3,6 +3,8 @@
 from functools import cache
 
 import numpy as np
+from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
 
 from imbframe import Blend
 from imbframe.methods.decision import Budget, Decision
@@ -83,6 +85,22 @@ def calibration():
         row(stream, truth.mean(), said.mean() / truth.mean(), brier, *alert_shares(X, y) / BUDGETS)
 
 
+def several_classes():
+    """Gaussian classes of 90%, 6%, 3% and 1%, whose true probabilities are known."""
+    heading("Several classes", "probabilities", "pairwise AUC", "one-against-the-rest AUC")
+    rng, shares, centres = np.random.default_rng(SEED), [0.9, 0.06, 0.03, 0.01], 1.2 * np.eye(4, 6)
+    y = rng.choice(4, 40_000, p=shares)
+    X = rng.normal(size=(len(y), 6)) + centres[y]
+    found = {
+        "`blend`, raw": prequential(Blend(policy="raw", random_state=SEED), X, y).proba,
+        "`blend`, calibrated": prequential(Blend(random_state=SEED), X, y).proba,
+        "true, for equal classes": softmax(X[1000:] @ centres.T, axis=1),
+        "true": softmax(X[1000:] @ centres.T + np.log(shares), axis=1),
+    }
+    for name, proba in found.items():
+        row(name, *(roc_auc_score(y[1000:], proba, multi_class=how) for how in ("ovo", "ovr")))
+
+
 def noise():
     heading("100,000 rows of noise, 5% positive", "AUC", "G-mean")
     rng = np.random.default_rng(SEED)
@@ -110,6 +128,7 @@ if __name__ == "__main__":
     quality("The ten streams", TEN)
     speed()
     calibration()
+    several_classes()
     noise()
     chunk_sizes()
     quality("The held-out streams", HELD_OUT)

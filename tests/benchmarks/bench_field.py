@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -15,16 +16,24 @@ from tests.benchmarks.harness import heading, row
 from tests.benchmarks.set_aside import set_aside_streams
 from tests.benchmarks.streams import CATEGORICAL, ten_streams
 
-SEEDS = range(3)
+SEEDS, BANDS = range(3), (0.1, 0.3, 0.7, 1.01)
+
+
+def band_errors(stream, proba):
+    """The mean stated probability less the observed rate, in each band that holds 200 rows."""
+    proba, y = proba[stream.first_scored :], stream.y[stream.first_scored :]
+    masks = [(low <= proba) & (proba < high) for low, high in pairwise(BANDS)]
+    return [f"{np.mean(proba[m] - y[m]):+.3f}" if m.sum() >= 200 else "" for m in masks]
 
 
 def beside_peers(title, streams):
     """Average precision, `blend`'s being the mean over the seeds; then speed."""
     heading(title, "stream", "`blend`", *(f"`{peer}`" for peer in PEERS), "best peer")
-    precisions, rates = [], []
+    precisions, rates, bands = [], [], {}
     for name, stream in streams.items():
         runs = [replay(stream.table, stream.delay, entity=stream.entities, seed=s) for s in SEEDS]
         precisions.append([np.mean([stream.average_precision(proba) for proba, *_ in runs])])
+        bands[name] = band_errors(stream, runs[0][0])
         rates.append([np.median([rate for *_, rate in runs])])
         for peer in PEERS.values():
             start = time.process_time()
@@ -34,6 +43,9 @@ def beside_peers(title, streams):
         precisions[-1].append(max(precisions[-1][1:]))
         row(name, *precisions[-1])
     row("mean", *np.mean(precisions, axis=0))
+    heading(f"{title}: stated less observed", "stream", "0.1 to 0.3", "0.3 to 0.7", "0.7 to 1")
+    for name, own in bands.items():
+        row(name, *own)
     heading(f"{title}: rows a second", "stream", "`blend`", *(f"`{peer}`" for peer in PEERS))
     for name, own in zip(
         [*streams, "geometric mean"], [*rates, np.exp(np.log(rates).mean(axis=0))], strict=True

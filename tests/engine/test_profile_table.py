@@ -4,17 +4,10 @@ import numpy as np
 import pytest
 
 from imbframe.engine.features.table import MOST_USES, ProfileTable
-from imbframe.packing import pack, unpack
+from imbframe.packing import pack
+from tests.support.stores import CountingStore
 
 PROFILE = np.dtype([("key", "i8"), ("padding", "f8", 10)])
-
-
-class CountingStore(dict):
-    written = 0
-
-    def __setitem__(self, name, value):
-        self.written += len(packed := pack(value))
-        super().__setitem__(name, unpack(packed))
 
 
 def opened(store, capacity):
@@ -59,11 +52,11 @@ def test_the_bytes_written_follow_the_changes_and_the_store_stays_bounded():
     rng, table = np.random.default_rng(0), opened(store := CountingStore(), 400_000)
     touch(table, np.arange(400_000))
     table.save()
-    whole, store.written = store.written, 0
+    whole = store.written.pop("profiles")
     for _ in range(150):
         touch(table, rng.integers(400_000, size=4000))  # a hundredth
         table.save()
-    assert store.written / 150 < 0.025 * whole
+    assert store.written["profiles"] / 150 < 0.025 * whole
     assert len(pack(dict(store))) < 2.2 * whole
     table.delete()
     assert not store

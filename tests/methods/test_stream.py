@@ -129,7 +129,7 @@ def test_state_is_plain_and_stays_small_through_many_drifts(model):
     for leaf in leaves(state):
         plain = leaf is None or type(leaf) in (bool, int, float, str)
         assert plain or (type(leaf) is np.ndarray and leaf.dtype.kind in "biuf"), type(leaf)
-    assert size(state) < 8e6
+    assert size(state) < 8e6 + 4e6 * isinstance(model, Blend)  # whose long memory has the rows
 
 
 def test_chunks_of_one_class_do_no_harm(model):

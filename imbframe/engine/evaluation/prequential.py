@@ -92,7 +92,13 @@ class PrequentialEvaluator:
     def learned(self) -> Store:
         """The state that a daemon can start from, without the file's scores."""
         self.engine.save()
-        kept = ("engine", "model", "profiles", *("waiting", "shelf", "join") * self._keeps_rows)
+        kept = (
+            "engine",
+            "model",
+            "memory",
+            "profiles",
+            *("waiting", "shelf", "join") * self._keeps_rows,
+        )
         return {name: own for name, own in self._store.items() if name.partition("/")[0] in kept}
 
     def _without_labels(self, batch: Columns, times: Floats) -> Columns:

@@ -45,6 +45,7 @@ def ranked(stream: Stream, schema: Schema, X: Floats, is_rare: Bools) -> Stream:
     entities = {name: columns[name] for name in stream.entities if name in columns}
     series = _series(numbers, entities, is_timed=bool(stream.time))
     sizes = {name: len(np.unique(columns[name])) for name in stream.categories if name in columns}
+    stream = replace(stream, identifiers=[n for n in stream.identifiers if n not in series])
     return replace(stream, series=series, many_valued=[n for n in sizes if sizes[n] > CATEGORIES])
 
 

@@ -8,6 +8,7 @@ from scipy.special import expit, logit
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.stream import Embedded
+from imbframe.methods.numerics.decay import class_totals
 from imbframe.methods.trees import WindowBoosting
 from imbframe.methods.trees.kernels import BINS, Codes, bin_edges, bin_rows
 
@@ -47,7 +48,7 @@ class HeldOutTrees:
         X = self._chunk.X.copy()
         X[:, columns] = X[:, columns][self._rng.permutation(len(X))]
         rises = self._losses(self._log_odds(X)) - self._losses(self._odds)
-        return bool(_t_statistics(np.bincount(self._blocks, rises, _BLOCKS)) > 1)
+        return bool(_t_statistics(class_totals(self._blocks, rises, _BLOCKS)) > 1)
 
     def select(self, candidates: Floats) -> list[int]:
         """Forward selection: the candidates that explain the trees' errors, best first.

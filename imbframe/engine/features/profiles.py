@@ -17,6 +17,8 @@ from imbframe.plugin.features import EACH_RECORD, WHOLE_STREAM, Events, FeatureG
 
 log = logging.getLogger(__name__)
 
+_COPIED = 50_000
+
 # Takes a group, the events that it was given by their indices among all, and its result.
 Sink = Callable[[FeatureGroup, Ints, NDArray[Any]], None]
 
@@ -37,6 +39,7 @@ class ProfileStore:
         self._next: int = state.get("next", 0)
         self.groups: Sequence[FeatureGroup] = []
         self.tables: dict[Key, ProfileTable] = {}
+        self._sections: dict[Key, str] = {}
         self._arrays: dict[tuple[int, Key], str] = {}  # the names, by a group's identity and key
         self.failures, self.save_seconds, self._last_logged = 0, 0.0, -np.inf
 
@@ -57,6 +60,7 @@ class ProfileStore:
                 dtype = np.dtype(group.state[key])
                 name = self._arrays[id(group), key] = number(key, [*group.features], dtype.descr)
                 dtypes[name] = dtype
+            self._sections[key] = section
             if not (is_open := key in tables):
                 tables[key] = ProfileTable(section, self._capacity(key), self._store)
             self.tables[key] = table = tables[key]
@@ -88,6 +92,18 @@ class ProfileStore:
                     group, parts[group.uses_labels], chosen[group.uses_labels], slots, sink
                 )
 
+    def label_statistics(self) -> dict[str, Any]:
+        """A copy of the profiles that labels change, for up to `_COPIED` entities of each table."""
+        return {
+            self._sections[key]: self.tables[key].copy_of(names, _COPIED)
+            for key, names in self._label_arrays().items()
+        }
+
+    def restore_label_statistics(self, copies: dict[str, Any]) -> None:
+        """Forget all labels since that copy. An entity that it lacks forgets earlier ones too."""
+        for key, names in self._label_arrays().items():
+            self.tables[key].restore(names, copies.get(self._sections[key], {}))
+
     def save(self) -> dict[str, Any]:
         """Write the tables. Returns the rest of the state."""
         start = monotonic()
@@ -95,6 +111,13 @@ class ProfileStore:
             table.save()
         self.save_seconds = monotonic() - start
         return {"numbers": dict(self._numbers), "next": self._next}
+
+    def _label_arrays(self) -> dict[Key, list[str]]:
+        names: dict[Key, list[str]] = {}
+        for group in (group for group in self.groups if group.uses_labels):
+            for key in group.state:
+                names.setdefault(key, []).append(self._arrays[id(group), key])
+        return names
 
     def _capacity(self, key: Key) -> int:
         sizes = {WHOLE_STREAM: 1, EACH_RECORD: self._settings.max_window_records}

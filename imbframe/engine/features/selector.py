@@ -119,7 +119,7 @@ class FeatureSelector:
 
     def resume(self) -> None:
         """Continue, now that the schema and the models have been restored."""
-        stage, saved = self.stage, set(self.stage.input_names)
+        stage, saved = self.stage, set(self.stage.columns.names)
         stage.set_fields(self._schema)
         stage.describe(with_fields(stage.stream, self._schema))
         unbuilt = saved.difference(*(group.features for group in stage.proposed))
@@ -244,7 +244,7 @@ class FeatureSelector:
             self._begin_round()
             X, earlier = stage.fields.updated(rows.X, rows.numbers), stage.stream
             stage.describe(ranked(earlier, self._schema, X, self._is_rare(rows)))
-            if (in_use | set(self.wanted)) - {
+            if (in_use & {*stage.columns.names} | {*self.wanted}) - {
                 n for group in stage.proposed for n in group.features
             }:
                 stage.describe(earlier)
@@ -285,7 +285,8 @@ class FeatureSelector:
     def _in_use(self) -> set[str]:
         """The derived features of the models, and of those on trial."""
         used = {feature for model in self._models for feature in model.features_in_use()}
-        return {name for name, _ in used} & {n for g in self.stage.proposed for n in g.features}
+        known = [name for group in self.stage.proposed for name in group.features]
+        return {name for name, _ in used}.intersection([*known, *self.stage.input_names])
 
     def _apply(self) -> None:
         """Tell the stage what to build, and the models what they get."""
@@ -310,7 +311,9 @@ class FeatureSelector:
             ]
             groups, kept = groups + _within(untried, room), set(names)
         stage.run([g for g in stage.proposed if g in groups], kept, self._monitor.records)
-        stage.set_inputs([name for name in names if name in needed], needed - set(self.wanted))
+        # One that is no longer proposed, as its field has gone, may still be in waiting rows.
+        inputs = [name for name in names if name in needed] + sorted(needed.difference(names))
+        stage.set_inputs(inputs, needed - set(self.wanted))
         self._models.set_layout(stage.layout)
 
 

@@ -74,9 +74,9 @@ class FeatureStage:
     def run_for_inputs(self) -> None:
         """Run just the groups that the models' inputs need, and raise if a builder is missing."""
         groups = [g for g in self.proposed if not set(g.features).isdisjoint(self.input_names)]
-        self.columns = DerivedColumns()
+        built, self.columns = set(self.columns.names) & set(self.input_names), DerivedColumns()
         self.run(groups, set(self.input_names), 0)
-        if missing := [name for name in self.input_names if name not in self.columns.names]:
+        if missing := sorted(built.difference(self.columns.names)):
             raise UserError(
                 f"The model needs features that this process does not build: {listing(missing)}. "
                 "Give it the learner's plugins and features.builders."

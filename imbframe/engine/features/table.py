@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from imbframe.compiled import Bools, Floats, Ints, Singles, kernel
-from imbframe.engine.features.table_log import TableLog
 from imbframe.engine.hash_chains import Links, find, link, unlink
 from imbframe.engine.store import Store
+from imbframe.engine.table_log import TableLog
 
 _SIZE, _ADDED, _HAND = range(3)  # the counters: entries, entries ever, and the next slot to look at
 _SAMPLED = 8  # entries, of which the least useful is evicted
@@ -90,6 +90,25 @@ class ProfileTable:
     def clear(self, slots: Ints) -> None:
         for array in self.arrays.values():
             array[slots] = np.zeros(1, array.dtype)
+
+    def copy_of(self, names: list[str], most: int) -> dict[str, NDArray[Any]]:
+        """The keys of the entries of the highest priority, and these arrays' rows as bytes."""
+        slots = np.arange(len(self))
+        if len(self) > most:
+            slots = np.argpartition(self._own["priority"][: len(self)], -most)[-most:]
+        copies = {name: self.arrays[name].take(slots).view(np.uint8) for name in names}
+        return copies | {"keys": self._own["keys"][slots], "slots": slots}
+
+    def restore(self, names: list[str], copy: dict[str, NDArray[Any]]) -> None:
+        """Make these arrays as they were in `copy_of`. A row that it lacks becomes zeros."""
+        slots = copy.get("slots", np.empty(0, np.int64))
+        is_same = self._own["keys"][slots] == copy.get("keys", 0)  # unless it has been evicted
+        for name in names:
+            array = self.arrays[name]
+            array.view(np.uint8)[:] = 0
+            if name in copy:
+                array[slots[is_same]] = copy[name].view(array.dtype)[is_same]
+        self._is_dirty[: len(self)] = True
 
     def save(self) -> None:
         if len(dirty := np.flatnonzero(self._is_dirty)):

@@ -14,6 +14,7 @@ import numpy as np
 from imbframe.compiled import Floats, Ints
 from imbframe.engine.fields.layout import Layout
 from imbframe.engine.labels.classes import ClassList
+from imbframe.engine.models.saved_models import SavedModels
 from imbframe.engine.models.served import ModelError, ServedModel
 from imbframe.engine.rows import DEFERRED, Predictions, Rows
 from imbframe.engine.store import Store
@@ -44,9 +45,8 @@ class Challenger:
         if self._jobs:
             self._thread.start()
 
-    def load(self, store: Store) -> None:
-        self.model.metrics.load(store)
-        if state := self.model.saved_state(store):
+    def load(self, saved: SavedModels) -> None:
+        if state := saved.read(self.model):
             self._restoring = True
             self._submit(partial(self._restore, state))  # it may involve a slow fit
 
@@ -108,15 +108,15 @@ class Challenger:
         if self._jobs and self._jobs.empty():
             self._submit(self.model.poll)
 
-    def begin_save(self, store: Store, timeout: float) -> None:
-        self.finish_save(store, timeout)  # one that an earlier checkpoint could not wait for
+    def begin_save(self, saved: SavedModels, timeout: float) -> None:
+        self.finish_save(saved, timeout)  # one that an earlier checkpoint could not wait for
         self._saving = self._saving or self._submit(self._collect_state)
 
-    def finish_save(self, store: Store, timeout: float) -> None:
+    def finish_save(self, saved: SavedModels, timeout: float) -> None:
         """Write its state. If it is still busy, the older stays until the next checkpoint."""
         if self._saving and wait([self._saving], timeout).done:
             with self.model.log_errors():
-                store.update(self._saving.result() or {})
+                saved.write(self._saving.result() or {})
             self._saving = None
 
     def close(self) -> None:
@@ -150,10 +150,8 @@ class Challenger:
         return request[1].result() or Predictions.null(self.model.name, len(request[0]))
 
     def _collect_state(self) -> Store:
-        sections: Store = {}
-        if not self._restoring:  # state that could not be restored must not be written over
-            self.model.save(sections)
-        return sections
+        """Nothing while it is being restored: a state that fails to must not be written over."""
+        return {} if self._restoring else self.model.sections()
 
     def _submit_or_skip(self, job: Callable[[], Any], rows: int) -> "Future[Any]":
         """Submit a job, or skip its rows if the queue is full."""

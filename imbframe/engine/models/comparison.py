@@ -5,10 +5,11 @@ from scipy.special import stdtrit
 
 from imbframe.compiled import Floats
 from imbframe.methods.base.chunker import Chunk
+from imbframe.methods.numerics.ranks import log_ranks
 
-_CONFIDENCE, _REPEATED = 0.999, 0.99
+_CONFIDENCE = 0.999
 _FEWEST_ROWS = 10
-_CHUNKS = 500  # whose results are kept
+_CHUNKS, _FEW_CHUNKS = 500, 4  # whose results are kept; that are judged at least
 
 
 class PairedComparison:
@@ -38,43 +39,25 @@ class PairedComparison:
         for code in np.flatnonzero(sizes[: min(incumbent.shape[1], candidate.shape[1])]):
             if code != sizes.argmax():
                 is_own = chunk.y == code
-                old, new = (_log_ranks(s[:, code], is_own, chunk) for s in (incumbent, candidate))
+                old, new = (
+                    log_ranks(s[:, code], is_own, chunk.weights) for s in (incumbent, candidate)
+                )
                 # The other rows are a sample too, which adds to the variance.
                 inflation = len(chunk) / (len(chunk) - sizes[code])
                 totals += sizes[code], (old - new).sum(), inflation * ((old - new) ** 2).sum()
         if totals[0]:
             self.chunks = np.vstack([self.chunks[1 - _CHUNKS :], totals])
 
-    def is_won(self, margin: float = 0.0, *, is_strict: bool = False) -> bool:
-        """Whether the candidate is better, or less than `margin` worse, by a one-sided t-test.
-
-        If it `is_strict`, that must hold in the chunks other than its best as well. The rare rows
-        of one chunk may all be of one episode, and a search for features tries many candidates.
-        """
-        if is_strict and len(self.chunks):
-            others = np.delete(self.chunks, self.chunks[:, 1].argmax(), axis=0)
-            if len(others) < 2 or not _is_significant(others.sum(axis=0), margin, _REPEATED):
-                return False
-        recent = self.chunks.sum(axis=0) if is_strict else self._recent()
-        return _is_significant(recent, margin, _CONFIDENCE)
+    def is_won(self, margin: float = 0.0) -> bool:
+        """Whether the candidate is better, or less than `margin` worse, by a one-sided t-test."""
+        rows, total, squares = self._recent()
+        if rows < _FEWEST_ROWS:
+            return False
+        error = np.sqrt(max(squares - total**2 / rows, 0) / (rows - 1) / rows)
+        return bool(total / rows + margin > stdtrit(rows - 1, _CONFIDENCE) * error)
 
     def _recent(self) -> Floats:
-        return self.chunks[len(self.chunks) // 2 :].sum(axis=0)
-
-
-def _is_significant(totals: Floats, margin: float, confidence: float) -> bool:
-    rows, total, squares = totals
-    if rows < _FEWEST_ROWS:
-        return False
-    variance = max(squares - total**2 / rows, 0) / (rows - 1)
-    return bool(total / rows + margin > stdtrit(rows - 1, confidence) * np.sqrt(variance / rows))
-
-
-def _log_ranks(scores: Floats, is_own: np.ndarray, chunk: Chunk) -> Floats:
-    """For each own row, its log rank among the others; within a tie, the mean over its places."""
-    order = np.argsort(-scores[~is_own])
-    others, weights = -scores[~is_own][order], chunk.weights[~is_own][order]
-    ranks = np.concatenate([[0.0], np.cumsum(weights / weights.mean())])
-    low = ranks[np.searchsorted(others, -scores[is_own], "left")] + 0.5
-    high = ranks[np.searchsorted(others, -scores[is_own], "right")] + 1.5
-    return (high * np.log(high) - low * np.log(low)) / (high - low) - 1
+        """The totals of the later half of the chunks, or of the last few."""
+        return self.chunks[
+            max(min(len(self.chunks) // 2, len(self.chunks) - _FEW_CHUNKS), 0) :
+        ].sum(axis=0)

@@ -10,6 +10,7 @@ from imbframe.engine.fields.layout import Layout
 from imbframe.engine.labels.classes import ClassList
 from imbframe.engine.models.challenger import Challenger
 from imbframe.engine.models.refit import Fitter
+from imbframe.engine.models.saved_models import SavedModels
 from imbframe.engine.models.served import ServedModel
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.rows import DEFERRED, NULL, Predictions, Rows, stack_rows
@@ -28,12 +29,14 @@ class ModelSet:
             background too, and a batch learner that fails to fit is not fatal.
     """
 
-    def __init__(self, specs: list[ModelSpec], fitters: Callable[[], Fitter] | None) -> None:
+    def __init__(
+        self, specs: list[ModelSpec], store: Store, fitters: Callable[[], Fitter] | None
+    ) -> None:
         self._models = {
             spec.name: ServedModel(spec, fitters() if fitters and not spec.is_stream else None)
             for spec in specs
         }
-        self.champion = self._models[specs[0].name]
+        self.champion, self._saved = self._models[specs[0].name], SavedModels(store)
         self.challengers = {
             model.name: Challenger(model, background=bool(fitters))
             for model in self
@@ -117,21 +120,20 @@ class ModelSet:
         for challenger in self.challengers.values():
             challenger.poll()
 
-    def load(self, store: Store) -> None:
-        self.champion.metrics.load(store)
-        if state := self.champion.saved_state(store):
+    def load(self) -> None:
+        if state := self._saved.read(self.champion):
             self.champion.set_state(state)
         for challenger in self.challengers.values():
-            challenger.load(store)
+            challenger.load(self._saved)
 
-    def save(self, store: Store, timeout: float) -> None:
+    def save(self, timeout: float) -> None:
         """Write the models. Each wait for a busy challenger takes at most `timeout` seconds."""
         self.flush_requests()
         for challenger in self.challengers.values():
-            challenger.begin_save(store, timeout)
-        self.champion.save(store)
+            challenger.begin_save(self._saved, timeout)
+        self._saved.write(self.champion.sections())
         for challenger in self.challengers.values():
-            challenger.finish_save(store, timeout)
+            challenger.finish_save(self._saved, timeout)
 
     def close(self) -> None:
         for challenger in self.challengers.values():

@@ -82,6 +82,10 @@ class Pipeline(ABC):
             self._uncalibrated = chunk
         self.poll()
 
+    def inherit(self, other: "Pipeline") -> None:
+        """Take over what another, with other features, remembers of the stream's distant past."""
+        return
+
     def poll(self) -> None:
         """Put a finished background fit into service, or raise what it raised."""
         if self.updates and (chunk := self._uncalibrated):
@@ -135,6 +139,12 @@ class IncrementalPipeline(Pipeline):
     def member_weights(self) -> dict[str, float]:
         return dict(getattr(self.estimators.classifier, "member_weights_", {}))
 
+    def inherit(self, other: Pipeline) -> None:
+        if isinstance(other, IncrementalPipeline) and self.updates and other.updates:
+            columns = Layout(other.features).columns_of(self.features)
+            rng = np.random.default_rng(self._seed(other.updates))
+            self.estimators.inherit(other.estimators, columns, rng)
+
     def _scores(self, X: Floats) -> Floats:
         return self.estimators.finite_scores(X)
 
@@ -143,12 +153,12 @@ class IncrementalPipeline(Pipeline):
         if estimators.sampler is not None:  # a new one each chunk, so that it needs no state
             estimators.sampler = self._spec.build(self.categorical, seed).sampler
         rng = np.random.default_rng(seed)
-        estimators.learn(chunk.X, chunk.y, self.class_names, rng, chunk.weights)
+        estimators.learn(chunk.X, chunk.y, self.class_names, rng, chunk.weights, chunk.keys)
         self._drift_detected = getattr(estimators.classifier, "_drift_detected", None)
         self._count_update(perf_counter() - start)
 
     def _state(self, *, serving_only: bool) -> dict[str, Any]:
-        return self.estimators.get_state() if self.updates else {}
+        return self.estimators.get_state(serving_only=serving_only) if self.updates else {}
 
     def _restore(self, state: dict[str, Any]) -> None:
         if state["updates"]:  # format 1 has no labels here

@@ -114,14 +114,19 @@ class ServedModel:
                 return  # a model of one class has no skill to be tested against
             pipeline = self.pipeline or self._new_pipeline(self._features_for(chunk, numbers))
             self.pipeline = pipeline
-            is_warm = self._start_trial_if_due(chunk, numbers, pipeline, class_names, history)
-            if candidate := None if is_warm else self.replacement.pipeline:
+            changes = self._changes_to_try(chunk, numbers, pipeline, is_warm=bool(history))
+            if candidate := None if changes else self.replacement.pipeline:
                 self._compare(chunk, pipeline, candidate)
             drifts = pipeline.decision.drifts
             self._train(pipeline, chunk, class_names, scores)
             self.stats.counts["drifts"] += pipeline.decision.drifts - drifts
             if candidate:
                 self._train(candidate, chunk, class_names, None)
+            elif changes:
+                candidate = self._warm_pipeline(chunk, numbers, class_names, history)
+                candidate.inherit(pipeline)
+                self.replacement.start(candidate, changes)
+            if candidate:
                 self._replace_if_due(chunk, pipeline, candidate)
             if self.replacement.end_chunk(self.layout):
                 log.info("%s keeps its model: the one with new features is no better.", self.name)
@@ -171,45 +176,42 @@ class ServedModel:
             self._check_fingerprint(state["fingerprint"])
         return state
 
-    def save(self, store: Store) -> None:
+    def sections(self) -> Store:
+        """Its state, and what has changed of its metrics, by section."""
         with self._model_call():
-            state = self.get_state()
-        store[f"model/{self.name}"] = state
-        self.metrics.save(store)
+            sections: Store = {f"model/{self.name}": self.get_state()}
+        self.metrics.save(sections)
+        return sections
 
     def discard(self) -> None:
         """Start anew, at the next chunk."""
         version, self.pipeline, self.replacement = self.version, None, Replacement()
         self.set_version(version)
 
-    def _start_trial_if_due(
-        self,
-        chunk: Chunk,
-        numbers: Ints,
-        pipeline: Pipeline,
-        class_names: Sequence[str],
-        history: Chunk | None,
-    ) -> bool:
-        """Try new features, or far fewer. Returns whether a pipeline has learned the `history`."""
+    def _changes_to_try(
+        self, chunk: Chunk, numbers: Ints, pipeline: Pipeline, *, is_warm: bool
+    ) -> set[Feature]:
+        """The features that a new trial is to add, or to drop if they are many. Mostly none."""
         new = self.layout.varying(chunk.X, numbers, pipeline.features)
         unwanted = self.layout.unwanted.intersection(pipeline.features)
         changes = new | unwanted if len(unwanted) >= _SURPLUS * len(pipeline.features) else new
-        if not self.replacement.is_due(changes, self.layout, is_warm=bool(history)):
-            return False
+        if not self.replacement.is_due(changes, self.layout, is_warm=is_warm):
+            return set()
         what = f"with {listing(sorted(dict(new)))}" if new else f"without {len(unwanted)} features"
         log.info("%s tries a model %s.", self.name, what)
-        self.replacement.start(self._warm_pipeline(chunk, numbers, class_names, history), changes)
-        return bool(history)
+        return changes
 
     def _warm_pipeline(
         self, chunk: Chunk, numbers: Ints, class_names: Sequence[str], history: Chunk | None
     ) -> Pipeline:
-        """A new one. A stream learner takes the history in parts, which also calibrates it."""
-        pipeline = self._new_pipeline(self._features_for(chunk, numbers))
-        if history:
-            parts = min(len(history) // len(chunk) + 1, _PARTS) if self.spec.is_stream else 1
-            for part in np.array_split(np.arange(len(history)), parts):
-                self._train(pipeline, history[part], class_names, None)
+        """A new one that has learned the history, or else the chunk.
+
+        A stream learner takes the history in parts, which also calibrates it.
+        """
+        pipeline, rows = self._new_pipeline(self._features_for(chunk, numbers)), history or chunk
+        parts = min(-(-len(rows) // len(chunk)), _PARTS) if self.spec.is_stream else 1
+        for part in np.array_split(np.arange(len(rows)), parts):
+            self._train(pipeline, rows[part], class_names, None)
         return pipeline
 
     def _take_over(self, pipeline: Pipeline) -> None:
@@ -252,8 +254,7 @@ class ServedModel:
         has_lost_fields = not len(own[0]) and len(other[0]) > 0
         margin = _MARGIN * (len(candidate.features) <= (1 - _SURPLUS) * len(pipeline.features))
         margin *= not self.layout.unwanted.isdisjoint(pipeline.features)
-        is_chosen = self.layout.derived.issuperset({*candidate.features} ^ {*pipeline.features})
-        is_won = self.replacement.comparison.is_won(margin, is_strict=is_chosen)
+        is_won = self.replacement.comparison.is_won(margin)
         if candidate.is_trained and (has_lost_fields or is_won):
             why = f"has won a paired comparison, on {self.replacement.comparison.rows} rare rows"
             why = "takes over: the old one has lost its fields" if has_lost_fields else why

@@ -174,6 +174,10 @@ class StreamingAWELM(StreamClassifier):
         arrays = {name[1:]: getattr(self, name).copy() for name in ("_layer", *_BY_CLASS)}
         return {"dense": self._encoder.get_state(), **arrays}
 
+    def _serving_state(self) -> State:
+        dense = self._encoder.get_state(serving_only=True)
+        return self._state() | {"dense": dense, "grams": self._grams[:, :0].copy()}
+
     def _restore(self, state: State) -> None:
         if state["sums"].shape[::2] != (len(self.half_lives), self.n_hidden):
             raise ValueError("the state is of another n_hidden or number of half_lives")

@@ -63,10 +63,16 @@ class EstimatorAdapter:
         return self
 
     def learn(
-        self, X: Floats, y: Ints, labels: Sequence[Any], rng: np.random.Generator, weights: Floats
+        self,
+        X: Floats,
+        y: Ints,
+        labels: Sequence[Any],
+        rng: np.random.Generator,
+        weights: Floats,
+        keys: Ints | None = None,
     ) -> None:
         """Learn one chunk incrementally."""
-        chunk = self._prepare(Chunk(X, y, weights), labels, rng)
+        chunk = self._prepare(Chunk(X, y, weights, keys), labels, rng)
         if not self._skips_validation:
             self._train("partial_fit", chunk, rng)
             return
@@ -96,10 +102,25 @@ class EstimatorAdapter:
             return self.scores(X).argmax(axis=1)
         return np.array([*map(self.labels.index, self.classifier.predict(self._transform(X)))])
 
-    def get_state(self) -> State:
+    def inherit(self, other: "EstimatorAdapter", columns: Ints, rng: np.random.Generator) -> None:
+        """Take over the long memory of one for other features, if the classifier has one.
+
+        `columns` gives the index among those of each of its own features, or −1.
+        """
+        own, earlier = self.classifier, other.classifier
+        if self._encoder or not self._skips_validation or not (rows := earlier._remembered()):
+            return
+        if not set(earlier._labels) <= set(own._labels):
+            X = np.ascontiguousarray(np.where(columns < 0, np.nan, rows.X[:, columns]))
+            own._fit_chunk(Chunk(X, rows.y, rows.weights), earlier._labels)
+        if set(earlier._labels) <= set(own._labels):
+            own._inherit(earlier, columns, rng)
+
+    def get_state(self, *, serving_only: bool = False) -> State:
+        is_partial = serving_only and type(self.classifier).get_state is StreamClassifier.get_state
         encoder = self._encoder.get_state() if self._encoder else None
         return {
-            "classifier": self.classifier.get_state(),
+            "classifier": self.classifier.get_state(**{"serving_only": True} if is_partial else {}),
             "dense": encoder,
             "labels": [*self.labels],
         }

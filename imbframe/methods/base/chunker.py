@@ -14,21 +14,26 @@ Table = TypeVar("Table")  # anything that has a length and can be sliced by row
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """Training rows: their features, class codes and positive weights."""
+    """Training rows: their features, class codes and positive weights.
+
+    A row's key, if it is positive, tells when it comes again with another label.
+    """
 
     X: Floats
     y: Ints
     weights: Floats
+    keys: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, rows: Any) -> "Chunk":
-        return Chunk(self.X[rows], self.y[rows], self.weights[rows])
+        keys = None if self.keys is None else self.keys[rows]
+        return Chunk(self.X[rows], self.y[rows], self.weights[rows], keys)
 
     @staticmethod
     def concatenate(parts: Sequence["Chunk"]) -> "Chunk":
-        """A copy of the parts' rows, one after another."""
+        """A copy of the parts' rows, one after another, without their keys."""
         return Chunk(
             *map(np.concatenate, zip(*((p.X, p.y, p.weights) for p in parts), strict=True))
         )

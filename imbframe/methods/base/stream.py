@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -87,6 +87,20 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
     def _state(self) -> State:
         raise NotImplementedError
 
+    def _serving_state(self) -> State:
+        """What `_restore` needs of `_state` in order to predict, though not to go on learning."""
+        return self._state()
+
+    def _remembered(self) -> Chunk | None:
+        """A few rows of each class from its long memory, if it has one."""
+        return None
+
+    def _inherit(self, other: Any, columns: Ints, rng: np.random.Generator) -> None:
+        """Take over the long memory of another, whose classes it knows.
+
+        `columns` gives the index among its features of each of this one's, or −1.
+        """
+
     def _restore(self, state: State) -> None:
         """Take over what `_state` returned; `_start` has just been called."""
         raise NotImplementedError
@@ -158,8 +172,11 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
         scores = self._raw_scores(X)
         return self.classes_[self._columns[self._decision.decide(scores, None)[1]]]
 
-    def get_state(self) -> State:
-        """Everything learned, as named arrays and plain values that share no memory with it."""
+    def get_state(self, *, serving_only: bool = False) -> State:
+        """Everything learned, as named arrays and plain values that share no memory with it.
+
+        With `serving_only`, it lacks what is needed only to go on learning.
+        """
         rows = self._buffer.peek() or Chunk(np.empty((0, 0)), np.empty(0, int), np.empty(0))
         names = getattr(self, "feature_names_in_", None)
         return {
@@ -177,7 +194,7 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
                 "learned": self._provisional_rows,
             },
             "decision": self._decision.get_state(),
-            "model": self._state(),
+            "model": self._serving_state() if serving_only else self._state(),
         }
 
     def set_state(self, state: State) -> Self:
@@ -274,7 +291,7 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
             self._labels += sorted(present.difference(self._labels))
             self._add_classes(self._labels)
         codes = [self._labels.index(label) if label in self._labels else -1 for label in labels]
-        chunk = Chunk(chunk.X, np.array(codes)[chunk.y], chunk.weights)
+        chunk = replace(chunk, y=np.array(codes)[chunk.y])
 
         decides = self._decision.policy != "raw"
         scores = self._scores_before_learning(chunk.X) if decides and self.n_chunks_ else None
@@ -312,18 +329,25 @@ class Embedded:
         self.model._reset_model()
 
     def learn(
-        self, X: Floats, y: Ints, labels: list[Any], rng: np.random.Generator, weights: Any = None
+        self,
+        X: Floats,
+        y: Ints,
+        labels: list[Any],
+        rng: np.random.Generator,
+        weights: Any = None,
+        keys: Any = None,
     ) -> None:
         """Learn a chunk of any size, whose codes index `labels`."""
         self.model._labels = list(labels)
-        chunk = Chunk(X, y, np.ones(len(y)) if weights is None else weights)
+        chunk = Chunk(X, y, np.ones(len(y)) if weights is None else weights, keys)
         self.model._learn_weighted(chunk, len(labels), rng)
 
     def scores(self, X: Floats) -> Floats:
         return self.model._scores(X)
 
-    def get_state(self) -> State:
-        return self.model._state()
+    def get_state(self, *, serving_only: bool = False) -> State:
+        state: State = self.model._serving_state() if serving_only else self.model._state()
+        return state
 
     def set_state(self, state: State) -> None:
         self.model._restore(state)

@@ -11,25 +11,44 @@ from imbframe.methods.base.adapter import EstimatorAdapter
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.stream import Embedded, State, StreamClassifier
 from imbframe.methods.base.tags import takes_raw_features
+from imbframe.methods.base.validation import with_columns
 from imbframe.methods.numerics.stacking import Stack, StackSettings
 
 _STACK = StackSettings(rows=400, half_life=4000, class_rows=100, weight_prior=3.0, bias_prior=20.0)
-_FLOOR = 1e-3  # added to a probability, so that no member's zero can outweigh all the others
+# Added to a probability, so that no member's zero can outweigh all the others. Boosting on a long
+# memory has no zeros, and its extremes are the top of the ranking.
+_FLOOR, _LONG_FLOOR = 1e-3, 1e-12
 
 
 class Ensemble:
-    """Fresh copies of `models`, which learn the same chunks: what a blend knows of one concept."""
+    """Fresh copies of `models`, which learn the same chunks: what a blend knows of one concept.
 
-    def __init__(self, models: Sequence[Any], categorical: Bools, chunk_size: int, seed: int):
+    Args:
+        long: The member with the long memory, which all ensembles share, and none trains or saves.
+            It comes last.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[Any],
+        long: Embedded | None,
+        categorical: Bools,
+        chunk_size: int,
+        seed: int,
+    ) -> None:
         self._members = [_member(model, categorical, chunk_size, seed) for model in models]
-        self.stack = Stack(len(models), _STACK)
+        self._long, self.stack = long, Stack(len(models) + bool(long), _STACK)
 
     def log_probas(self, X: Floats) -> Floats:
         """The members' log probabilities, as (rows, members, classes)."""
-        probas = np.stack([member.scores(X) for member in self._members], axis=1)
+        scores = [member.scores(X) + _FLOOR for member in self._members]
+        if self._long:
+            classes = len(self.stack.biases)
+            scores.append(with_columns(self._long.scores(X), classes) + _LONG_FLOOR)
+        probas = np.stack(scores, axis=1)
         if any(isinstance(member, EstimatorAdapter) for member in self._members):
-            probas = np.nan_to_num(probas).clip(0, 1)  # one NaN would spoil the weights for good
-        probas += _FLOOR
+            # One NaN would spoil the weights for good.
+            probas = np.nan_to_num(probas, nan=_FLOOR).clip(_LONG_FLOOR, 1 + _FLOOR)
         return np.log(probas, out=probas)
 
     def scores(self, X: Floats) -> Floats:
@@ -40,9 +59,9 @@ class Ensemble:
         for member in self._members:
             member.learn(chunk.X, chunk.y, labels, rng, chunk.weights)
 
-    def get_state(self) -> State:
-        members = [member.get_state() for member in self._members]
-        return {"members": members, "stack": self.stack.get_state()}
+    def get_state(self, *, serving_only: bool = False) -> State:
+        members = [member.get_state(serving_only=serving_only) for member in self._members]
+        return {"members": members, "stack": self.stack.get_state(serving_only=serving_only)}
 
     def set_state(self, state: State) -> "Ensemble":
         for member, own in zip(self._members, state["members"], strict=True):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -13,28 +13,31 @@ from imbframe.compiled import Floats, Ints
 from imbframe.methods.awelm.stream import StreamingAWELM
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval
-from imbframe.methods.base.stream import State, StreamClassifier
+from imbframe.methods.base.stream import Embedded, State, StreamClassifier
 from imbframe.methods.base.tags import STREAM_METHODS
 from imbframe.methods.base.validation import with_columns
 from imbframe.methods.blend.ensemble import Ensemble
-from imbframe.methods.decision.drift import Drift, DriftDetector, misranks
+from imbframe.methods.blend.long_share import LongShare
+from imbframe.methods.decision.drift import Drift, DriftDetector
 from imbframe.methods.ecisd import ECISD
 from imbframe.methods.linear import WindowLogistic
 from imbframe.methods.numerics.decay import retention
-from imbframe.methods.numerics.stacking import validation_rows
-from imbframe.methods.trees import WindowBoosting
+from imbframe.methods.numerics.ranks import misranks
+from imbframe.methods.numerics.stacking import validation_rows, with_new_member
+from imbframe.methods.trees import LongBoosting, WindowBoosting
 
 _COMPARISON_HALF_LIFE, _COMPARISON_CLASS_ROWS = 1000.0, 20.0  # of two ensembles' errors
 _COMPARISON_OVER = 0.02  # the comparison ends when its first chunk has decayed to this
 
 
 def default_members() -> dict[str, Any]:
-    """The four default members, which err in different ways and forget at different speeds."""
+    """The default members, which err in different ways and forget at different speeds."""
     return {
         "ecisd": ECISD(n_estimators=10),
         "awelm": StreamingAWELM(weighting="w1"),
         "boosting": WindowBoosting(),
         "logistic": WindowLogistic(),
+        "long": LongBoosting(),
     }
 
 
@@ -44,7 +47,8 @@ class Blend(StreamClassifier):
 
     After a drift, an alternate set of members learns beside the first, and the one with the lower
     recent error predicts. It is a set saved at an earlier drift, if that fits the new rows, or
-    else a fresh one.
+    else a fresh one. A `LongBoosting` among the members belongs to both sets, so no drift throws
+    its memory away, and it gets a further share as far as that improves the top of the ranking.
 
     Parameters
     ----------
@@ -76,7 +80,7 @@ class Blend(StreamClassifier):
     >>> model.predict([[0.99, 0.5], [0.5, 0.5]]).tolist()
     ['fraud', 'ok']
     >>> list(model.member_weights_)
-    ['ecisd', 'awelm', 'boosting', 'logistic']
+    ['ecisd', 'awelm', 'boosting', 'logistic', 'long']
     """
 
     members: Mapping[str, Any] | Sequence[Any] | None = None
@@ -92,10 +96,18 @@ class Blend(StreamClassifier):
     @property
     def member_weights_(self) -> dict[str, float]:
         weights = self._ensembles[0].stack.weights + 1e-12  # all are 0 if no member has any skill
-        return dict(zip(self._models, (weights / weights.sum()).tolist(), strict=True))
+        shares = dict(zip(self._stacked, (weights / weights.sum()).tolist(), strict=True))
+        extra = self._share.value if self._long else 0.0
+        return {n: (1 - extra) * shares[n] + extra * (n == self._stacked[-1]) for n in self._models}
 
     def _start(self) -> None:
         self._models = _named(default_members() if self.members is None else self.members)
+        long = [name for name, model in self._models.items() if type(model) is LongBoosting][:1]
+        self._stacked = [name for name in self._models if name not in long] + long
+        self._long = (
+            Embedded(self._models[long[0]], self.categorical_, self._seed) if long else None
+        )
+        self._share = LongShare()
         self._ensembles = [self._new_ensemble()]  # the active one and, after a drift, its alternate
         self._past_concepts: list[State] = []  # ensembles as they were when their concept ended
         self._detector = DriftDetector()
@@ -105,14 +117,19 @@ class Blend(StreamClassifier):
         self._cached: Floats | None = None  # the active members' log probabilities of the chunk
 
     def _new_ensemble(self) -> Ensemble:
-        return Ensemble(list(self._models.values()), self.categorical_, self.chunk_size, self._seed)
+        short = [self._models[name] for name in self._stacked[: -1 if self._long else None]]
+        return Ensemble(short, self._long, self.categorical_, self.chunk_size, self._seed)
 
     def _scores(self, X: Floats) -> Floats:
-        return self._ensembles[0].scores(X)
+        return self._combined(self._ensembles[0].log_probas(X))
 
     def _scores_before_learning(self, X: Floats) -> Floats:
         self._cached = self._ensembles[0].log_probas(X)
-        return self._ensembles[0].stack.pool(self._cached)
+        return self._combined(self._cached)
+
+    def _combined(self, log_probas: Floats) -> Floats:
+        stacked = self._ensembles[0].stack.pool(log_probas)
+        return self._share.mix(stacked, log_probas[:, -1]) if self._long else stacked
 
     def _learn_weighted(self, chunk: Chunk, classes: int, rng: np.random.Generator) -> None:
         rows = validation_rows(chunk.y, rng)
@@ -120,14 +137,23 @@ class Blend(StreamClassifier):
         self._classes = classes
         drift = self._validate(chunk, rows, rng) if len(rows) else None
         self._cached, self._drift_detected = None, drift is not None
-        if drift is None:
-            for ensemble in self._ensembles:
-                ensemble.learn(chunk, self._labels, rng)
-            return
-        old, after = self._ensembles[0], rows[drift.onset :]
-        new = self._add_alternate(drift, chunk[after])
-        old.learn(chunk, self._labels, rng)
-        new.learn(chunk[after[0] if drift.onset else 0 :], self._labels, rng)
+        parts = dict.fromkeys(self._ensembles, chunk)
+        if drift:
+            old, after = self._ensembles[0], rows[drift.onset :]
+            new = self._add_alternate(drift, chunk[after])
+            parts = {old: chunk, new: chunk[after[0] if drift.onset else 0 :]}
+        if self._long:  # first, since its work can go on beside the others'
+            self._long.learn(chunk.X, chunk.y, self._labels, rng, chunk.weights, chunk.keys)
+        for ensemble, part in parts.items():
+            ensemble.learn(part, self._labels, rng)
+
+    def _remembered(self) -> Chunk | None:
+        return self._long.model._remembered() if self._long else None
+
+    def _inherit(self, other: Any, columns: Ints, rng: np.random.Generator) -> None:
+        assert self._long is not None
+        self._long.model._inherit(other._long.model, columns, rng)
+        self._share = LongShare(other._share.get_state())
 
     def _validate(self, chunk: Chunk, rows: Ints, rng: np.random.Generator) -> Drift | None:
         """Score `rows` before the chunk is learned, to detect a drift or reweight the members."""
@@ -138,6 +164,12 @@ class Blend(StreamClassifier):
             scores.append(ensemble.stack.pool(log_probas[-1]))
         if drift := self._detector.learn(scores[0], sample.y):
             return drift  # the ensemble is saved as it was before
+        if self._long:
+            represented = np.bincount(chunk.y) / np.maximum(
+                np.bincount(sample.y, None, chunk.y.max() + 1), 1
+            )
+            weighted = replace(sample, weights=sample.weights * represented[sample.y])
+            self._share.learn(scores[0], log_probas[0][:, -1], weighted)
         for ensemble, own in zip(self._ensembles, log_probas, strict=True):
             ensemble.stack.learn(Chunk(own, sample.y, sample.weights), len(chunk), rng)
         if len(self._ensembles) > 1:
@@ -146,16 +178,27 @@ class Blend(StreamClassifier):
 
     def _add_alternate(self, drift: Drift, after: Chunk) -> Ensemble:
         """Choose a second ensemble by the rows after a drift, and decide which one predicts."""
+
+        def error(model: Ensemble | Embedded) -> float:
+            scores = with_columns(model.scores(after.X), self._classes)
+            return float(misranks(scores[:, drift.code], after.y == drift.code).mean())
+
         past = [self._new_ensemble().set_state(state) for state in self._past_concepts]
-        old, is_class = self._ensembles[0], after.y == drift.code
-        scores = (with_columns(each.scores(after.X), self._classes) for each in [old, *past])
-        current, *errors = [misranks(own[:, drift.code], is_class).mean() for own in scores]
+        old, half_skill = self._ensembles[0], (drift.baseline + 0.5) / 2
+        is_long_lost = self._long is not None and error(self._long) > half_skill
+        for ensemble in past if is_long_lost else ():
+            ensemble.stack.silence(len(self._stacked) - 1)
+        current, *errors = map(error, [old, *past])
         if errors and min(errors) < (drift.baseline + min(current, 0.5)) / 2:
             best = int(np.argmin(errors))
             new, is_active = past[best], True
             del self._past_concepts[best]
         else:  # fresh members are weak, so they predict only if over half of the skill is gone
-            new, is_active = self._new_ensemble(), bool(current > (drift.baseline + 0.5) / 2)
+            new, is_active = self._new_ensemble(), current > half_skill
+        if self._long and is_long_lost:
+            self._long.model.discount()
+            self._share.distrust()
+            new.stack.silence(len(self._stacked) - 1)
         if self.n_concepts:
             self._past_concepts = [*self._past_concepts, old.get_state()][-self.n_concepts :]
         self._ensembles = [new, old] if is_active else [old, new]
@@ -177,19 +220,43 @@ class Blend(StreamClassifier):
             del self._ensembles[1]
 
     def _state(self) -> State:
+        return self._serving_state() | {
+            "teams": [ensemble.get_state() for ensemble in self._ensembles],
+            "long": self._long and self._long.get_state(),
+            "retired": deepcopy(self._past_concepts),
+        }
+
+    def _serving_state(self) -> State:
         return {
             "members": list(self._models),
-            "teams": [ensemble.get_state() for ensemble in self._ensembles],
-            "retired": deepcopy(self._past_concepts),
+            "teams": [self._ensembles[0].get_state(serving_only=True)],
+            "long": self._long and self._long.get_state(serving_only=True),
+            "share": self._share.get_state(),
+            "retired": [],
             "detector": self._detector.get_state(),
             "lead": self._margin,
             "race": self._remaining,
             "classes": self._classes,
         }
 
+    def _with_long_member(self, state: State) -> State:
+        """A state from before blends had one, in which it has no weight until it earns some."""
+        members = len(state["members"])
+        ensembles = {
+            part: [own | {"stack": with_new_member(own["stack"], members)} for own in state[part]]
+            for part in ("teams", "retired")
+        }
+        self._share.distrust()
+        return state | ensembles | {"members": list(self._models), "share": self._share.get_state()}
+
     def _restore(self, state: State) -> None:
+        if self._long and list(state["members"]) == self._stacked[:-1]:
+            state = self._with_long_member(state)
         if (members := list(state["members"])) != list(self._models):
             raise ValueError(f"the state is of members {members}, not {list(self._models)}")
+        if self._long and state.get("long"):
+            self._long.set_state(state["long"])
+        self._share = LongShare(state.get("share"))
         self._ensembles = [self._new_ensemble().set_state(saved) for saved in state["teams"]]
         self._past_concepts = deepcopy(list(state["retired"]))
         self._detector.set_state(state["detector"])

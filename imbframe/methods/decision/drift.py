@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints, kernel
+from imbframe.compiled import Floats, Ints, kernel
+from imbframe.methods.numerics.ranks import misranks
 
 _RISE = 0.2  # in mean misrank: the change that the test looks for
 _ALARM = 7.0  # in nats of evidence for that change
@@ -53,17 +54,6 @@ class DriftDetector:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._statistics = state["tallies"].copy()
-
-
-def misranks(scores: Floats, own: Bools) -> Floats:
-    """For each row in the mask `own`, the share of the other rows above it. A tie counts half.
-
-    >>> misranks(np.array([0.9, 0.5, 0.5, 0.1]), np.array([True, True, False, False])).tolist()
-    [0.0, 0.25]
-    """
-    mine, others = scores[own], np.sort(scores[~own])
-    below = others.searchsorted(mine, "left") + others.searchsorted(mine, "right")
-    return np.asarray(1 - below / (2 * max(len(others), 1)))
 
 
 @kernel

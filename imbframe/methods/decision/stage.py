@@ -8,6 +8,7 @@ import numpy as np
 from imbframe.compiled import Floats, Ints, kernel
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.validation import class_key, with_columns
+from imbframe.methods.decision.alert_calibration import AlertCalibration
 from imbframe.methods.decision.budget import ScoreQuantiles
 from imbframe.methods.decision.calibration import Calibration
 from imbframe.methods.decision.drift import DriftDetector
@@ -16,6 +17,7 @@ from imbframe.methods.numerics.decay import class_totals
 
 _RECALL_HALF_LIFE, _RECALL_PRIOR = 5000, 300  # in rows of the class
 _IN_SAMPLE_WEIGHT = 0.1  # of such scores, in a budget's quantile
+_SWAPPED = 0.3  # a prior of the commonest class, below which alerts are no longer the exception
 _PARTS = ("calibration", "quantiles", "detector")
 
 
@@ -34,7 +36,7 @@ class Decision:
         self.labels: list[Any] = []
         self.drifts = 0
         self.calibration, self.quantiles = Calibration(), ScoreQuantiles()
-        self.detector = DriftDetector()
+        self.detector, self.alerts = DriftDetector(), AlertCalibration()
         self._counts = np.zeros((0, 3))  # of each class: decaying hits, decaying rows, all rows
         self._drifting = False  # whether the last chunk showed a drift
 
@@ -76,12 +78,14 @@ class Decision:
         self._drifting = changed
         if len(validated) and not drifted:  # those scores say nothing of the model once it adapts
             self.calibration.learn(validated, in_sample=in_sample)
+            if not in_sample:
+                self.alerts.learn(validated, self._usual_priors())
         share = self.policy.share if isinstance(self.policy, Budget) else 1.0
         self.quantiles.learn(scored.X, share, weights * (_IN_SAMPLE_WEIGHT if in_sample else 1))
 
     def probabilities(self, scores: Floats) -> Floats:
         """The calibrated scores alone."""
-        return self.calibration.probabilities(self.calibration.balanced(scores))
+        return self._probabilities(scores, self.calibration.balanced(scores))
 
     def decide(
         self, scores: Floats, tokens: float | None = 0.0, retired: Sequence[int] = ()
@@ -96,7 +100,7 @@ class Decision:
             return (proba := _without(scores, retired)), proba.argmax(axis=1), left
         scores = with_columns(scores, len(self.labels))
         balanced = _without(self.calibration.balanced(scores), retired)
-        proba = self.calibration.probabilities(balanced)
+        proba = self._probabilities(_without(scores, retired), balanced)
         match self.policy:
             case Cost():
                 return proba, _cheapest(proba, self.policy.over(self.labels), retired), left
@@ -114,6 +118,7 @@ class Decision:
     def get_state(self) -> dict[str, Any]:
         return {
             **{part: getattr(self, part).get_state() for part in _PARTS},
+            "alerts": self.alerts.get_state(),
             "labels": list(self.labels),
             "tallies": self._counts.copy(),
             "drifts": self.drifts,
@@ -123,6 +128,8 @@ class Decision:
     def set_state(self, state: dict[str, Any]) -> None:
         for part in _PARTS:
             getattr(self, part).set_state(state[part])
+        saved = state.get("alerts")  # format 1 has none
+        self.alerts = AlertCalibration(saved) if saved else AlertCalibration.for_trained_model()
         self.labels, self._counts = list(state["labels"]), state["tallies"].copy()
         self.drifts, self._drifting = state["drifts"], state["drifting"]
 
@@ -134,6 +141,17 @@ class Decision:
         return int(
             np.where(np.isin(np.arange(len(keys)), retired), -1, self._counts[:, 2]).argmax()
         )
+
+    def _probabilities(self, scores: Floats, balanced: Floats) -> Floats:
+        proba, usual = self.calibration.probabilities(balanced), self._usual_priors()
+        is_swapped = len(usual) > 1 and self.calibration.priors[usual.argmax()] < _SWAPPED
+        return proba if is_swapped else self.alerts.adjust(proba, scores, usual)
+
+    def _usual_priors(self) -> Floats:
+        """The classes' shares of all rows so far, which no burst turns over."""
+        sizes = self._counts[:, 2] + 0.1
+        shares: Floats = sizes / sizes.sum()
+        return shares
 
 
 @kernel

@@ -56,7 +56,10 @@ class DecayedReservoir:
     def get_state(self) -> dict[str, Any]:
         return {name.lstrip("_"): getattr(self, name).copy() for name in _ARRAYS}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: dict[str, Any] | None) -> None:
+        """A state that is only for predicting has none, and this stays empty."""
+        if state is None:
+            return
         vars(self).update({name: state[name.lstrip("_")].copy() for name in _ARRAYS})
         sizes = {len(rows) for rows in (self.X, self.y, self._weights, self._priorities)}
         if len(sizes) > 1 or not np.isin(self.y, range(len(self._cuts))).all():

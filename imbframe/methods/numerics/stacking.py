@@ -75,6 +75,10 @@ class Stack:
             self._fitted, self._anchor = (np.pad(a, (0, new)) for a in (self._fitted, self._anchor))
             self._window = DecayedReservoir(*self._settings[:3])
 
+    def silence(self, member: int) -> None:
+        """Set a member's weight to 0, from which it can grow again."""
+        self._fitted[member] = self._anchor[member] = 0.0
+
     def pool(self, log_probas: Floats) -> Floats:
         """(rows, classes) probabilities, as if the classes were equally common."""
         return pool(log_probas, self.weights, self.biases)
@@ -100,12 +104,12 @@ class Stack:
         _fit(self._fitted, self._anchor, scored.X, scored.y, scored.weights, totals, priors)
         self._anchor = self._fitted.copy()
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self, *, serving_only: bool = False) -> dict[str, Any]:
         return {
             "fitted": self._fitted.copy(),
             "age": self._age,
             "anchor": self._anchor.copy(),
-            "window": self._window.get_state(),
+            "window": None if serving_only else self._window.get_state(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -186,3 +190,9 @@ def _bounded_step(gradient: Floats, hessian: Floats, weights: Floats) -> Floats:
             if k < len(weights):
                 step[k] = max(step[k], -weights[k])
     return step
+
+
+def with_new_member(state: dict[str, Any], members: int) -> dict[str, Any]:
+    """The state of a stack of so many members, with one more, whose weight is 0."""
+    grown = {name: np.insert(state[name], members, 0.0) for name in ("fitted", "anchor")}
+    return state | grown | {"window": None}

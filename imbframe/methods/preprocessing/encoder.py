@@ -65,10 +65,10 @@ class FeatureEncoder:
             _one_hot(Z, len(self._numeric), self._categories.slots, codes)
         return Z
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self, *, serving_only: bool = False) -> dict[str, Any]:
         return {
             "categories": self._categories.get_state(),
-            "sample": self._sample.copy(),
+            "sample": self._sample[:, : 0 if serving_only else None].copy(),
             "scaling": self._scaling.copy(),
             "rows": self._rows,
             "sampled": self._sampled,
@@ -76,9 +76,13 @@ class FeatureEncoder:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._categories.set_state(state["categories"])
-        self._sample, self._scaling = state["sample"].copy(), state["scaling"].copy()
-        if self._sample.shape != (len(self._numeric), _SAMPLE_ROWS):
+        if (len(state["sample"]), state["scaling"].shape) != (
+            len(self._sample),
+            self._scaling.shape,
+        ):
             raise ValueError("the state is of other features")
+        self._sample[:, : state["sample"].shape[1]] = state["sample"]
+        self._scaling = state["scaling"].copy()
         self._rows, self._sampled = state["rows"], state["sampled"]
 
 

@@ -1,5 +1,6 @@
-"""Small trees on a decaying reservoir, bagged or boosted, of which a few are regrown each chunk."""
+"""Small trees, bagged or boosted, of which a few are regrown each chunk."""
 
 from imbframe.methods.trees.estimators import WindowBoosting, WindowForest
+from imbframe.methods.trees.long_boosting import LongBoosting
 
-__all__ = ["WindowBoosting", "WindowForest"]
+__all__ = ["LongBoosting", "WindowBoosting", "WindowForest"]

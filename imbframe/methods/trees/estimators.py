@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints
+from imbframe.compiled import Bools, Floats
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.sklearn_private import Constraints, Interval
 from imbframe.methods.base.stream import State, StreamClassifier
@@ -14,22 +14,18 @@ from imbframe.methods.numerics.async_update import AsyncUpdate
 from imbframe.methods.numerics.reservoir import RESERVOIR_CONSTRAINTS, DecayedReservoir
 from imbframe.methods.numerics.softmax import softmax
 from imbframe.methods.preprocessing.categories import Categories
-from imbframe.methods.trees.kernels import (
-    BINS,
-    NODE,
-    Codes,
-    GrowthRules,
-    Sample,
-    Trees,
-    bin_edges,
-    bin_rows,
-    leaf_sums,
-    refit_trees,
+from imbframe.methods.trees.forests import (
+    GAIN_RETENTION,
+    codes_of,
+    empty_trees,
+    feature_pool,
+    make_sample,
+    restore_trees,
+    trees_state,
 )
+from imbframe.methods.trees.kernels import BINS, Codes, GrowthRules, Sample, leaf_sums, refit_trees
 
-_MOST_NODES = 127
 _EDGE_ROWS = 128  # rows whose quantiles become the bins' edges
-_GAIN_RETENTION = 0.97  # of the features' gains, for each tree that is regrown
 
 
 class _WindowTrees(StreamClassifier):
@@ -62,14 +58,9 @@ class _WindowTrees(StreamClassifier):
     def _start(self) -> None:
         self._categories = Categories(int(self.categorical_.sum()), BINS)
         self._window = DecayedReservoir(self.window, self.half_life, self._class_rows)
-        shape = self.n_estimators, min(2 ** (self.max_depth + 1) - 1, _MOST_NODES)
-        trees = Trees(
-            nodes=np.zeros(shape, dtype=NODE),
-            shapes=np.zeros((self.n_estimators, 2), dtype=np.int64),
-            values=np.zeros((*shape, 0)),
-            gains=np.zeros(len(self.categorical_)),
+        self._trees = AsyncUpdate(
+            empty_trees(self.n_estimators, self.max_depth, len(self.categorical_))
         )
-        self._trees = AsyncUpdate(trees)
         self._priors, self._rows, self._grown = np.zeros(0), 0, 0
 
     def _learn_weighted(self, chunk: Chunk, classes: int, rng: np.random.Generator) -> None:
@@ -80,11 +71,11 @@ class _WindowTrees(StreamClassifier):
         sample = self._sample(rng)
         self._priors = sample.priors
         trees = self._trees.get()
-        gains = trees.gains * _GAIN_RETENTION ** regrow.sum()
+        gains = trees.gains * GAIN_RETENTION ** regrow.sum()
         values = np.zeros((*trees.nodes.shape, classes))
         self._trees = AsyncUpdate(trees._replace(values=values, gains=gains))
         rules, seed = self._rules(chunk.X.shape[1]), int(rng.integers(2**62))
-        self._trees.update(refit_trees, sample, rules, regrow, _feature_pool(gains), seed)
+        self._trees.update(refit_trees, sample, rules, regrow, feature_pool(gains), seed)
 
     def _trees_to_regrow(self, rows: int, new_class: bool) -> Bools:
         """The trees to regrow: more of them while the stream is young, and all for a new class."""
@@ -101,46 +92,29 @@ class _WindowTrees(StreamClassifier):
     def _sample(self, rng: np.random.Generator) -> Sample:
         X, y = self._window.X, self._window.y
         weights, totals = self._window.weights(self._ratio)
-        marks = (np.arange(_EDGE_ROWS) + rng.random()) / _EDGE_ROWS
-        running = np.cumsum(weights / totals[y])
-        rows = np.searchsorted(running[:-1], marks * running[-1])
-        edges = bin_edges(np.sort(X[rows].T.copy(), axis=1), rng.random())
-        codes = self._codes(X)
-        bins = bin_rows(X, codes, self.categorical_, edges)
-        return Sample(X, codes, bins, edges, self.categorical_, y, weights, totals / totals.sum())
+        rows, priors = Chunk(X, y, weights), totals / totals.sum()
+        codes, measures = self._codes(X), weights / totals[y]
+        return make_sample(rows, codes, self.categorical_, priors, measures, _EDGE_ROWS, rng)
 
     def _codes(self, X: Floats) -> Codes:
-        codes: Codes = (X == X).view(np.uint8)
-        if self.categorical_.any():
-            codes[:, self.categorical_] = self._categories.codes(X[:, self.categorical_])
-        return codes
+        return codes_of(X, self.categorical_, self._categories)
 
     def _state(self) -> State:
-        nodes, *arrays = self._trees.get()
+        return self._serving_state() | {"window": self._window.get_state()}
+
+    def _serving_state(self) -> State:
         return {
             "categories": self._categories.get_state(),
-            "window": self._window.get_state(),
-            "nodes": {field: nodes[field].copy() for field in NODE.names or ()},
-            "trees": [array.copy() for array in arrays],
+            **trees_state(self._trees.get()),
             "priors": self._priors.copy(),
             "rows": self._rows,
             "grown": self._grown,
         }
 
     def _restore(self, state: State) -> None:
-        nodes = self._trees.get().nodes
-        if state["nodes"]["child"].shape != nodes.shape:
-            raise ValueError("the state is of another n_estimators or max_depth")
-        for field, values in state["nodes"].items():
-            nodes[field] = values
-        self._trees = AsyncUpdate(Trees(nodes, *(array.copy() for array in state["trees"])))
-        # The kernels do not check these indices.
-        splits = (nodes["mask"] > 0) | (nodes["threshold"] < np.inf)
-        last_child = nodes["child"].astype(np.int64) + splits
-        if last_child.max() >= nodes.shape[1] or nodes["feature"].max() >= len(self.categorical_):
-            raise ValueError("the state's trees point outside themselves")
+        self._trees = AsyncUpdate(restore_trees(state, self._trees.get()))
         self._categories.set_state(state["categories"])
-        self._window.set_state(state["window"])
+        self._window.set_state(state.get("window"))
         self._priors = state["priors"].copy()
         self._rows, self._grown = state["rows"], state["grown"]
 
@@ -260,9 +234,3 @@ class WindowBoosting(_WindowTrees):
 
     def _scores(self, X: Floats) -> Floats:
         return softmax(leaf_sums(self._trees.get(), X, self._codes(X)))
-
-
-def _feature_pool(gains: Floats) -> Ints:
-    """A multiset of features to draw from: a third uniform, the rest in proportion to gains."""
-    shares = 1 / len(gains) + 2 * gains / (gains.sum() + 1e-12)
-    return np.repeat(np.arange(len(gains)), np.rint(shares * 4 * len(gains)).astype(np.int64))

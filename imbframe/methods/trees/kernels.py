@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from imbframe.compiled import Bools, Floats, Ints, inlined, kernel
+from imbframe.compiled import Bools, Floats, Ints, Singles, inlined, kernel
 
 BINS = 32  # bin 0 holds the missing values
 NODE = np.dtype(
@@ -24,6 +24,7 @@ _BLOCK = 256  # rows that pass through all trees together, and so stay in the ca
 _SUBSAMPLE = 0.7  # of the rows, for growing a tree
 _MIN_WEIGHT = 0.5  # of a child; for boosting, its curvature
 _CATEGORY_SMOOTHING = 3.0  # a category is ranked as if it had this much more, neutral, weight
+_LEAF_STEPS = 2.0**24
 _LARGEST_STEP = 4.0  # of a boosted leaf, in log odds, before the learning rate
 
 
@@ -97,19 +98,30 @@ def _descend(nodes: Nodes, depth: int, X: Floats, codes: Codes, leaves: NodeIndi
 
 
 @kernel
-def leaf_sums(trees: Trees, X: Floats, codes: Codes) -> Floats:
+def leaf_sums(trees: Trees, X: NDArray[Any], codes: Codes) -> Floats:
     """(rows, classes): the values of the leaves that each row reaches, summed over the trees."""
-    sums, leaves = np.zeros((len(X), trees.values.shape[2])), np.empty(_BLOCK, dtype=np.uint32)
+    sums = np.zeros((len(X), trees.values.shape[2]))
+    _add_leaves(trees, np.arange(len(trees.nodes)), X, codes, 1.0, sums)
+    return sums
+
+
+@kernel
+def _add_leaves(
+    trees: Trees, chosen: Ints, X: NDArray[Any], codes: Codes, sign: float, sums: Floats
+) -> None:
+    leaves = np.empty(_BLOCK, dtype=np.uint32)
     for start in range(0, len(X), _BLOCK):
         end = min(start + _BLOCK, len(X))
         block, block_codes, block_sums = X[start:end], codes[start:end], sums[start:end]
-        for t in range(len(trees.nodes)):
+        for t in chosen:
             _descend(trees.nodes[t], trees.shapes[t, 1], block, block_codes, leaves)
             values = trees.values[t]
             for c in range(sums.shape[1]):
-                for i in range(len(block)):
-                    block_sums[i, c] += values[leaves[i], c]
-    return sums
+                is_used = False  # of two boosted classes, the first is all zeros
+                for at in range(trees.shapes[t, 0]):
+                    is_used |= values[at, c] != 0
+                for i in range(len(block) if is_used else 0):
+                    block_sums[i, c] += sign * values[leaves[i], c]
 
 
 @inlined
@@ -341,3 +353,44 @@ def refit_trees(
             _fit_steps(targets, leaves, rules, odds, values)
         else:
             _fit_class_shares(nodes, sample, leaves, rules.shrinkage, values)
+
+
+@kernel
+def replace_trees(
+    trees: Trees,
+    turns: Ints,
+    sample: Sample,
+    odds: Floats,
+    rules: GrowthRules,
+    draws: tuple[Ints, int],
+    scored: tuple[Singles, Codes, Floats],
+) -> None:
+    """Grow these boosted trees anew in turn, each on the residuals of all the others.
+
+    `odds` are the sample's under all trees. `draws` holds the feature pool and the seed. `scored`
+    holds other rows, with their codes and `leaf_sums`, which are kept up to date. Leaves are
+    rounded, so that those sums are exact in any order.
+    """
+    (rows, classes), (X, codes, sums) = odds.shape, scored
+    random, leaves = np.full(1, draws[1]), np.empty(rows, dtype=np.uint32)
+    targets = np.empty((classes, rows, 2))
+    _add_leaves(trees, turns, X, codes, -1.0, sums)
+    for t in turns:
+        nodes, values = trees.nodes[t], trees.values[t]
+        _descend(nodes, trees.shapes[t, 1], sample.X, sample.codes, leaves)
+        for c in range(classes):
+            for at in range(len(values)):
+                values[at, c] = np.exp(-values[at, c])
+            for i in range(rows):
+                odds[i, c] *= values[leaves[i], c]
+            for at in range(len(values)):
+                values[at, c] = 0.0
+        _residuals(sample, odds, classes > 0, targets)
+        size, depth = _grow(nodes, trees.gains, sample, targets, rules, draws[0], random)
+        trees.shapes[t, 0], trees.shapes[t, 1] = size, depth
+        _descend(nodes, depth, sample.X, sample.codes, leaves)
+        _fit_steps(targets, leaves, rules, odds, values[:size])
+        for at in range(size):
+            for c in range(classes):
+                values[at, c] = np.rint(values[at, c] * _LEAF_STEPS) / _LEAF_STEPS
+    _add_leaves(trees, turns, X, codes, 1.0, sums)

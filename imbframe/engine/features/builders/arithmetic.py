@@ -6,10 +6,11 @@ from itertools import combinations
 
 import numpy as np
 
-from imbframe.compiled import Floats, Singles, kernel
+from imbframe.compiled import Floats, Singles
+from imbframe.methods.preprocessing.combinations import MOST_NUMBERS, OPERATORS, combine_pairs
 from imbframe.plugin.features import Events, FeatureGroup, Stream, Use
 
-_MOST_NUMBERS, _MOST_TIMESTAMPS = 7, 4
+_MOST_TIMESTAMPS = 4
 
 
 class Arithmetic:
@@ -19,8 +20,8 @@ class Arithmetic:
         for a, b in combinations(stream.timestamps[:_MOST_TIMESTAMPS], 2):
             use: Use = "default" if a == stream.time else "candidate"
             yield FeatureGroup([f"time from {b} to {a}"], partial(_gap, a, b), use=use)
-        if len(numbers := sorted(stream.numbers[:_MOST_NUMBERS])) > 1:
-            names = [f"{a} {sign} {b}" for a, b in combinations(numbers, 2) for sign in "*/-"]
+        if len(numbers := sorted(stream.numbers[:MOST_NUMBERS])) > 1:
+            names = [f"{a} {sign} {b}" for a, b in combinations(numbers, 2) for sign in OPERATORS]
             yield FeatureGroup(names, partial(_combine, numbers))
 
 
@@ -29,17 +30,4 @@ def _gap(later: str, earlier: str, events: Events) -> Floats:
 
 
 def _combine(numbers: list[str], events: Events) -> Singles:
-    return _combinations(np.array([events.values(name) for name in numbers]))
-
-
-@kernel
-def _combinations(columns: Floats) -> Singles:
-    count, size = columns.shape
-    out = np.empty((size, 3 * count * (count - 1) // 2), np.float32)
-    for i in range(size):
-        k = 0
-        for first in range(count):
-            for second in range(first + 1, count):
-                a, b = columns[first, i], columns[second, i]
-                out[i, k], out[i, k + 1], out[i, k + 2], k = a * b, a / b, a - b, k + 3
-    return out
+    return combine_pairs(np.column_stack([events.values(name) for name in numbers]))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from imbframe.compiled import Ints
 from imbframe.engine.store import Store
 
-_PAGE, _ENTRY = 4096, 65_536  # rows
+_PAGE, _ENTRY = 2048, 65_536  # rows
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -75,4 +75,4 @@ class TableLog:
 
 
 def _bytes(arrays: Arrays, rows: Ints) -> Arrays:
-    return {name: array.take(rows).view(np.uint8) for name, array in arrays.items()}
+    return {name: array.take(rows, axis=0).view(np.uint8) for name, array in arrays.items()}
