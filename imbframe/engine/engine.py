@@ -231,7 +231,7 @@ class Engine:
         at, X, numbers = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
         is_cut = records >= most or self.schema.layout is not layout
         late = arrivals.pop_labels(labels, before=parser.next_index + (not is_cut))
-        late = replace(late, positions=late.positions + (first - start))
+        late = late and replace(late, positions=late.positions + (first - start))
         return at, arrivals.rows(at, X, numbers), late
 
     def _infer_schema(self, arrivals: Arrivals) -> list[Answers]:

@@ -29,7 +29,7 @@ class LateLabels:
         return len(self.keys)
 
     def __getitem__(self, rows: Any) -> "LateLabels":
-        return LateLabels(*(column[rows] for column in vars(self).values()))
+        return LateLabels(*(column[rows] for column in vars(self).values())) if self else self
 
     def __add__(self, later: "LateLabels") -> "LateLabels":
         pairs = zip(vars(self).values(), vars(later).values(), strict=True)

@@ -1,5 +1,6 @@
 """The share of a blend's log odds that its long memory has, chosen for the top of the ranking."""
 
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class LongShare:
                 losses[k] += loss.mean() / len(rare)
         self._losses = self._losses * 0.5 ** (evidence / _HALF_LIFE) + evidence * losses
         self._losses = np.minimum(self._losses - self._losses.min(), _LEAD)
-        common = float(np.median(self._rare_shares))
+        common = median(self._rare_shares)
         prior = _PRIOR * (_COMMON - common) / (_COMMON + common)
         weights = np.exp(prior * _SHARES - _RATE * self._losses)
         self.value = float(weights @ _SHARES / weights.sum())

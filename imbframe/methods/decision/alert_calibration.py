@@ -4,6 +4,7 @@ A correction that weighs the classes equally hardly sees the few normal rows amo
 scores, and priors that follow bursts make rows of different times incomparable.
 """
 
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ _PENALTY = 4 * _BENDS.T @ _BENDS + np.diag([0.01] + [0.3] * _RAMPS.shape[1])  # 
 _FLATTEST = 0.02  # a positive slope keeps the model's order
 _HALF_LIFE, _YOUNG_ROWS, _ROWS_A_CHUNK = 300.0, 20.0, 10.0  # in rare rows; it grows to the first
 _BURST_ROWS, _BURST_FACTOR, _RECENT_CHUNKS = 80.0, 2.0, 5  # a chunk counts as no more rare rows
+_YOUNG_CHUNKS = 10
 _COMMON, _FIRST_ROWS = 0.15, 30.0  # the share of alerts at which it counts half; rare rows for all
 
 
@@ -68,7 +70,7 @@ class AlertCalibration:
         if chunks == 1:
             self._fitted[0] = np.log((1 - priors.max()) / priors.max())
         rare, expected = min(alerts, rows - alerts), counts[1] @ expit(_BASIS @ self._fitted)
-        most = max(_BURST_ROWS, _BURST_FACTOR * float(np.median(self._recent or [0])))
+        most = max(_BURST_ROWS, _BURST_FACTOR * median(self._recent or [0]))
         # Alerts that were expected and did not come also age the counts.
         elapsed = min(max(rare, min(expected, rows - expected)), most)
         past = 0.5 ** (elapsed / min(_YOUNG_ROWS + _ROWS_A_CHUNK * chunks, _HALF_LIFE))
@@ -84,7 +86,7 @@ class AlertCalibration:
     def _fit(self) -> None:
         """Damped Newton steps from the last fit."""
         (alerts, rows), centre = self._counts, np.append(self._fitted[0], np.ones(_RAMPS.shape[1]))
-        for _ in range(6):
+        for _ in range(6 if self._totals[0] < _YOUNG_CHUNKS else 2):
             p = expit(_BASIS @ self._fitted)
             gradient = (rows * p - alerts) @ _BASIS + _PENALTY @ (self._fitted - centre)
             step = np.linalg.solve(_BASIS.T * (rows * p * (1 - p)) @ _BASIS + _PENALTY, gradient)

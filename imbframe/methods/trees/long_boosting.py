@@ -32,8 +32,9 @@ _SAMPLE_ROWS, _EDGE_ROWS = (
     256,
 )  # on which trees are grown; whose quantiles are the bins' edges
 _LEAST_IMPORTANCE, _YOUNG_IMPORTANCE, _YOUNG_CHUNKS = 0.03, 0.2, 3
-# Trees are regrown at so many a row, or at this many times the growth of the rare rows.
-_TREES_A_ROW, _PACE = 0.004, 3.0
+# All trees are regrown within so many rows, or this share of the rows remembered if that is more;
+# and at least at this many times the growth of the rare rows.
+_RENEWAL_ROWS, _RENEWAL_SHARE, _PACE = 32_000, 0.15, 3.0
 _FEWEST_TREES, _TREES_A_SAMPLE = 8, 32
 _SHRINKAGE, _NOISE_SHRINKAGE = 2.0, 0.01  # of a leaf: a constant, and a share of all curvature
 _RECODING_CHUNKS = 64
@@ -138,8 +139,9 @@ class LongBoosting(StreamClassifier):
         self._remember(chunk, classes, rng)
         rare = len(chunk) - int(np.bincount(chunk.y).max())
         self._rare_rows += rare
-        growth = _PACE * self.n_estimators * rare / max(self._rare_rows, 1)
-        self._due += self.n_estimators if is_new else max(_TREES_A_ROW * len(chunk), growth)
+        renewal = max(_RENEWAL_ROWS, _RENEWAL_SHARE * min(self._memory.seen, self.half_life))
+        share = max(len(chunk) / renewal, _PACE * rare / max(self._rare_rows, 1))
+        self._due += self.n_estimators * (1 if is_new else share)
         if self._due >= min(_FEWEST_TREES, self.n_estimators):
             self._regrow(min(int(self._due), self.n_estimators), rng)
 
