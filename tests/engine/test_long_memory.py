@@ -91,3 +91,29 @@ def test_a_model_with_a_new_field_inherits_the_memory():
     is_old = (memory.rows["y"] >= 0) & (memory.rows["key"] > 0) & (memory.rows["key"] < 5000)
     assert np.count_nonzero(is_old) == 4999
     assert np.isnan(memory.X[is_old, column]).all()
+
+
+def renamed(records):
+    return [{n if n in ("id", "label") else f"new_{n}": r[n] for n in r} for r in records]
+
+
+def test_a_model_that_loses_its_fields_straight_after_a_restart_is_replaced():
+    answer(engine := make_engine(store := {}, **PLAIN), stream(1000))
+    engine.save()
+    answers = answer(make_engine(store, **PLAIN), renamed(stream(2000, seed=1, start=1000)))
+    assert answers[-1]["prediction"] is not None
+
+
+def test_a_second_rollback_takes_out_the_labels_learned_since_the_first():
+    engine, versions = make_engine(store := {}, **PLAIN), []
+    for minute in range(2):
+        answer(engine, stream(1000, seed=minute, start=1000 * minute))
+        engine.save()
+        record_history(engine, store, now=60 * minute)
+        versions.append(engine.models.champion.version)
+    roll_back(store, versions[0])
+    good = held_labels(engine := make_engine(store, **PLAIN))
+    answer(engine, [r | {"label": 1} for r in stream(800, seed=2, start=2000)])
+    engine.save()
+    roll_back(store, versions[1])
+    assert held_labels(make_engine(store, **PLAIN)) == good

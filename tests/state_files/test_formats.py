@@ -78,6 +78,20 @@ def test_a_scorer_answers_from_a_snapshot_of_format_1_as_its_learner_did(model):
         }
 
 
+@pytest.mark.parametrize("prefix", ["", "new_"])
+def test_a_released_blend_gains_a_long_memory_even_if_its_fields_are_renamed(prefix, tmp_path):
+    packed = Path(__file__).with_name("format-1.sqlite.xz").read_bytes()
+    (tmp_path / "state.sqlite").write_bytes(lzma.decompress(packed))
+    records = stream(2000, seed=1, start=450, share=0.3)
+    with StateFile(tmp_path) as store:
+        engine = make_engine(store, model=["blend"], chunk=100)
+        assert engine.models.champion.pipeline.member_weights["long"] == pytest.approx(0, abs=1e-9)
+        named = [{n if n in ("id", "label") else prefix + n: r[n] for n in r} for r in records]
+        answer(engine, named)
+        assert engine.models.champion.pipeline.member_weights["long"] > 0.01
+        assert engine.quality().auc > 0.9
+
+
 @pytest.fixture
 def released(tmp_path):
     """A released daemon's state, with mixed-case categories, timestamps and waiting rows."""

@@ -39,6 +39,7 @@ class SavedModels:
             if (saved := log.header["features"]) != features:  # it has been replaced since
                 columns = [saved.index(own) if own in saved else -1 for own in features]
                 X = np.where(np.array(columns) >= 0, X[:, columns], np.nan)
+            memory["table_seen"] = log.header["seen"]
             memory["table"], self._written[section] = {"rows": rows, "x": X}, rows
         return state
 
@@ -53,14 +54,14 @@ class SavedModels:
         sections = set()
         for section, features, memory in _memories(name, state):
             table, memory["table"] = memory["table"], None
-            self._write_table(section, features, table)
+            self._write_table(section, features, table, memory["seen"])
             sections.add(section)
         for section in [own for own in self._written if own.rpartition("/")[0] == f"memory/{name}"]:
             if section not in sections:
                 TableLog(section, self._store).delete()
                 del self._written[section]
 
-    def _write_table(self, section: str, features: list[Any], table: State) -> None:
+    def _write_table(self, section: str, features: list[Any], table: State, seen: int) -> None:
         log, rows = TableLog(section, self._store), table["rows"]
         earlier = self._written.get(section, rows[:0])
         if log.header and (log.header["features"] != features or not 0 < len(earlier) <= len(rows)):
@@ -71,7 +72,7 @@ class SavedModels:
             rows[: len(earlier)].view(np.int64) != earlier.view(np.int64)
         ).any(axis=1)
         widths = [rows.shape[1], table["x"].shape[1]]
-        log.header |= {"size": len(rows), "widths": widths, "features": features}
+        log.header |= {"size": len(rows), "widths": widths, "features": features, "seen": seen}
         if is_changed.any():
             log.save(table, len(rows), np.flatnonzero(is_changed))
         self._written[section] = rows

@@ -256,6 +256,7 @@ class Blend(StreamClassifier):
             raise ValueError(f"the state is of members {members}, not {list(self._models)}")
         if self._long and state.get("long"):
             self._long.set_state(state["long"])
+            self._long.model._labels = list(self._labels)
         self._share = LongShare(state.get("share"))
         self._ensembles = [self._new_ensemble().set_state(saved) for saved in state["teams"]]
         self._past_concepts = deepcopy(list(state["retired"]))

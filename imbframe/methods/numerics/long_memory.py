@@ -80,8 +80,7 @@ class LongMemory:
         )
         is_enough = 2 * len(own) > np.count_nonzero(other.rows["y"] >= 0)
         if is_lacking.all() or (is_lacking.any() and is_enough):
-            self.rows["added"] += other.seen
-            self.seen += other.seen
+            self._take_dates(other)
             return False
         self.X = np.ascontiguousarray(np.where(is_lacking, np.nan, other.X[:, columns]))
         self.rows, self.seen, self._now = other.rows.copy(), other.seen, other._now
@@ -95,7 +94,7 @@ class LongMemory:
     def sample_of_each_class(self) -> Chunk:
         """A few rows of each."""
         at = np.concatenate(
-            [np.flatnonzero(self.rows["y"] == c)[:50] for c in range(len(self._cuts))]
+            [np.flatnonzero(self.rows["y"] == c)[:50] for c in range(max(len(self._cuts), 1))]
         )
         return Chunk(self.X[at].astype(np.float64), self.rows["y"][at], np.ones(len(at)))
 
@@ -126,6 +125,14 @@ class LongMemory:
                 raise ValueError("the state's memory is of other features")
             self.X, self.rows = table["x"].copy(), table["rows"].ravel().view(ROW).copy()
         self.rows["y"][(self.rows["added"] > self.seen) | (self.rows["y"] >= len(self._cuts))] = -1
+        self.seen = max(self.seen, state.get("table_seen", 0))  # so that no date is used twice
+
+    def _take_dates(self, other: "LongMemory") -> None:
+        """Count each row as added when the other had been given all keys up to its own."""
+        rows = np.sort(other.rows[other.rows["y"] >= 0], order="key")
+        dates = np.append(np.maximum.accumulate(rows["added"]), other.seen)
+        self.rows["added"] = dates[rows["key"].searchsorted(self.rows["key"])]
+        self.seen = other.seen
 
     def _forget(self, keys: Ints) -> None:
         held = self.rows["key"]

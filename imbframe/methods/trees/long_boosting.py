@@ -186,8 +186,9 @@ class LongBoosting(StreamClassifier):
             importance[:] = _YOUNG_IMPORTANCE
         kept, slots = self._memory.add(chunk, classes, importance, rng)
         if self._scored and len(self._scored.X) == len(self._memory.X):
-            for held, own in zip(self._scored, scored, strict=True):
-                held[slots] = own[kept]
+            held = self._scored
+            held.X[slots], held.codes[slots] = scored.X[kept], scored.codes[kept]
+            held.sums[slots] = scored.sums[kept]
         else:
             self._scored = None
 
