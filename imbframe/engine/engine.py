@@ -98,8 +98,7 @@ class Engine:
         )
         parts = settings, self.models, self.classes, self.join, self.selector
         self.trainer = Trainer(*parts, state.get("trainer", {}), self.schema_monitor.note_chunk)
-        if state:
-            self._load(state)
+        self._load(state)
 
     @staticmethod
     def check_state(specs: list[ModelSpec], store: Store) -> None:
@@ -176,6 +175,8 @@ class Engine:
         return bool(self.stage.profiles.tables and self.stage.stream.entities) or any(is_hashed)
 
     def _load(self, state: Store) -> None:
+        if not state:
+            return
         self.schema.set_state(state["schema"])
         self.schema_monitor.set_state(state["monitor"])
         self._sample.set_state(state["prelude"])

@@ -64,7 +64,7 @@ class Refitted:
         self.classes_ = np.array([0])
 
     def partial_fit(self, X, y):
-        self.trainer.chunks.append((X, y))
+        self.chunks.append((X, y))
         rows, labels = (np.concatenate(parts) for parts in zip(*self.chunks, strict=True))
         if np.ptp(labels):
             with warnings.catch_warnings(action="ignore"):

@@ -39,7 +39,7 @@ def test_an_outage_is_waited_out(own_kafka, deploy, caplog, monkeypatch, deliver
 
 
 def test_the_wait_for_a_broker_does_not_put_off_the_next_checkpoints(mock, deploy, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_MAX_SHARE", 0.01)
+    monkeypatch.setattr(checkpoint, "_IDLE_SHARE", 0.01)
     site = deploy(mock, checkpoint_interval=0.05)
     daemon = site.start()
     mock.fail_produce_requests(*[KafkaError.NOT_ENOUGH_REPLICAS] * 6)  # three seconds of retries
