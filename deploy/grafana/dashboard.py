@@ -275,11 +275,16 @@ def service() -> list[Json]:
             "short",
             width=12,
         ),
-        graph("Profiles", "Entities that have one.", per_instance("profiles", "key"), "short"),
+        graph(
+            "Profiles",
+            "Entities and pairs that have one, over all fields.",
+            {"profiles": f"sum({metric('profiles')}) or vector(0)"},
+            "short",
+        ),
         graph(
             "Evicted profiles",
             "If regulars lose their history, raise features.max_entities.",
-            {"{{key}}": f"max by (key) ({rate('profile_evictions_total')})"},
+            {"evictions": f"sum({rate('profile_evictions_total')}) or vector(0)"},
             "cps",
         ),
         graph(
