@@ -29,14 +29,14 @@ def test_shuttle_with_late_labels_is_answered_while_prometheus_scrapes(own_kafka
         joined = f'imbframe_labels_total{{outcome="joined"}} == {len(records)}'
         until(lambda: server.query(joined), 120)
         until(lambda: server.query(f"imbframe_answers_total == {len(records)}"))
-        ((_, scraped_gmean),) = server.query('imbframe_gmean{model="blend"}')
-        ((_, scraped_aucarea),) = server.query('imbframe_aucarea{model="blend"}')
+        answers = site.answers(len(records))
+        truth, last = [r["label"] for r in records[-10_000:]], answers[-10_000:]
+        mean = gmean(truth, [a["prediction"] for a in last])
+        area = auc(truth, [a["probabilities"]["1"] for a in last]) ** 2
+        # A scrape can come after the last labels are counted and before they are scored.
+        until(lambda: server.query(f'abs(imbframe_gmean{{model="blend"}} - {mean}) < 1e-6'))
+        until(lambda: server.query(f'abs(imbframe_aucarea{{model="blend"}} - {area}) < 1e-4'))
 
-    answers = site.answers(len(records))
     assert [a["id"] for a in answers] == list(range(len(records)))
-    truth, last = [r["label"] for r in records[-10_000:]], answers[-10_000:]
-    assert scraped_gmean == pytest.approx(gmean(truth, [a["prediction"] for a in last]))
-    area = auc(truth, [a["probabilities"]["1"] for a in last]) ** 2
-    assert scraped_aucarea == pytest.approx(area, abs=1e-4)
-    assert min(scraped_gmean, scraped_aucarea) > 0.95
+    assert min(mean, area) > 0.95
     daemon.stop()
