@@ -29,7 +29,7 @@ _CONSUMER = {
     "fetch.queue.backoff.ms": 10,  # the default stalls for a second whenever the queue fills
     # A response is decompressed whole, and can grow 250-fold. A larger batch still comes, alone.
     "max.partition.fetch.bytes": 131_072,
-    "queued.max.messages.kbytes": 32_768,
+    "queued.max.messages.kbytes": 16_384,
     "queued.min.messages": 50_000,
 }
 _CLASSIC_MEMBER = {

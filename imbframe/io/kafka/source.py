@@ -25,7 +25,7 @@ from imbframe.io.threads import Heartbeat
 log = logging.getLogger(__name__)
 
 _MIN_FETCH, _MAX_FETCH = 250, 8000  # messages that a fetch may be asked for
-_FETCH_BYTES = 16 << 20  # of messages as large as the last ones
+_FETCH_BYTES = 8 << 20  # of messages as large as the last ones
 _QUICK, _SLOW = 0.1, 0.3  # seconds spent on a batch, after which the next is doubled or halved
 # After these errors the client would skip the batch that it cannot read.
 _UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
