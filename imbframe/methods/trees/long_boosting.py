@@ -27,10 +27,8 @@ from imbframe.methods.trees.forests import (
 from imbframe.methods.trees.kernels import BINS, Codes, GrowthRules, leaf_sums, replace_trees
 
 _RATIO = 30.0  # the most that the largest class outweighs the next
-_SAMPLE_ROWS, _EDGE_ROWS = (
-    5000,
-    256,
-)  # on which trees are grown; whose quantiles are the bins' edges
+_SAMPLE_ROWS = 5000  # rows on which trees are grown
+_EDGE_ROWS = 256  # rows whose quantiles become the bins' edges
 _LEAST_IMPORTANCE, _YOUNG_IMPORTANCE, _YOUNG_CHUNKS = 0.03, 0.2, 3
 # All trees are regrown within so many rows, or this share of the rows remembered if that is more;
 # and at least at this many times the growth of the rare rows.
