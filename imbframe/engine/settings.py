@@ -18,19 +18,15 @@ from pydantic_settings import NoDecode
 from imbframe.methods.base.validation import class_key
 from imbframe.methods.decision import Budget, Cost, Policy, Threshold
 from imbframe.values.dates import DateOrder
+from imbframe.values.durations import read_duration
 from imbframe.values.numerals import DecimalMark
 from imbframe.values.parser import Kind
 
-_UNITS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _WINDOW = re.compile(r"(?i)(count|sum|mean|min|max)(?: of (.+?))?(?: by (.+?))? over (\S+ ?\w*)")
 
 
 def _seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if not (match := re.fullmatch(r"\s*([\d.]+)\s*(ms|s|m|h|d|w)?\s*", value)):
-        raise ValueError('give seconds, or a number and one of ms, s, m, h, d, w, as in "36h"')
-    return float(match[1]) * _UNITS[match[2] or "s"]
+    return read_duration(value) if isinstance(value, str) else value
 
 
 def split_commas(value: Any) -> Any:
