@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from imbframe.methods.hoeffding import HoeffdingTree as HoeffdingTree
     from imbframe.methods.idesf import IDESF as IDESF
     from imbframe.methods.smote import SMOTETomek as SMOTETomek
+    from imbframe.trained import load as load
 
 # Imported on first use, so that the command line starts without numba and scikit-learn.
 _MODULES = dict.fromkeys(("Budget", "Cost", "Threshold"), "decision")
@@ -22,13 +23,14 @@ _MODULES |= {"HoeffdingTree": "hoeffding", "SMOTETomek": "smote"}
 _MODULES |= {
     name: name.lower() for name in ("ADWEBDO", "AWELM", "Blend", "ECISD", "FSLDL", "IDESF")
 }
+_MODULES = {name: f"methods.{module}" for name, module in _MODULES.items()} | {"load": "trained"}
 __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'imbframe' has no attribute {name!r}")
-    return getattr(import_module(f"imbframe.methods.{_MODULES[name]}"), name)
+    return getattr(import_module(f"imbframe.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

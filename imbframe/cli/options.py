@@ -44,6 +44,7 @@ Models = Annotated[
     ),
 ]
 Chunk = Annotated[int | None, text("N", "Labelled rows learned at a time. [default: 1000]")]
+Reasons = Annotated[int | None, text("N", "Give up to N reasons with each alert. [default: 0]")]
 State = Annotated[Path | None, text("DIR", "The state directory. [default: imbframe-state]")]
 
 Format = Annotated[str | None, text("NAME", "The file's format, if its content is unclear.")]

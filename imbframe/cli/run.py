@@ -28,6 +28,7 @@ def _settings(
     entity: options.Entities = None,
     model: options.Models = None,
     chunk: options.Chunk = None,
+    reasons: options.Reasons = None,
     state: options.State = None,
     name: options.Name = None,
     metrics_port: Annotated[int | None, text("N", "The port of /metrics. [default: 9747]")] = None,

@@ -43,7 +43,7 @@ def show(
 
 @app.command()
 def rollback(
-    version: Annotated[int, typer.Argument(help="A version from the history of `state show`.")],
+    version: Annotated[str, typer.Argument(help="A version or model id that `state show` lists.")],
     state: options.State = None,
     config: options.Config = None,
 ) -> None:

@@ -44,7 +44,7 @@ class Checkpointer:
         start = monotonic()
         self._engine.save(timeout=5.0 if last else 0.02)
         saved = monotonic()
-        record_history(self._engine, self._store, time())
+        record_history(self._engine, self._store, time(), self._session.settings.keep_versions)
         self.commit_state()
         cost = monotonic() - start
         # Waiting would not make the profiles cheaper: their cost, in the commit too, follows

@@ -12,7 +12,7 @@ from imbframe.engine.fields.batch import Batch, Columns, Faults, Records
 from imbframe.engine.rows import RecordMetadata, topic_number
 from imbframe.engine.settings import EngineSettings
 from imbframe.io.envelopes import unwrap
-from imbframe.io.json_codec import JsonCodec
+from imbframe.io.json_codec import JsonCodec, Origins
 from imbframe.io.kafka.errors import TransientError
 from imbframe.plugin import Codec, CodecUnavailable
 
@@ -27,12 +27,14 @@ class Decoded(NamedTuple):
         messages: Those that the records are of.
         indices: Their indices among all the messages.
         faults: Why each of some others is no record, by its index among all the messages.
+        origins: Those of the records.
     """
 
     records: Batch
     messages: list[Message]
     indices: Ints
     faults: Faults
+    origins: Origins
 
 
 def parts_by_size(messages: list[Message]) -> list[slice]:
@@ -57,7 +59,9 @@ def decode(
         records, indices = Records([*unwrapped.records.values()]), indices[[*unwrapped.records]]
     if len(indices) < len(messages):
         messages = [messages[index] for index in indices.tolist()]
-    return Decoded(records, messages, indices, faults)
+    places = Message.topic, Message.partition, Message.offset
+    origins = Origins(*(list(map(place, messages)) for place in places))
+    return Decoded(records, messages, indices, faults, origins)
 
 
 def _decode_values(
@@ -88,14 +92,14 @@ def _decode_values(
     return Records([*records.values()]), np.array([*records], np.int64), faults
 
 
-def record_metadata(messages: list[Message], topics: list[str], times: Floats) -> RecordMetadata:
+def record_metadata(origins: Origins, topics: list[str], times: Floats) -> RecordMetadata:
     """That of messages from these `topics`."""
-    size, sources = len(messages), np.full((len(messages), 3), topic_number(topics[0]))
+    sources = np.full((len(times), 3), topic_number(topics[0]))
     if len(topics) > 1:
-        sources[:, 0] = [topic_number(message.topic()) for message in messages]
-    sources[:, 1] = np.fromiter(map(Message.partition, messages), np.int64, size)
-    sources[:, 2] = np.fromiter(map(Message.offset, messages), np.int64, size)
-    return RecordMetadata(np.ones(size), times, sources)
+        sources[:, 0] = list(map(topic_number, origins.topics))
+    for column, numbers in enumerate(origins[1:], 1):
+        sources[:, column] = np.fromiter(numbers, np.int64, len(times))
+    return RecordMetadata(np.ones(len(times)), times, sources)
 
 
 def _decode_one(codec: Codec, payload: bytes) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 from itertools import compress
-from operator import itemgetter
 from typing import Any, get_args
 
 import numpy as np
@@ -23,7 +22,9 @@ from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import label_text
 from imbframe.engine.labels.coverage import label_shares
 from imbframe.engine.labels.pending import LABEL_OUTCOMES, ROW_OUTCOMES, PendingRows
+from imbframe.engine.models.model_set import ModelSet
 from imbframe.engine.models.served import ServedModel
+from imbframe.engine.monitoring.shift import ShiftMonitor
 from imbframe.io.kafka.errors import Cause
 
 Samples = Iterator[tuple[Any, ...]]  # a metric's name, its labels' values, and its value
@@ -50,6 +51,7 @@ class Exporter(Collector):
     def _samples(self) -> Samples:
         settings, health, session, engine = self._settings, self._health, self.session, self.engine
         champion = engine.models.champion.name if engine else settings.model[0]
+        champion = session.predictor.model.name if isinstance(session, ScorerSession) else champion
         yield "info", self._version, settings.role, settings.group, champion, 1
         yield "ready", (reason := health.not_ready) is None
         for cause in get_args(Cause):
@@ -75,6 +77,8 @@ class Exporter(Collector):
             [*map(label_text, labels), *health.predictions] if settings.answers else ()
         ):
             yield "predictions_total", name, health.predictions[name]
+        for band in settings.decision.bands if settings.answers else ():
+            yield "bands_total", band, health.bands[band]
         positions = session.source.positions.copy()
         for partition, end in session.metadata.ends.high.items():
             if partition in positions:
@@ -83,10 +87,10 @@ class Exporter(Collector):
 
 def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
     is_active, admission = engine.classes.is_active[: len(labels)], engine.trainer.admission
-    labels, counts = labels[: len(is_active)], engine.models.champion.stats.counts
+    labels, counts = labels[: len(is_active)], engine.trainer.counts
     for served in engine.models:
         yield from _of_model(served, labels, is_active)
-    yield "learned_rows_total", counts["learned_rows"]
+    yield "learned_rows_total", counts["learned"]
     yield "stray_label_rows", sum(map(len, list(admission.held.values())))
     yield from _of_schema(engine.schema)
     yield from (("field_changes_total", c, engine.schema_monitor.changes[c]) for c in CHANGES)
@@ -97,18 +101,47 @@ def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
     if pipeline := engine.models.champion.pipeline:
         for label, share in zip(labels, pipeline.decision.calibration.priors, strict=False):
             yield "class_share", label_text(label), share
-    named = zip(engine.schema.layout.names, engine.feature_shift.distances(), strict=False)
-    shifts = {name: shift for name, shift in sorted(named, key=itemgetter(1)) if name}
-    for name in list(shifts)[-_SHIFTED:]:
-        yield "feature_shift", name, shifts[name]
-    yield "score_shift", max(engine.score_shift.distances(), default=np.nan)
+    yield from _of_shift(engine.shift)
+    yield from _of_estimates(engine, labels, is_active)
+    yield from _of_challengers(engine.models)
     if engine.join.waits:
         yield from _of_pending(engine.join.pending)
-        yield "imputed_rows_total", counts["imputed_rows"]
+        yield "imputed_rows_total", counts["imputed"]
         yield from (("label_feed_silent", *feed) for feed in engine.join.feeds.silent.items())
         for (code, edge), share in label_shares(engine.join.pending.table).items():
             if code < len(labels):
                 yield "label_share", label_text(labels[code]), edge, share
+
+
+def _of_shift(shift: ShiftMonitor) -> Samples:
+    fields = shift.fields()
+    worst = sorted(fields.items(), key=lambda item: -np.nan_to_num(item[1].distance))
+    yield from (("feature_shift", name, own.distance) for name, own in worst[:_SHIFTED])
+    for name, own in worst[:_FIELDS]:
+        yield "missing_ratio", name, own.missing
+        yield "reference_missing_ratio", name, own.usually_missing
+        yield "out_of_range_ratio", name, own.out_of_range
+    yield "score_shift", shift.score_distance()
+
+
+def _of_estimates(engine: Engine, labels: list[Any], is_active: Bools) -> Samples:
+    """Raw scores are no probabilities, and so give no estimate."""
+    estimates = engine.expected.estimates(len(labels))
+    is_raw = engine.models.champion.spec.policy == "raw"
+    for code, name in compress(enumerate(map(label_text, labels)), is_active):
+        yield "mean_probability", name, estimates.mean_probability[code]
+        yield "estimated_precision", name, np.nan if is_raw else estimates.precision[code]
+        yield "estimated_recall", name, np.nan if is_raw else estimates.recall[code]
+
+
+def _of_challengers(models: ModelSet) -> Samples:
+    yield "promotions_total", models.promotions
+    for name, challenger in models.challengers.items():
+        gain, lower_bound = challenger.comparison.paired.gain()
+        yield "challenger_gain", name, gain
+        yield "challenger_gain_lower_bound", name, lower_bound
+        yield "challenger_compared_rows", name, challenger.comparison.paired.rows
+        yield "challenger_won", name, challenger.comparison.is_won
 
 
 def _of_features(engine: Engine) -> Samples:

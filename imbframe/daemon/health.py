@@ -50,6 +50,7 @@ class Health:
 
     counts: Counter[str] = field(default_factory=Counter)
     predictions: Counter[str] = field(default_factory=Counter)  # by class
+    bands: Counter[str] = field(default_factory=Counter)
     timestamps: dict[str, float] = field(default_factory=dict)  # when things last happened
     latencies: Floats = field(default_factory=lambda: np.zeros(len(LATENCY_BUCKETS) + 1))
     latency_sum: float = 0.0

@@ -5,6 +5,7 @@ import weakref
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from time import time
 
 import numpy as np
 from confluent_kafka import Message
@@ -18,6 +19,7 @@ from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import POLL_SECONDS, TRANSACTION_SECONDS, Session, Timer
 from imbframe.daemon.snapshots import SnapshotPublisher
 from imbframe.engine.engine import Engine
+from imbframe.engine.history import record_start
 from imbframe.engine.labels.messages import NO_LATE_LABELS, LateLabels
 from imbframe.io.kafka.errors import Reason
 from imbframe.io.kafka.merge import EventTimeMerger, Timed, message_times
@@ -68,6 +70,7 @@ class LearnerSession(Session):
         self._checkpointer = Checkpointer(
             self, self.engine, store, saved, self._ownership, self._snapshots
         )
+        record_start(engine, store, time())
         self._checkpointer.commit_state()
         if self._snapshots:
             self._snapshots.publish()
@@ -121,7 +124,7 @@ class LearnerSession(Session):
         for part in parts_by_size(messages):
             decoded = self._decode(self.runtime.codec, messages[part], self.engine.schema.numeric)
             own_times = times[part][decoded.indices]
-            metadata = record_metadata(decoded.messages, self.settings.input, own_times)
+            metadata = record_metadata(decoded.origins, self.settings.input, own_times)
             count = (
                 len(late)
                 if part.stop in (None, len(times))
@@ -139,7 +142,7 @@ class LearnerSession(Session):
         for part in parts_by_size(messages):
             decoded = self._decode(self.runtime.labels_codec, messages[part])
             self.publisher.reject(messages[part], decoded.faults)
-            topics = [str(m.topic()) for m in decoded.messages] if self.settings.labels[1:] else ()
+            topics = decoded.origins.topics
             own, unusable = self.engine.join.read_labels(
                 decoded.records, times[part][decoded.indices], topics
             )

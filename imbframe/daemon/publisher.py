@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from confluent_kafka import Message
 
+from imbframe.daemon.decoder import Decoded
 from imbframe.daemon.health import Health
 from imbframe.daemon.settings import Settings
 from imbframe.engine.answers import Answers, Outcome
@@ -40,8 +41,12 @@ class Publisher:
         self.answered_to: dict[Partition, Position] = {}
         self._quiet_until = 0.0
 
-    def answer(self, messages: list[Message], outcome: Outcome) -> None:
+    def answer(self, decoded: Decoded, outcome: Outcome) -> None:
         """Publish the outcome of a batch of decoded messages."""
+        messages, encode = (
+            decoded.messages,
+            partial(encode_answers, ids=outcome.ids, origins=decoded.origins),
+        )
         topic, faults = str(self._settings.output), dict(outcome.rejected)
         limits = self._sink.limits.topics[topic]
         unanswered = (
@@ -54,13 +59,13 @@ class Publisher:
         for answers in outcome.answers:
             if unanswered is not None:
                 answers = answers[unanswered[answers.indices]]
-            payloads = encode_answers(answers, outcome.ids)
+            payloads = encode(answers)
             if longest_key + max(map(len, payloads), default=0) > limits.message_bytes:
                 pairs = zip(payloads, answers.select(keys), strict=True)
                 fits = np.array([len(p) + len(k or b"") <= limits.message_bytes for p, k in pairs])
                 reason = f"its key and answer pass the {limits.message_bytes:,} bytes of {topic}"
                 faults |= dict.fromkeys(answers.indices[~fits].tolist(), reason)
-                payloads = encode_answers(answers := answers[fits], outcome.ids)
+                payloads = encode(answers := answers[fits])
             self._sink.send(topic, payloads, answers.select(keys))
             self._count(answers)
         self.reject(messages, faults)
@@ -100,7 +105,10 @@ class Publisher:
         if not answers.predictions.is_null:
             counts = np.bincount(answers.predictions.codes - NULL)[1:].tolist()
             classes.update(dict(zip(map(label_text, answers.labels), counts, strict=False)))
-        self._sink.when_acknowledged(partial(_add, self._health, len(answers.indices), classes))
+        bands = Counter(() if answers.bands is None else answers.bands.tolist())
+        self._sink.when_acknowledged(
+            partial(_add, self._health, len(answers.indices), classes, bands)
+        )
 
     def _observe_latency(self, messages: list[Message]) -> None:
         """Each timed message stands for those after it, which waited no longer."""
@@ -114,6 +122,7 @@ def _precedes(offset: int, leader_epoch: int, end: Position) -> bool:
     return offset < end.offset and not 0 <= end.leader_epoch < leader_epoch
 
 
-def _add(health: Health, answers: int, classes: Counter[str]) -> None:
+def _add(health: Health, answers: int, classes: Counter[str], bands: Counter[str]) -> None:
     health.counts["answers"] += answers
     health.predictions.update(classes)
+    health.bands.update(bands)

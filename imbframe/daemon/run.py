@@ -46,7 +46,7 @@ def run(settings: Settings, health: Health) -> None:
         stack.enter_context(serving(settings, exporter, health))
         runtime.cluster.connect(settings.connect_timeout, health.heartbeat)
         late_labels = bool(settings.labels or settings.late_labels.default is not None)
-        for spec in runtime.model_specs:
+        for spec in runtime.model_specs[: 1 if store is None else None]:
             warm_up(spec, late_labels=late_labels)
         warm_up_features(runtime.model_specs[0])
         if settings.role != "all":

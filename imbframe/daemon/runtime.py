@@ -46,12 +46,15 @@ def build_runtime(settings: Settings, health: Health) -> Runtime:
     registry = Registry()
     for problem in registry.problems:
         log.warning("%s", problem)
-    models = model_specs(settings, registry)[: 1 if settings.role == "scorer" else None]
+    models = model_specs(settings, registry)
     codecs = build_codecs(settings, registry)
     cluster = build_cluster(settings, settings.role, registry)
     limits = ProducerLimits(cluster.properties)
     # Each session asks for one in the order of the models, and so gets the same ones again.
-    fitters = cycle([ProcessFitter() for spec in models if not spec.is_stream])
+    batch_learners = [spec for spec in models if not spec.is_stream]
+    fitters = cycle(
+        [ProcessFitter() for _ in batch_learners[: 1 if settings.role == "scorer" else None]]
+    )
     return Runtime(settings, models, *codecs, cluster, limits, health, partial(next, fitters))
 
 

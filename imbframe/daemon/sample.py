@@ -22,7 +22,7 @@ _TOLERATED = 0.01  # of dead letters; above it, the alert on them would fire
 
 
 def describe_records(settings: Settings, codec: Codec, messages: list[Message]) -> Remarks:
-    batch, _, _, undecoded = decode(codec, messages, settings)
+    batch, _, _, undecoded, _ = decode(codec, messages, settings)
     reasons, schema, flat = list(undecoded.values()), Schema(settings), []
     for record in batch.records():
         try:
@@ -54,7 +54,7 @@ def describe_records(settings: Settings, codec: Codec, messages: list[Message]) 
 
 
 def describe_labels(settings: Settings, codec: Codec, messages: list[Message]) -> Remarks:
-    batch, _, _, undecoded = decode(codec, messages, settings)
+    batch, _, _, undecoded, _ = decode(codec, messages, settings)
     reasons = list(undecoded.values())
     if len(batch):
         ids, labelled, faults = _ids_and_labels(settings, batch, is_late=True)

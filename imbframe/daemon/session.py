@@ -169,7 +169,7 @@ class Session:
         self.health.unusable.add(decoded, outcome)
         if self.settings.answers:
             self.publisher.reject(messages, decoded.faults)
-            self.publisher.answer(decoded.messages, outcome)
+            self.publisher.answer(decoded, outcome)
 
     def _readiness(self) -> Reason | None:
         """Why the session is not ready, if it is not. Raises if one of its threads has died."""

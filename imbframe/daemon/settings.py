@@ -99,6 +99,7 @@ class Settings(EngineSettings):
     partitions: Numbers = Field(default=[])
     state: Path = Path("imbframe-state")
     checkpoint_interval: Duration = 5.0
+    keep_versions: Duration | None = None
     snapshot_interval: Duration = 10.0
     snapshot_key: str = Field(default="", repr=False)
     connect_timeout: Duration = 10.0

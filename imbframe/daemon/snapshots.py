@@ -12,7 +12,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartitio
 
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import POLL_SECONDS
-from imbframe.engine.predictor import Predictor, Snapshot
+from imbframe.engine.predictor import Predictor, Snapshot, spec_of
 from imbframe.io.kafka.errors import Acl, Reason, TransientError, consumer_event
 from imbframe.io.kafka.sink import Sink
 from imbframe.io.kafka.snapshots import UNTRAINED, Refused, Snapshots
@@ -108,11 +108,11 @@ class SnapshotConsumer:
     """
 
     def __init__(self, runtime: Runtime) -> None:
-        settings, self._spec = runtime.settings, runtime.model_specs[0]
+        settings, self._specs = runtime.settings, runtime.model_specs
         self._cluster, self._health, self._group = runtime.cluster, runtime.health, settings.group
         self._snapshots = Snapshots(settings.snapshot_topic, settings.group, settings.snapshot_key)
         self._acl = Acl("Read", "topic", settings.snapshot_topic)
-        self._fitter = None if self._spec.is_stream else runtime.fitters()
+        self._fitters = runtime.fitters
         self.latest: Snapshot | None = None
         self.waiting_for = Reason("starting", "Reading the latest snapshot")
         self._body = b""  # of the model in service
@@ -174,15 +174,18 @@ class SnapshotConsumer:
 
     def _load(self, body: bytes, published: float) -> bool:
         if body != self._body:
-            earlier = self.latest.model.version if self.latest else 0
+            earlier = self.latest.model.name if self.latest and self.latest.model.version else None
             try:
-                self.latest = Snapshot.restore(self._spec, Snapshots.open(body), self._fitter)
+                spec = spec_of(state := Snapshots.open(body), self._specs)
+                self.latest = Snapshot.restore(
+                    spec, state, None if spec.is_stream else self._fitters()
+                )
             except Exception as cause:  # whatever is wrong with it, the model in service stays
                 self._refuse(cause)
                 return False
             self._body = body
-            if not earlier and self.latest.model.version:
-                log.info("The model is version %d.", self.latest.model.version)
+            if self.latest.model.version and self.latest.model.name != earlier:
+                log.info("The model is %s, version %d.", spec.name, self.latest.model.version)
         self._health.timestamps["snapshot"] = published
         return True
 

@@ -39,6 +39,7 @@ def summarise(store: StateFile) -> dict[str, Any]:
                 "model": name,
                 "answers": name == engine.get("first"),
                 "version": store[f"model/{name}"]["version"],
+                "model_id": store[f"model/{name}"].get("id"),
                 "scored": store.get(f"scores/{name}", {}).get("scored", 0),
             }
             for name in models
@@ -48,7 +49,10 @@ def summarise(store: StateFile) -> dict[str, Any]:
             for topic, partition, offset, *_ in daemon.get("positions", ())
         ],
         "history": [
-            {name: entry[name] for name in ("version", "time", "learned", "gmean")}
+            {
+                name: entry.get(name)
+                for name in ("version", "time", "learned", "gmean", "model", "model_id")
+            }
             for entry in store.get("history", ())
         ],
     }

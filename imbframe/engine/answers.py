@@ -1,9 +1,9 @@
 """The engine's result for a batch of records: answers, and reasons for rejecting the others."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from imbframe.compiled import Bools, Ints
+from imbframe.compiled import Bools, Floats, Ints, Labels
 from imbframe.engine.fields.batch import Faults
 from imbframe.engine.rows import Predictions
 
@@ -15,17 +15,26 @@ class Answers:
     Attributes:
         indices: The records' indices in the batch, ascending.
         labels: The class of each code.
+        model_id: That of the model, once it is trained.
+        scores: The probability of each that it is an alert, or NaN.
         is_audited: Which are in the audit sample, if there is one.
+        bands: The name of each one's band, or None, if there are bands.
+        reasons: A list for each alert and None for the others, if reasons are asked for.
     """
 
     indices: Ints
     predictions: Predictions
     labels: list[Any]
+    model_id: str | None
+    scores: Floats
     is_audited: Bools | None = None
+    bands: Labels | None = None
+    reasons: Labels | None = None
 
     def __getitem__(self, rows: Any) -> "Answers":
-        is_audited = None if self.is_audited is None else self.is_audited[rows]
-        return Answers(self.indices[rows], self.predictions[rows], self.labels, is_audited)
+        by_row = ("indices", "predictions", "scores", "is_audited", "bands", "reasons")
+        given = {name: own for name in by_row if (own := getattr(self, name)) is not None}
+        return replace(self, **{name: own[rows] for name, own in given.items()})
 
     def select(self, items: list[Any]) -> list[Any]:
         """Its records' items, from a list with one for each record of the batch."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints
+from imbframe.compiled import Ints
 from imbframe.engine.answers import Answers, Outcome
 from imbframe.engine.arrivals import Arrivals
 from imbframe.engine.features.catalogue import Catalogue
@@ -23,7 +23,6 @@ from imbframe.engine.fields.monitor import WINDOW, SchemaMonitor
 from imbframe.engine.fields.sample import SchemaSample
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import NO_LABEL, Classes
-from imbframe.engine.labels.coverage import strata_of
 from imbframe.engine.labels.id_index import NO_KEY, hash_ids
 from imbframe.engine.labels.join import LabelJoin
 from imbframe.engine.labels.messages import NO_LATE_LABELS, LateLabels
@@ -32,11 +31,12 @@ from imbframe.engine.models.model_set import ModelSet
 from imbframe.engine.models.refit import Fitter
 from imbframe.engine.models.served import ServedModel
 from imbframe.engine.models.spec import ModelSpec, as_saved
+from imbframe.engine.monitoring.estimates import ExpectedConfusion
 from imbframe.engine.monitoring.rolling import Quality
 from imbframe.engine.monitoring.shift import ShiftMonitor
 from imbframe.engine.predictor import Predictor, Snapshot
 from imbframe.engine.provisional import ProvisionalModel
-from imbframe.engine.rows import NULL, Predictions, RecordMetadata, Rows
+from imbframe.engine.rows import RecordMetadata, Rows
 from imbframe.engine.store import Store
 from imbframe.engine.trainer import Trainer
 
@@ -53,7 +53,8 @@ class Engine:
         store: State is read from it now, and written to it by `save`.
         label_topics: Those of late labels. With any, a row without a label waits for one.
         fitters: As in `ModelSet`.
-        is_history: Whether the records are a file's, whose labels are all in.
+        is_history: Whether the records are a file's, whose labels are all in. No challenger is
+            then promoted.
         has_scorers: Whether other processes answer, which have no profiles.
 
     Attributes:
@@ -74,13 +75,13 @@ class Engine:
         settings = self.settings
         upgrade_store(store, settings)
         state = store.get("engine", {})
-        self.models = ModelSet(as_saved(specs, store), store, fitters)
+        self.models = ModelSet(as_saved(specs, store), store, fitters, state)
         self.classes = Classes(settings, state.get("classes"))
         self._key = EntityKey(settings, state.get("key"))
         self.schema = Schema(settings, self._key.value)
         self.schema_monitor = SchemaMonitor(self.schema)
-        self.feature_shift, self.score_shift = ShiftMonitor(), ShiftMonitor()
-        self.unusable_labels = 0
+        self.shift, self.expected = ShiftMonitor(store, state.get("shift", {})), ExpectedConfusion()
+        self.unusable_labels, self._promotes = 0, not is_history
         self._sample = SchemaSample(settings.chunk, self.schema)
         self._provisional = ProvisionalModel(self.models.champion.spec, state.get("provisional"))
         self.join = LabelJoin(settings, self.classes, store, label_topics, is_history=is_history)
@@ -97,7 +98,7 @@ class Engine:
             Snapshot(self.schema, self.stage, self.classes, self.models.champion)
         )
         parts = settings, self.models, self.classes, self.join, self.selector
-        self.trainer = Trainer(*parts, state.get("trainer", {}), self.schema_monitor.note_chunk)
+        self.trainer = Trainer(*parts, state.get("trainer", {}), self._end_chunk)
         self._load(state)
 
     @staticmethod
@@ -152,7 +153,9 @@ class Engine:
         self.models.save(timeout)
         self._store.pop(ROLLED_BACK, None)
         self._store["engine"] = {
-            "first": self.models.champion.name,
+            **self.models.get_state(),
+            "settings": self.settings.get_state(),
+            "shift": self.shift.save(),
             "schema": self.schema.get_state(),
             "monitor": self.schema_monitor.get_state(),
             "classes": self.classes.get_state(),
@@ -182,6 +185,7 @@ class Engine:
         self._sample.set_state(state["prelude"])
         self.models.load()
         self.selector.resume()
+        self.shift.set_fields(self.schema)
         if ROLLED_BACK in self._store:
             self.stage.profiles.restore_label_statistics(self._store[ROLLED_BACK])
         if self.trainer.rows_learned and (champion := self.models.champion).pipeline is None:
@@ -194,17 +198,13 @@ class Engine:
             entered = self.join.enter(rows, late)
             changes = self.join.changes(entered, rows) if self.stage.uses_labels else None
             rows.derived = self.stage.derive(rows, entered.is_new, changes)
-            own = self.predictor.predict(at, inputs := self.stage.inputs(rows), rows.keys)
+            batch, inputs = arrivals.parser.batch, self.stage.inputs(rows)
+            own = self.predictor.predict(at, inputs, rows.keys, batch)
             if rows:
-                batch = arrivals.parser.batch
-                answers.append(
-                    (self._is_provisional and self._provisional.answer(batch, at)) or own
-                )
-                self._monitor_shift(rows.X, own.predictions)
-            rows.predictions = self.models.with_challengers(
-                own.predictions, self.trainer.rows_learned
-            )
-            self.trainer.add_rows(entered, rows, inputs, strata_of(own.predictions, own.is_audited))
+                provisional = self._provisional.answer(batch, at) if self._is_provisional else None
+                answers.append(provisional or own)
+                self._monitor(rows, own)
+            self.trainer.add_rows(entered, rows, inputs, own)
             if expires and rows and self.schema_monitor.records % WINDOW == 0:
                 self.trainer.expire(min(watermark, rows.times[-1]))
             self._update_layout()
@@ -244,10 +244,13 @@ class Engine:
             faults = self._sample.add(parsed, arrivals.labels, arrivals.keys, arrivals.metadata)
             parser.rejected |= faults
             if len(at := parsed.indices[~np.isin(parsed.indices, list(faults))]):
-                nulls = self.predictor.predict(at, np.empty((len(at), 0)), arrivals.keys[at])
+                nulls = self.predictor.predict(
+                    at, np.empty((len(at), 0)), arrivals.keys[at], parser.batch
+                )
                 answers.append(self._provisional.answer(parser.batch, at) or nulls)
             late = arrivals.pop_labels(labels, before=parser.next_index + bool(self._sample.room))
-            self.trainer.add_rows(self.join.enter(none, late), none, none.X, none.keys)
+            no_answers = self.predictor.predict(none.keys, none.X, none.keys, parser.batch)
+            self.trainer.add_rows(self.join.enter(none, late), none, none.X, no_answers)
             if not self._sample.room:
                 self._process_sample()
         return answers
@@ -267,6 +270,7 @@ class Engine:
         rows = arrivals.rows(
             at, self.schema.encode(parser.batch).X, self.schema_monitor.records + at
         )
+        self.shift.set_fields(self.schema)
         early = self.join.pending.early.peek(keys)
         self.selector.start(replace(rows, label_ids=np.where(labels == NO_LABEL, early, labels)))
         due, self._provisional.due = self._provisional.due, 2 * self.settings.chunk  # not meanwhile
@@ -292,15 +296,20 @@ class Engine:
         return provisional.due - count
 
     def _update_layout(self) -> None:
-        if (layout := self.schema.layout) is not (earlier := self.stage.fields):
-            if layout.features != earlier.features:
-                self.feature_shift = ShiftMonitor()
+        if self.schema.layout is not self.stage.fields:
+            self.shift.set_fields(self.schema)
             self.selector.update_fields()
 
-    def _monitor_shift(self, X: Floats, predictions: Predictions) -> None:
-        self.feature_shift.add(X)
-        if not predictions.is_null:
-            self.score_shift.add(predictions.probabilities[predictions.codes != NULL])
+    def _monitor(self, rows: Rows, answers: Answers) -> None:
+        self.shift.add(rows.X, rows.numbers, answers.scores, self.trainer.learned_to)
+        self.expected.add(answers.predictions)
+
+    def _end_chunk(self) -> None:
+        self.schema_monitor.note_chunk()
+        if self._promotes and (challenger := self.models.next_champion()):
+            self.trainer.store_challenger_predictions()
+            self.models.promote(challenger)
+            self.predictor.model = self.models.champion
 
     def _note_unusable(self, bad_labels: Faults) -> None:
         if bad_labels and not self.unusable_labels:

@@ -54,6 +54,29 @@ def upgrade_store(store: Store, settings: EngineSettings) -> None:
     }
 
 
+def saved_settings(store: Store, given: EngineSettings) -> EngineSettings:
+    """The settings that a state was saved with, and over them any that are set in `given`.
+
+    A state of format 1 has only its models' parameters.
+    """
+    saved = store["engine"].get("settings")
+    if saved is None:
+        models = (store[name]["fingerprint"] for name in store if name.startswith("model/"))
+        stages = {name: stage for model in models for name, stage in saved_form(model).items()}
+        saved = {
+            "parameters": {
+                name: parameters | ({} if base == name else {"base": base})
+                for name, (base, parameters) in stages.items()
+            }
+        }
+    own = given.model_dump(include=set(EngineSettings.model_fields), exclude_unset=True)
+    tables = {name: saved.get(name, {}) | own.get(name, {}) for name in ("features", "late_labels")}
+    parameters = {
+        n: saved["parameters"].get(n, {}) | p for n, p in own.get("parameters", {}).items()
+    }
+    return EngineSettings(**saved | own | tables | {"parameters": saved["parameters"] | parameters})
+
+
 def upgrade_snapshot(state: State) -> State:
     if not is_format_1(state):
         return state

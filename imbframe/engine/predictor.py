@@ -1,25 +1,30 @@
 """From a record's fields to its prediction: the one path for every role, and for a file."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imbframe.compiled import Floats, Ints
+from imbframe.compiled import Bools, Floats, Ints, Labels
 from imbframe.engine.answers import Answers, Outcome
 from imbframe.engine.features.catalogue import Catalogue
 from imbframe.engine.features.stage import FeatureStage
 from imbframe.engine.fields.batch import Batch
-from imbframe.engine.fields.parser import BatchParser
+from imbframe.engine.fields.parser import BatchParser, Parsed
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import Classes
 from imbframe.engine.labels.id_index import NO_KEY, hash_ids
 from imbframe.engine.migration import upgrade_snapshot
 from imbframe.engine.models.refit import Fitter
-from imbframe.engine.models.served import ServedModel
-from imbframe.engine.models.spec import ModelSpec
-from imbframe.engine.rows import RecordMetadata, Rows
+from imbframe.engine.models.served import ServedModel, wrap_errors
+from imbframe.engine.models.spec import ModelSpec, saved_form
+from imbframe.engine.reasons.explainer import Explainer
+from imbframe.engine.rows import NULL, Predictions, RecordMetadata, Rows
 
 _DRAWS = 1_000_003
+
+# Gives parsed records, with these keys, their places in a stream; and says which are no repeats.
+Enter = Callable[[Parsed, Ints], tuple[Rows, Bools]]
 
 
 class Snapshot(NamedTuple):
@@ -39,7 +44,7 @@ class Snapshot(NamedTuple):
         catalogue = Catalogue(settings, model.spec.registry, stateful=False)
         stage = FeatureStage(catalogue, schema, {}, state.get("features", {}))
         stage.run_for_inputs()
-        model.layout = stage.layout
+        model.layout = stage.layout_for(model.spec)
         return cls(schema, stage, Classes(settings, state.get("classes")), model)
 
     @classmethod
@@ -54,40 +59,101 @@ class Snapshot(NamedTuple):
         return snapshot
 
 
+def spec_of(snapshot: dict[str, Any], specs: list[ModelSpec]) -> ModelSpec:
+    """The spec that a snapshot is of, since any model may be the champion. Or else the first."""
+    fingerprint = saved_form(snapshot["model"]["fingerprint"])
+    return next((spec for spec in specs if spec.fingerprint == fingerprint), specs[0])
+
+
 class Predictor:
     """Parses records, derives features and predicts, with nulls until its model is trained.
 
     It learns nothing itself. An `Engine` trains its model in place, or a scorer swaps it.
+
+    Attributes:
+        reasons: How many an alert gets at most.
+        explains_all: Whether other records get them too.
+        observer: Is shown each batch's inputs and predictions.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.schema, self.stage, self.classes, self.model = snapshot
+        self.reasons, self.explains_all = self.schema.settings.reasons, False
+        self.observer: Callable[[Floats, Predictions], None] | None = None
+        self._explainer: Explainer | None = None
 
     @classmethod
     def untrained(cls, spec: ModelSpec) -> "Predictor":
         return cls(Snapshot.untrained(ServedModel(spec)))
 
-    def process(self, batch: Batch) -> Outcome:
-        """Answer a whole batch with the present model."""
+    def process(self, batch: Batch, enter: Enter | None = None) -> Outcome:
+        """Answer a whole batch with the present model. Features with profiles need `enter`."""
         parser = self.parse(batch)
         parsed = parser.take(len(batch))
-        keys = hash_ids(parser.ids)[parsed.indices] if self._audit_share else parsed.indices
-        answers = self.predict(parsed.indices, self._inputs(parsed.X), keys)
-        return Outcome(parser.ids, parser.rejected, [answers])
+        at, X = parsed.indices, parsed.X
+        keys = hash_ids(parser.ids)[at] if self._audit_share or enter else at
+        if enter or self.stage.input_names:
+            rows, is_new = (enter or _without_history)(parsed, keys)
+            rows.derived = self.stage.derive(rows, is_new)
+            X = self.stage.inputs(rows)
+        return Outcome(parser.ids, parser.rejected, [self.predict(at, X, keys, batch)])
 
     def parse(self, batch: Batch) -> BatchParser:
         return BatchParser(batch, self.schema)
 
-    def predict(self, indices: Ints, X: Floats, keys: Ints) -> Answers:
+    def predict(self, indices: Ints, X: Floats, keys: Ints, batch: Batch) -> Answers:
         """The answers to the records at these indices of a batch, with these features and keys.
 
         The audit sample is chosen by id, so that every process and every replay picks the same.
         """
-        predictions, is_audited = self.model.predict(X), None
-        if self._audit_share and not predictions.is_null:
-            is_drawn = (keys != NO_KEY) & (keys % _DRAWS < self._audit_share * _DRAWS)
-            is_audited = is_drawn & (predictions.codes == self.model.normal_code)
-        return Answers(indices, predictions, self.classes.labels, is_audited)
+        predictions, bands = self.model.predict(X), self.schema.settings.decision.bands
+        common = indices, predictions, self.classes.labels, self.model.id
+        if predictions.is_null:
+            no_bands = np.full(len(X), None) if bands else None
+            return Answers(*common, np.full(len(X), np.nan), bands=no_bands)
+        normal, has_class = self.model.normal_code, predictions.codes != NULL
+        scores = np.where(has_class, 1 - predictions.probabilities[:, normal], np.nan)
+        is_alert, is_audited, names, reasons = predictions.codes != normal, None, None, None
+        if self._audit_share:
+            is_audited = ~is_alert & (keys != NO_KEY) & (keys % _DRAWS < self._audit_share * _DRAWS)
+        if bands:
+            ranks = np.searchsorted([*bands.values()][1:], scores, "right")
+            names = np.array([*bands, None], object)[np.where(has_class, ranks, -1)]
+            is_alert |= ranks > 0
+        if self.reasons:
+            rows = np.flatnonzero(has_class & (is_alert | self.explains_all))
+            reasons = self._reasons(X, predictions, rows, batch, indices)
+        if self.observer:
+            self.observer(X, predictions)
+        return Answers(*common, scores, is_audited, names, reasons)
+
+    def weigh(self, X: Floats, predictions: Predictions) -> tuple[Explainer, Floats, Floats]:
+        """The model's explainer, its own features of these rows, and their causes' weights.
+
+        A row that is predicted to be normal is explained as of its next most probable class.
+        """
+        pipeline, normal, codes = self.model.pipeline, self.model.normal_code, predictions.codes
+        assert pipeline is not None
+        if not self._explainer or self._explainer.pipeline is not pipeline:
+            self._explainer = Explainer(pipeline, self.schema, self.stage)
+        proba = predictions.probabilities
+        runners_up = np.where(np.arange(proba.shape[1]) == normal, -1, proba).argmax(axis=1)
+        with wrap_errors(self.model.name):
+            X = pipeline.select(X, self.model.layout)[0]
+            weights = self._explainer.weights(
+                X, np.where(codes == normal, runners_up, codes), normal
+            )
+        return self._explainer, X, weights
+
+    def _reasons(
+        self, X: Floats, predictions: Predictions, rows: Ints, batch: Batch, indices: Ints
+    ) -> Labels:
+        reasons = np.full(len(X), None)
+        if len(rows):
+            explainer, own, weights = self.weigh(X[rows], predictions[rows])
+            found = explainer.reasons(own, weights, batch, indices[rows], self.reasons)
+            reasons[rows] = np.fromiter(found, object, len(rows))
+        return reasons
 
     @property
     def _audit_share(self) -> float:
@@ -109,10 +175,8 @@ class Predictor:
         snapshot.model.budget_tokens = self.model.budget_tokens
         self.schema, self.stage, self.classes, self.model = snapshot
 
-    def _inputs(self, X: Floats) -> Floats:
-        if not self.stage.input_names:
-            return X
-        newest = np.full(len(X), 2**62)
-        rows = Rows.parsed(X, newest, newest, RecordMetadata.numbered(0, len(X)), newest)
-        rows.derived = self.stage.derive(rows, np.ones(len(X), bool))
-        return self.stage.inputs(rows)
+
+def _without_history(parsed: Parsed, keys: Ints) -> tuple[Rows, Bools]:
+    newest = np.full(len(keys), 2**62)
+    rows = Rows.parsed(parsed.X, newest, keys, RecordMetadata.numbered(0, len(keys)), newest)
+    return rows, np.ones(len(keys), bool)

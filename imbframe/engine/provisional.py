@@ -12,6 +12,7 @@ from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.admission import FEWEST_ROWS
 from imbframe.engine.labels.classes import MAX_CLASSES, Classes
+from imbframe.engine.labels.id_index import NO_KEY
 from imbframe.engine.models.served import ModelError, ServedModel
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.predictor import Predictor, Snapshot
@@ -82,7 +83,7 @@ class ProvisionalModel:
             return None
         first = int(indices[0])
         X = self.predictor.schema.encode(batch[first : int(indices[-1]) + 1]).X[indices - first]
-        return Answers(indices, self.predictor.model.predict(X), self.predictor.classes.labels)
+        return self.predictor.predict(indices, X, np.full(len(X), NO_KEY), batch)  # none is audited
 
     def get_state(self) -> dict[str, Any]:
         snapshot = self.predictor.get_snapshot() if self.predictor else None

@@ -11,8 +11,9 @@ import numpy as np
 from imbframe.compiled import Bools, Floats, Ints, Singles
 from imbframe.methods.base.validation import with_columns
 
-# In place of a class code: the model had no prediction; a challenger has yet to make its own.
-NULL, DEFERRED = -1, -2
+# In place of a class code: the model had no prediction; a challenger is to make its own just before
+# it learns the row; or it has been asked for one, which it must never make later, with hindsight.
+NULL, DEFERRED, REQUESTED = -1, -2, -3
 
 Arrays = dict[str, Any]  # rows as they are stored
 
@@ -48,7 +49,7 @@ class Predictions:
     Attributes:
         model: The model's name.
         versions: The model's version when it predicted each row.
-        codes: The predicted class, or NULL or DEFERRED.
+        codes: The predicted class, or NULL, DEFERRED or REQUESTED.
         probabilities: (rows, classes), by class code. Null predictions alone have no columns.
         scores: The probabilities before calibration, if they are at hand. They are not stored.
     """
@@ -203,6 +204,7 @@ def from_format_1(arrays: Arrays) -> Arrays:
     for name, array in arrays.items():
         if (model := name.removeprefix("said/")) != name:
             name, array = f"predictions/{model}", np.insert(array, 1, 0, axis=1)
+            array[array[:, 0] == DEFERRED, 0] = REQUESTED  # the row may have waited
         upgraded[name] = array
     return upgraded
 

@@ -1,6 +1,7 @@
 """The settings that decide what the engine answers, the same for a file and for a topic."""
 
 import re
+from operator import itemgetter
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
@@ -22,6 +23,7 @@ from imbframe.values.durations import read_duration
 from imbframe.values.numerals import DecimalMark
 from imbframe.values.parser import Kind
 
+MOST_ENTITIES = 1_000_000_000
 _WINDOW = re.compile(r"(?i)(count|sum|mean|min|max)(?: of (.+?))?(?: by (.+?))? over (\S+ ?\w*)")
 
 
@@ -101,15 +103,19 @@ def _is_window(text: str) -> str:
     return Window.parse(text).name
 
 
-class FeatureSettings(Table):
+class FieldChoice(Table):
     include: Names = []
     exclude: Names = []
+
+
+class FeatureSettings(FieldChoice):
+    by_model: dict[Annotated[str, AfterValidator(folded)], FieldChoice] = {}
     types: dict[str, Kind] = {}
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
     builders: Names | None = None
     windows: list[Annotated[str, AfterValidator(_is_window)]] = Field(default=[], max_length=64)
-    max_entities: int = Field(default=2_000_000, ge=100, le=1_000_000_000)
+    max_entities: int = Field(default=2_000_000, ge=100, le=MOST_ENTITIES)
     max_window_records: int = Field(default=2_000_000, ge=100, le=1_000_000_000)
 
 
@@ -119,6 +125,17 @@ class DecisionSettings(Table):
     budget: float | None = Field(default=None, gt=0, lt=1)
     threshold: float | None = Field(default=None, ge=0, le=1)
     normal: Label | None = None
+    bands: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default={}, max_length=20)
+
+    @field_validator("bands")
+    @classmethod
+    def _sort_bands(cls, bands: dict[str, float]) -> dict[str, float]:
+        if bands and (min(bands.values()) > 0 or len(set(bands.values())) < max(len(bands), 2)):
+            raise ValueError(
+                "give two or more bands, each with the probability at which it starts, and one "
+                "that starts at 0, as in { approve = 0, review = 0.2, decline = 0.9 }"
+            )
+        return dict(sorted(bands.items(), key=itemgetter(1)))
 
     @model_validator(mode="after")
     def _is_decided(self) -> Self:
@@ -145,6 +162,8 @@ class DecisionSettings(Table):
             return Budget(self.budget, self.normal)
         if name == "threshold" and self.threshold is not None:
             return Threshold(self.threshold, self.normal)
+        if not name and self.bands:
+            return Threshold([*self.bands.values()][1], self.normal)
         return "raw" if name == "raw" else "gmean" if name else None
 
     def _given(self) -> list[str]:
@@ -168,6 +187,8 @@ class EngineSettings(Table):
     entity_key: SecretStr | None = None
     classes: Labels = Field(default=[], max_length=32)
     model: Names = Field(default=["blend"], min_length=1, max_length=16)
+    promotion: Literal["manual", "auto"] = "manual"
+    reasons: int = Field(default=0, ge=0, le=20)
     chunk: int = Field(default=1000, ge=2, le=1_000_000)
     window: int = Field(default=5000, ge=2, le=10_000_000)
     seed: int = Field(default=0, ge=0, lt=2**31)
@@ -197,3 +218,12 @@ class EngineSettings(Table):
         if len(set(map(folded, self.model))) < len(self.model):
             raise ValueError(f"a model is named twice in {self.model}")
         return self
+
+    def get_state(self) -> dict[str, Any]:
+        """The engine's own settings as plain values, without secrets."""
+        state = self.model_dump(
+            mode="json", include=set(EngineSettings.model_fields) - {"entity_key"}
+        )
+        return state | {
+            "parameters": {n: without_secrets(p) for n, p in state["parameters"].items()}
+        }

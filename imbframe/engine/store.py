@@ -1,6 +1,6 @@
 """Where the engine keeps its state, and large arrays that save only the pages that changed."""
 
-from collections.abc import MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,32 @@ PAGE = 1024
 
 class Unsavable(UserError):
     """A section holds something other than plain values and arrays."""
+
+
+class Overlay(MutableMapping[str, Any]):
+    """A store that reads another, and keeps its own changes in memory."""
+
+    def __init__(self, base: Mapping[str, Any]) -> None:
+        self._base, self._names = base, set(base)
+        self._changed: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._changed[name] if name in self._changed else self._base[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._names.add(name)
+        self._changed[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        self._names.remove(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._names))
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 class PagedTable:

@@ -1,5 +1,6 @@
 """What follows a prediction: join, score, chunk, learn."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
@@ -8,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats, Ints
+from imbframe.engine.answers import Answers
 from imbframe.engine.features.selector import FeatureSelector
 from imbframe.engine.labels.admission import ClassAdmission
 from imbframe.engine.labels.chunks import ChunkBuffer
 from imbframe.engine.labels.classes import Classes
-from imbframe.engine.labels.coverage import Coverage, assess, imputed_rows
+from imbframe.engine.labels.coverage import Coverage, assess, imputed_rows, strata_of
 from imbframe.engine.labels.join import Entered, LabelJoin
 from imbframe.engine.labels.pending import Joined
 from imbframe.engine.labels.slots import AMEND, LEARN, PRESUME, RELABEL, SCORE
@@ -31,6 +33,8 @@ class Trainer:
 
     Attributes:
         rows_learned: How many labelled rows the models have been given.
+        learned_to: The number of the record that they have got to in the stream, once there is one.
+        counts: The rows that were "learned" and "imputed", since it was loaded.
     """
 
     def __init__(
@@ -49,10 +53,16 @@ class Trainer:
         self.admission = ClassAdmission(classes, state.get("admission"))
         self._diagnostics, self._on_chunk = Diagnostics(settings, classes), on_chunk
         self.rows_learned: int = state.get("learned", 0)
+        self.learned_to: int | None = state.get("learned_to", -1 if self.rows_learned else None)
+        self.counts: Counter[str] = Counter()
 
-    def add_rows(self, entered: Entered, rows: Rows, inputs: Floats, strata: Ints) -> None:
+    def add_rows(self, entered: Entered, rows: Rows, inputs: Floats, answers: Answers) -> None:
         """Take rows that have just been predicted from these `inputs`, and act on their labels."""
         waits = (rows.label_ids < 0) | self._join.has_default
+        rows.predictions = self._models.with_challengers(
+            answers.predictions, waits, is_trained=self.rows_learned > 0
+        )
+        strata = strata_of(answers.predictions, answers.is_audited)
         self._diagnostics.has_unlabelled |= bool(waits.any())
         self.store_challenger_predictions()
         joined = self._join.complete(entered, rows, strata)
@@ -86,7 +96,8 @@ class Trainer:
 
     def get_state(self) -> dict[str, Any]:
         chunk, admission = self.chunks.get_state(), self.admission.get_state()
-        return {"chunk": chunk, "admission": admission, "learned": self.rows_learned}
+        learned = {"learned": self.rows_learned, "learned_to": self.learned_to}
+        return {"chunk": chunk, "admission": admission} | learned
 
     def _handle(self, joined: Joined) -> None:
         """Act on the rows in order. Corrections need the rows before them to be in the chunk."""
@@ -162,7 +173,8 @@ class Trainer:
             rows, chunk = self._with_imputed(labelled, rows, coverage)
             self._models.learn(chunk, rows, self._classes.for_models, blind_classes, history)
             self.rows_learned += len(labelled)
-            champion.stats.counts["learned_rows"] += len(labelled)
+            self.learned_to = int(np.median(labelled.numbers))
+            self.counts["learned"] += len(labelled)
             fields = self._stage.fields
             X, y = (
                 fields.visible(labelled.X, labelled.numbers),
@@ -209,7 +221,7 @@ class Trainer:
         if imputed := imputed_rows(coverage, self._join.pending, champion.name, len(full), rng):
             imputed.label_ids = np.array(self._classes.label_ids)[imputed.label_ids]
             imputed = imputed[self._classes.codes(imputed.label_ids) >= 0]
-            champion.stats.counts["imputed_rows"] += len(imputed)
+            self.counts["imputed"] += len(imputed)
             rows, weights = (
                 Rows.concatenate([labelled, imputed]),
                 np.concatenate([weights, imputed.weights]),

@@ -21,7 +21,9 @@ _CHUNK = 200
 def warm_up(spec: ModelSpec, *, late_labels: bool = False) -> None:
     """Compile a model's kernels and, with `late_labels`, those of the label join."""
     own = spec.settings
-    settings = _settings(own, features=FeatureSettings(builders=[]), decision=own.decision)
+    settings = _settings(
+        own, features=FeatureSettings(builders=[]), decision=own.decision, reasons=own.reasons
+    )
     ids = np.arange(_CHUNK * (3 if spec.is_stream else 1))
     _run(ModelSpec(spec.name, settings, spec.registry), _records(ids), late_labels=late_labels)
 

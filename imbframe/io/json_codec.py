@@ -7,7 +7,7 @@ from math import nan
 from operator import itemgetter
 from struct import Struct
 from struct import error as PackingError
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -97,11 +97,25 @@ class _Answer(msgspec.Struct, gc=False, omit_defaults=True):
     probabilities: Any
     model: str
     version: int
+    model_id: str | None
+    topic: str
+    partition: int
+    offset: int
     audit: bool = False
+    band: Any = msgspec.UNSET
+    reasons: Any = None
 
 
-def encode_answers(answers: Answers, ids: list[Any]) -> list[bytes]:
-    """A message for each answer. `ids` are those of the whole batch."""
+class Origins(NamedTuple):
+    """Where each record of a batch was read."""
+
+    topics: list[Any]
+    partitions: list[Any]
+    offsets: list[Any]
+
+
+def encode_answers(answers: Answers, ids: list[Any], origins: Origins) -> list[bytes]:
+    """A message for each answer. `ids` and `origins` are those of the whole batch."""
     predictions = answers.predictions
     classes: Any = repeat(None)
     probabilities: Any = repeat(None)
@@ -120,9 +134,11 @@ def encode_answers(answers: Answers, ids: list[Any]) -> list[bytes]:
                 ]
                 for own in (classes, probabilities)
             )
-    model, versions = repeat(predictions.model), predictions.versions.tolist()
-    audits = () if answers.is_audited is None else (answers.is_audited.tolist(),)
-    made = map(_Answer, answers.select(ids), classes, probabilities, model, versions, *audits)
+    model = repeat(predictions.model), predictions.versions.tolist(), repeat(answers.model_id)
+    optional = (answers.is_audited, False), (answers.bands, msgspec.UNSET), (answers.reasons, None)
+    extras = [repeat(default) if own is None else own.tolist() for own, default in optional]
+    own_ids, *origin = map(answers.select, (ids, *origins))
+    made = map(_Answer, own_ids, classes, probabilities, *model, *origin, *extras)
     return _ENCODER.encode_lines(made).split(b"\n")[:-1]
 
 

@@ -9,6 +9,7 @@ from imbframe.plugin.features import (
     FeatureGroup,
     Profiles,
     Stream,
+    Wording,
 )
 from imbframe.plugin.hooks import (
     Codec,
@@ -33,5 +34,6 @@ __all__ = [
     "Stream",
     "Token",
     "TokenProvider",
+    "Wording",
     "hookimpl",
 ]

@@ -108,6 +108,22 @@ class Profiles(NamedTuple):
     slots: Ints
 
 
+class Wording(NamedTuple):
+    """How a feature is put to a person, as the reason for an alert.
+
+    Attributes:
+        fields: All that it is computed from. A reason names the first.
+        describe: Takes the feature's value, which may be NaN, and a typical one. Returns a short
+            sentence, or "" if that value is not worth stating.
+        aspect: Features with the same first field and aspect make one reason. "" is the field's
+            own value.
+    """
+
+    fields: tuple[str, ...]
+    describe: Callable[[float, float], str]
+    aspect: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class FeatureGroup:
     """Features that one function computes.
@@ -121,6 +137,7 @@ class FeatureGroup:
         uses_labels: Whether the events include labels.
         use: A "candidate" reaches the models if it proves helpful, a "default" feature unless it
             proves useless, and others "always".
+        wordings: For each feature, the plainest first. Without them, a reason states its name.
     """
 
     features: Sequence[str]
@@ -128,6 +145,7 @@ class FeatureGroup:
     state: Mapping[Key, DTypeLike] = field(default_factory=dict)
     uses_labels: bool = False
     use: Use = "candidate"
+    wordings: Sequence[Wording] = ()
 
 
 class FeatureBuilder(Protocol):

@@ -304,4 +304,4 @@ def test_after_a_rollback_a_replay_is_learned_again_but_only_once():
     engine.save()
     roll_back(store, 1)
     answer(engine := make_engine(store), records[200:] * 2)
-    assert engine.models.champion.stats.counts["learned_rows"] == 400
+    assert engine.trainer.counts["learned"] == 400

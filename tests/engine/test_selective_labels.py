@@ -49,7 +49,7 @@ def test_labels_on_a_fair_sample_are_left_as_they_are(share):
         send(engine, X, rows)
         chosen = rng.permutation(rows - 2000)[: int(500 * share) * (rows[0] >= 2000)]
         label(engine, chosen, y[chosen], rows[-1])
-    assert not engine.models.champion.stats.counts["imputed_rows"]
+    assert not engine.trainer.counts["imputed"]
     assert set(engine.models.champion.metrics.window(engine.classes.is_active)[3]) == {1}
 
 

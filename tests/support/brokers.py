@@ -8,7 +8,7 @@ import uuid
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
-from tests.support.records import stream
+from tests.support.records import stream, without_origin
 from tests.support.servers import until
 
 _PRODUCER = {"compression.type": "lz4", "linger.ms": 1, "enable.idempotence": True}
@@ -99,7 +99,7 @@ class Broker:
             return reader.await_count(count)
 
     def answers(self, topic, count=0):
-        return [json.loads(message.value()) for message in self.read(topic, count)]
+        return [without_origin(message.value()) for message in self.read(topic, count)]
 
 
 class Traffic:

@@ -10,7 +10,7 @@ from imbframe.engine.fields.batch import Records
 from imbframe.engine.models.spec import model_specs
 from imbframe.engine.rows import RecordMetadata
 from imbframe.engine.settings import EngineSettings
-from imbframe.io.json_codec import encode_answers
+from imbframe.io.json_codec import Origins, encode_answers
 from imbframe.plugin.registry import Registry
 
 
@@ -72,11 +72,18 @@ def answer(engine, records, sizes=None):
     return results
 
 
+def without_origin(payload):
+    """A message as a dict, without the place that an answer's record was read from."""
+    return {
+        k: v for k, v in json.loads(payload).items() if k not in ("topic", "partition", "offset")
+    }
+
+
 def published(outcome):
     found = [*outcome.rejected.items()]
     for answers in outcome.answers:
-        payloads = encode_answers(answers, outcome.ids)
-        found += zip(answers.indices.tolist(), map(json.loads, payloads), strict=True)
+        payloads = encode_answers(answers, outcome.ids, Origins(*[outcome.ids] * 3))
+        found += zip(answers.indices.tolist(), map(without_origin, payloads), strict=True)
     found.sort(key=lambda item: item[0])
     assert [row for row, _ in found] == list(range(len(outcome.ids)))
     return [result for _, result in found]

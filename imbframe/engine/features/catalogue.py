@@ -1,7 +1,10 @@
 """The groups of features that the registered builders propose for a stream."""
 
 import logging
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice, zip_longest
+from typing import Any
 
 from imbframe.engine.settings import EngineSettings, folded
 from imbframe.errors import UserError
@@ -12,6 +15,8 @@ log = logging.getLogger(__name__)
 
 _KIND = "feature builder"
 _MOST_GROUPS = 64  # of one builder
+_LISTS_OF_FIELDS = ("numbers", "amounts", "identifiers", "categories",
+                    "many_valued", "entities", "texts", "timestamps")  # fmt: skip
 
 
 class Catalogue:
@@ -44,6 +49,25 @@ class Catalogue:
                 groups.append(group)
                 taken.update(group.features)
         return groups
+
+    def features_of(
+        self, groups: list[FeatureGroup], stream: Stream, allows: Callable[[str], bool]
+    ) -> set[str]:
+        """The features of these groups that are derived only from the fields that are allowed.
+
+        A wording names a feature's fields. One without must be proposed for those fields alone.
+        """
+        lists = {name: own for name, own in vars(stream).items() if name in _LISTS_OF_FIELDS}
+        narrowed: dict[str, Any] = {name: [*filter(allows, own)] for name, own in lists.items()}
+        series = {n: key for n, key in stream.series.items() if all(map(allows, (n, *key)))}
+        proposed = self.groups(replace(stream, series=series, **narrowed), set()) if groups else []
+        found = {name for group in proposed if not group.wordings for name in group.features}
+        return found | {
+            name
+            for group in groups
+            for name, wording in zip(group.features, group.wordings, strict=False)
+            if all(map(allows, wording.fields))
+        }
 
     def _groups_of(self, name: str, stream: Stream) -> list[FeatureGroup]:
         try:

@@ -314,7 +314,7 @@ class FeatureSelector:
         # One that is no longer proposed, as its field has gone, may still be in waiting rows.
         inputs = [name for name in names if name in needed] + sorted(needed.difference(names))
         stage.set_inputs(inputs, needed - set(self.wanted))
-        self._models.set_layout(stage.layout)
+        self._models.set_layouts(stage.layout_for)
 
 
 def _within(groups: list[FeatureGroup], room: int) -> list[FeatureGroup]:

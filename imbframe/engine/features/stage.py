@@ -13,9 +13,11 @@ from imbframe.engine.features.catalogue import Catalogue
 from imbframe.engine.features.columns import DerivedColumns, copy_columns
 from imbframe.engine.features.events import EventClock, Places, merge_events
 from imbframe.engine.features.profiles import ProfileStore
-from imbframe.engine.fields.layout import Layout
+from imbframe.engine.fields.layout import UNNAMED, Layout
+from imbframe.engine.fields.rules import field_filter
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.messages import LabelChanges
+from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.rows import Rows
 from imbframe.engine.store import Store
 from imbframe.errors import UserError, listing
@@ -53,6 +55,7 @@ class FeatureStage:
     def set_fields(self, schema: Schema) -> None:
         """Take rows of the schema as it is now. `set_inputs` must follow."""
         self.fields = schema.layout
+        self._columns = [(field.name, field.columns) for field in schema.fields]
         self.places: Places = {f.name: f.columns for f in schema.fields if f.status != "retyped"}
 
     def describe(self, stream: Stream) -> None:
@@ -82,6 +85,14 @@ class FeatureStage:
                 "Give it the learner's plugins and features.builders."
             )
 
+    def run_saved(self, wanted: Sequence[str]) -> None:
+        """Give the models those `wanted` features that need no profiles, or whose groups ran."""
+        ran = set(self.columns.names)
+        groups = [g for g in self.proposed if not (g.state and ran.isdisjoint(g.features))]
+        available = ran.union(*(group.features for group in groups))
+        self.set_inputs([name for name in wanted if name in available], set())
+        self.run_for_inputs()
+
     def set_inputs(self, names: Sequence[str], unwanted: Set[str]) -> None:
         """Give the models these derived features. A new model is not to have the `unwanted`."""
         self.input_names, fields = list(names), self.fields
@@ -92,6 +103,19 @@ class FeatureStage:
             frozenset((name, False) for name in names),
             frozenset((name, False) for name in unwanted),
         )  # fmt: skip
+
+    def layout_for(self, spec: ModelSpec) -> Layout:
+        """`layout`, without the fields that a model leaves out and their derived features."""
+        if not spec.fields:
+            return self.layout
+        allows, features = field_filter(spec.fields), list(self.layout.features)
+        unnamed = [column for name, own in self._columns if not allows(name) for column in own]
+        derived = self.catalogue.features_of(self.proposed, self.stream, allows)
+        first = len(self.fields.features)
+        unnamed += [first + j for j, name in enumerate(self.input_names) if name not in derived]
+        for column in unnamed:
+            features[column] = UNNAMED
+        return replace(self.layout, features=features)
 
     def derive(self, rows: Rows, is_new: Bools, changes: LabelChanges | None = None) -> Singles:
         """The rows' derived features. The new rows and the `changes` update the profiles."""

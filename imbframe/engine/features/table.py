@@ -1,6 +1,7 @@
 """A bounded table of profiles, by the hash of their key."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +52,7 @@ class ProfileTable:
         self.arrays: dict[str, NDArray[Any]] = {}
         self._is_dirty, self._links = np.zeros(len(self), bool), np.zeros(len(self), np.int32)
         self._heads = np.zeros(0, np.int32)
+        self._undo: list[tuple[Ints, dict[str, NDArray[Any]]]] | None = None
 
     def __len__(self) -> int:
         return int(self._counters[_SIZE])
@@ -76,6 +78,7 @@ class ProfileTable:
         index = _Index(self._heads, self._links, *keys_and_priorities, self._counters)
         slots, is_evicting = _locate(index, self.capacity, keys, uses, self._is_dirty)
         self.evicted += len(evictions := np.flatnonzero(is_evicting))
+        self._remember(slots)
         return Located(slots, evictions)
 
     def take_next(self, count: int) -> Located:
@@ -85,7 +88,24 @@ class ProfileTable:
         size = max(len(self), slots.max(initial=-1) + 1)
         self._counters[[_SIZE, _HAND]] = size, (self._counters[_HAND] + count) % self.capacity
         self._is_dirty[slots] = True
+        self._remember(slots)
         return Located(slots, slots[:0])
+
+    @contextmanager
+    def undoing(self) -> Iterator[None]:
+        """A context whose changes to the profiles are undone. No key may be evicted within it."""
+        counters, self._undo = self._counters.copy(), []
+        try:
+            yield
+        finally:
+            for slots, rows in reversed(self._undo):
+                for name, array in self.arrays.items():
+                    array[slots] = rows[name]
+            if len(self._heads):
+                _unlink_from(
+                    self._heads, self._links, self._own["keys"][: len(self)], counters[_SIZE]
+                )
+            self._counters[:], self._undo = counters, None
 
     def clear(self, slots: Ints) -> None:
         for array in self.arrays.values():
@@ -119,6 +139,11 @@ class ProfileTable:
     def delete(self) -> None:
         self._log.delete()
 
+    def _remember(self, slots: Ints) -> None:
+        if self._undo is not None:
+            slots = np.unique(slots)
+            self._undo.append((slots, {name: own[slots] for name, own in self.arrays.items()}))
+
     def _reserve(self, count: int) -> None:
         if (needed := min(len(self) + count, self.capacity)) > len(self._links):
             rows = min(max(needed, int(_GROWTH * len(self._links))), self.capacity)
@@ -130,6 +155,12 @@ class ProfileTable:
 def _link_all(heads: Links, links: Links, keys: Ints) -> None:
     for slot, key in enumerate(keys):
         link(heads, links, key, slot)
+
+
+@kernel
+def _unlink_from(heads: Links, links: Links, keys: Ints, first: int) -> None:
+    for slot in range(first, len(keys)):
+        unlink(heads, links, keys[slot], slot)
 
 
 @kernel

@@ -1,12 +1,12 @@
 """The settings' rules for fields: which may be features, and which have a declared type."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
 from imbframe.engine.fields.batch import MAX_FIELDS, leaves
-from imbframe.engine.settings import EngineSettings
+from imbframe.engine.settings import EngineSettings, FieldChoice
 from imbframe.values.parser import Kind, Parser
 
 _LONGEST_NAME = 256
@@ -27,7 +27,7 @@ class FieldRules:
         self.settings, features = settings, settings.features
         self.infers_entities = False
         self.given = Parser(None, features.decimal, features.date_order)
-        self._included, self._excluded = pattern(features.include), pattern(features.exclude)
+        self._is_chosen, self._excluded = field_filter(features), pattern(features.exclude)
         self.types: dict[str, Kind] = features.types | dict.fromkeys(settings.entity, "entity")
         self._types = [(pattern([name]), kind) for name, kind in self.types.items()]
 
@@ -35,8 +35,7 @@ class FieldRules:
         return (
             name not in (self.settings.id, self.settings.label)
             and len(name) <= _LONGEST_NAME
-            and (not self.settings.features.include or bool(self._included.match(name)))
-            and not self._excluded.match(name)
+            and self._is_chosen(name)
         )
 
     def declared(self, name: str) -> Kind | None:
@@ -68,6 +67,12 @@ class FieldRules:
             any("*" in other or other.startswith(f"{name}.") for other in include)
             and not self._excluded.match(name)
         )
+
+
+def field_filter(choice: FieldChoice) -> Callable[[str], bool]:
+    """What tells whether a field is included, and is not excluded."""
+    included, excluded = pattern(choice.include or ["*"]), pattern(choice.exclude)
+    return lambda name: bool(included.match(name)) and not excluded.match(name)
 
 
 def pattern(names: Iterable[str]) -> re.Pattern[str]:

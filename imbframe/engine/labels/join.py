@@ -16,6 +16,7 @@ from imbframe.engine.labels.feeds import ALL, FeedMonitor
 from imbframe.engine.labels.id_index import NO_KEY, hash_ids
 from imbframe.engine.labels.messages import LabelChanges, LateLabels
 from imbframe.engine.labels.pending import Entry, Joined, PendingRows
+from imbframe.engine.labels.repeats import REMEMBERED
 from imbframe.engine.rows import Rows
 from imbframe.engine.settings import EngineSettings
 from imbframe.engine.store import Store
@@ -23,7 +24,6 @@ from imbframe.values.columns import listed
 
 log = logging.getLogger(__name__)
 
-_REMEMBERED = 200_000  # records whose repeats are noticed, where no row waits
 _SOURCE_FIELD = "source"
 
 
@@ -78,7 +78,7 @@ class LabelJoin:
         self.waits, self._is_history = bool(topics) or self.has_default, is_history
         self._stores_labelled = self.has_default or (self.waits and not is_history)
         self.pending = PendingRows(
-            late.max_rows if self.waits else _REMEMBERED, classes.default, store
+            late.max_rows if self.waits else REMEMBERED, classes.default, store
         )
         self._topics = topics[:1]
         self._sources = list(dict.fromkeys([*late.sources, *topics]))

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from queue import SimpleQueue
@@ -14,9 +15,10 @@ import numpy as np
 from imbframe.compiled import Floats, Ints
 from imbframe.engine.fields.layout import Layout
 from imbframe.engine.labels.classes import ClassList
+from imbframe.engine.models.promotion import ChampionComparison
 from imbframe.engine.models.saved_models import SavedModels
 from imbframe.engine.models.served import ModelError, ServedModel
-from imbframe.engine.rows import DEFERRED, Predictions, Rows
+from imbframe.engine.rows import DEFERRED, REQUESTED, Predictions, Rows
 from imbframe.engine.store import Store
 from imbframe.errors import UserError
 from imbframe.methods.base.chunker import Chunk
@@ -33,8 +35,10 @@ class Challenger:
     Pending rows it predicts as they come, or it would know more than the champion did.
     """
 
-    def __init__(self, model: ServedModel, *, background: bool) -> None:
+    def __init__(self, model: ServedModel, champion: str, *, background: bool) -> None:
         self.model = model
+        self.comparison = ChampionComparison(model.spec.settings.chunk, champion)
+        self._faults = 0  # its failures and skipped rows, as of its last test
         self._jobs: SimpleQueue[Any] | None = SimpleQueue() if background else None
         self._requests: list[Request] = []  # those not collected yet
         self._recent_requests: deque[Request] = deque(maxlen=2 * _MAX_QUEUED_JOBS)
@@ -46,8 +50,11 @@ class Challenger:
             self._thread.start()
 
     def load(self, saved: SavedModels) -> None:
+        if compared := saved.comparison(self.model):
+            self.comparison.set_state(compared)
         if state := saved.read(self.model):
             self._restoring = True
+            self.model.expect(state)
             self._submit(partial(self._restore, state))  # it may involve a slow fit
 
     def request_predictions(self, keys: Ints, X: Floats) -> None:
@@ -88,6 +95,9 @@ class Challenger:
     def set_layout(self, layout: Layout) -> None:
         self._submit(partial(setattr, self.model, "layout", layout))
 
+    def set_champion(self, name: str) -> None:
+        self._submit(partial(self.comparison.restart, name))
+
     def correct_labels(self, rows: Rows, old: Ints, new: Ints) -> None:
         predictions, metrics = rows.predictions_of(self.model.name), self.model.metrics
         self._submit_or_skip(
@@ -119,6 +129,11 @@ class Challenger:
                 saved.write(self._saving.result() or {})
             self._saving = None
 
+    def await_idle(self, timeout: float) -> bool:
+        """Whether it has finished all its jobs in this time. One that lags is not waited for."""
+        is_lagging = self._restoring or (self._jobs and self._jobs.qsize() > _MAX_QUEUED_JOBS // 4)
+        return not is_lagging and bool(wait([self._submit(int)], timeout).done)
+
     def close(self) -> None:
         if self._jobs:
             self._jobs.put(None)
@@ -133,25 +148,37 @@ class Challenger:
     def _test(self, chunk: Chunk, rows: Rows, requests: list[Request]) -> Floats | None:
         """Update the metrics, making any deferred predictions. Returns the scores of those."""
         predictions, fresh = rows.predictions_of(self.model.name), None
-        if requests and DEFERRED in predictions.codes:  # labels came before the requests' results
+        if requests and REQUESTED in predictions.codes:  # labels came before the requests' results
             keys = np.concatenate([keys for keys, _ in requests]).tolist()
             latest = dict(zip(keys, count()))
             found = np.array([latest.get(key, -1) for key in rows.keys.tolist()])
-            predictions = _fill_deferred(predictions, [*map(self._result, requests)], found)
+            predictions = _filled(predictions, REQUESTED, [*map(self._result, requests)], found)
         if DEFERRED in predictions.codes:
             fresh = Predictions.null(self.model.name, len(rows))
             with self.model.log_errors():
                 fresh = self.model.predict(chunk.X)
-            predictions = _fill_deferred(predictions, [fresh], np.arange(len(rows)))
+            predictions = _filled(predictions, DEFERRED, [fresh], np.arange(len(rows)))
         self.model.metrics.add(chunk.y, predictions, rows.keys, rows.weights)
+        self._compare(chunk, rows, predictions)
         return fresh.scores if fresh else None
+
+    def _compare(self, chunk: Chunk, rows: Rows, own: Predictions) -> None:
+        """A challenger that fails or lags is not fit to be the champion, however well it ranks."""
+        self.comparison.add(
+            replace(chunk, weights=rows.weights), rows.predictions_of(self.comparison.champion), own
+        )
+        counts, earlier = self.model.stats.counts, self._faults
+        self._faults = counts["failed"] + counts["skipped_rows"]
+        if self._faults > earlier:
+            self.comparison.interrupt()
 
     def _result(self, request: Request) -> Predictions:
         return request[1].result() or Predictions.null(self.model.name, len(request[0]))
 
     def _collect_state(self) -> Store:
         """Nothing while it is being restored: a state that fails to must not be written over."""
-        return {} if self._restoring else self.model.sections()
+        comparison = {f"comparison/{self.model.name}": self.comparison.get_state()}
+        return {} if self._restoring else {**self.model.sections(), **comparison}
 
     def _submit_or_skip(self, job: Callable[[], Any], rows: int) -> "Future[Any]":
         """Submit a job, or skip its rows if the queue is full."""
@@ -182,8 +209,10 @@ class Challenger:
         future.set_result(result)
 
 
-def _fill_deferred(predictions: Predictions, parts: list[Predictions], found: Ints) -> Predictions:
-    """Replace each deferred prediction with that at its index `found` in the parts, unless −1."""
-    size, is_filled = len(found), (predictions.codes == DEFERRED) & (found >= 0)
+def _filled(
+    predictions: Predictions, code: int, parts: list[Predictions], found: Ints
+) -> Predictions:
+    """Replace each prediction of this code with that at its `found` in the parts, unless −1."""
+    size, is_filled = len(found), (predictions.codes == code) & (found >= 0)
     rows = np.where(is_filled, size + found, np.arange(size))
     return Predictions.concatenate([predictions, *parts])[rows]

@@ -33,8 +33,8 @@ class PairedComparison:
     def is_ahead(self) -> bool:
         return bool(self._recent()[1] > 0)
 
-    def add(self, chunk: Chunk, incumbent: Floats, candidate: Floats) -> None:
-        """Take both models' scores for a chunk."""
+    def add(self, chunk: Chunk, incumbent: Floats, candidate: Floats) -> int:
+        """Take both models' scores for a chunk. Returns how many rows were compared."""
         totals, sizes = np.zeros(3), np.bincount(chunk.y)
         for code in np.flatnonzero(sizes[: min(incumbent.shape[1], candidate.shape[1])]):
             if code != sizes.argmax():
@@ -47,14 +47,19 @@ class PairedComparison:
                 totals += sizes[code], (old - new).sum(), inflation * ((old - new) ** 2).sum()
         if totals[0]:
             self.chunks = np.vstack([self.chunks[1 - _CHUNKS :], totals])
+        return int(totals[0])
 
     def is_won(self, margin: float = 0.0) -> bool:
         """Whether the candidate is better, or less than `margin` worse, by a one-sided t-test."""
+        return bool(self.gain()[1] + margin > 0)
+
+    def gain(self) -> tuple[float, float]:
+        """The candidate's mean gain in log rank, and its lower bound; NaN on too few rows."""
         rows, total, squares = self._recent()
         if rows < _FEWEST_ROWS:
-            return False
+            return np.nan, np.nan
         error = np.sqrt(max(squares - total**2 / rows, 0) / (rows - 1) / rows)
-        return bool(total / rows + margin > stdtrit(rows - 1, _CONFIDENCE) * error)
+        return total / rows, total / rows - stdtrit(rows - 1, _CONFIDENCE) * error
 
     def _recent(self) -> Floats:
         """The totals of the later half of the chunks, or of the last few."""

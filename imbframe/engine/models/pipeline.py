@@ -4,18 +4,22 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from hashlib import blake2b
 from time import perf_counter
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.engine.fields.layout import Feature, Layout
 from imbframe.engine.models.spec import ModelSpec
+from imbframe.engine.reasons.normal_rows import NormalRows
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.validation import with_columns
 from imbframe.methods.decision import Decision
 from imbframe.methods.preprocessing.outliers import clip_outliers
+from imbframe.packing import pack
 
 
 @dataclass
@@ -35,6 +39,8 @@ class Pipeline(ABC):
         categorical: Which of them are categories.
         class_names: The classes as of the last chunk.
         updates: How often the estimators that predict have changed; 0 while there are none.
+        digest: A hash of its spec and of all that it has learned, in order.
+        normal_rows: A sample of those that it has learned lately.
     """
 
     def __init__(self, spec: ModelSpec, features: list[Feature], stats: ModelStats) -> None:
@@ -44,6 +50,8 @@ class Pipeline(ABC):
         self.decision = Decision(spec.policy)
         self.class_names: list[str] = []
         self.chunks = self.updates = 0
+        self.digest = _hashed([spec.fingerprint, spec.settings.seed, features])
+        self.normal_rows = NormalRows(self.categorical)
         self._drift_detected: bool | None = None  # if the classifier has a detector of its own
         self._uncalibrated: Chunk | None = None  # a chunk that no estimator could score yet
 
@@ -74,6 +82,8 @@ class Pipeline(ABC):
                 scores = self.scores(chunk.X)
         finally:  # a fit that cannot score must not keep the next one from being made
             self.class_names, self.chunks = list(class_names), self.chunks + 1
+            sums = (crc32(own.ravel().data) for own in (chunk.X, chunk.y, chunk.weights))
+            self.digest = _hashed([self.digest, *sums])
             self._train(replace(chunk, X=clip_outliers(chunk.X, self.categorical)))
         if self.is_trained and scores is not None:  # last, so it overlaps an `AsyncUpdate`
             drifted = self._drift_detected
@@ -81,6 +91,13 @@ class Pipeline(ABC):
         else:
             self._uncalibrated = chunk
         self.poll()
+        normal = self.decision.normal_code() if self.is_trained else np.bincount(chunk.y).argmax()
+        self.normal_rows.add(chunk.X, np.flatnonzero(chunk.y == normal))
+
+    @property
+    def id(self) -> str:
+        """What tells it, as it now predicts, from any other model and from its other versions."""
+        return _hashed([self.digest, self.updates])
 
     def inherit(self, other: "Pipeline") -> None:
         """Take over what another, with other features, remembers of the stream's distant past."""
@@ -97,12 +114,16 @@ class Pipeline(ABC):
             "features": self.features,
             "keys": list(self.class_names),
             "chunks": self.chunks,
+            "digest": self.digest,
+            "normal_rows": self.normal_rows.get_state(serving_only=serving_only),
             "model": {"updates": self.updates} | self._state(serving_only=serving_only),
             "decision": self.decision.get_state(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.class_names, self.chunks = list(state["keys"]), state["chunks"]
+        self.digest = state.get("digest") or _hashed(state["decision"])  # format 1 has none
+        self.normal_rows = NormalRows(self.categorical, state.get("normal_rows"))
         self.decision.set_state(state["decision"])
         self._restore(state["model"])
         self.updates = state["model"]["updates"]
@@ -163,6 +184,10 @@ class IncrementalPipeline(Pipeline):
     def _restore(self, state: dict[str, Any]) -> None:
         if state["updates"]:  # format 1 has no labels here
             self.estimators.set_state({"labels": self.class_names} | state)
+
+
+def _hashed(value: Any) -> str:
+    return blake2b(pack(value), digest_size=8).hexdigest()
 
 
 @kernel

@@ -21,9 +21,15 @@ class SavedModels:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._written: dict[
-            str, Any
-        ] = {}  # by section, the table's "rows" as they are in the store
+        # By section, the table's "rows" as they are in the store.
+        self._written: dict[str, Any] = {}
+
+    def comparison(self, model: ServedModel) -> State | None:
+        """That of a challenger with the champion."""
+        return self._store.get(f"comparison/{model.name}")
+
+    def forget_comparison(self, model: ServedModel) -> None:
+        self._store.pop(f"comparison/{model.name}", None)
 
     def read(self, model: ServedModel) -> State | None:
         """Load a model's metrics. Returns its state, if it has one."""

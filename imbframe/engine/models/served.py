@@ -54,12 +54,18 @@ class ServedModel:
         self._earlier_updates = 0  # the version, less the updates of the pipeline
         self.budget_tokens = 0.0
         self._retired: list[int] = []
+        self._expected: set[Feature] = set()
         self._last_logged = -float("inf")
 
     @property
     def version(self) -> int:
         """A number that grows whenever the model changes; 0 until it is trained."""
         return self._earlier_updates + (self.pipeline.updates if self.pipeline else 0)
+
+    @property
+    def id(self) -> str | None:
+        """What tells this version from any other model, or None until it is trained."""
+        return self.pipeline.id if self.pipeline and self.pipeline.is_trained else None
 
     @property
     def normal_code(self) -> int:
@@ -76,7 +82,12 @@ class ServedModel:
 
     def features_in_use(self) -> set[Feature]:
         pipelines = filter(None, (self.pipeline, self.replacement.pipeline))
-        return {feature for pipeline in pipelines for feature in pipeline.features}
+        return self._expected.union(*(pipeline.features for pipeline in pipelines))
+
+    def expect(self, state: dict[str, Any]) -> None:
+        """Count the features of a state as in use, while another thread has yet to restore it."""
+        pipelines = filter(None, (state["serving"], state["replacement"]["pipeline"]))
+        self._expected = {(name, kind) for own in pipelines for name, kind in own["features"]}
 
     def predict(self, X: Floats) -> Predictions:
         """A row gets a null prediction if it has no value for any of the pipeline's features."""
@@ -155,6 +166,7 @@ class ServedModel:
         return {
             "fingerprint": self.spec.fingerprint,
             "version": self.version,
+            "id": self.id,
             "retired": list(self._retired),
             "credit": self.budget_tokens,
             "serving": pipeline.get_state(serving_only=serving_only) if pipeline else None,
@@ -167,6 +179,7 @@ class ServedModel:
             self.pipeline = self._restore_pipeline(state["serving"])
             self.replacement.set_state(state["replacement"], self._restore_pipeline)
         self.set_version(state["version"])
+        self._expected = set()
         self.budget_tokens, self._retired = state["credit"], list(state["retired"])
 
     def saved_state(self, store: Store) -> dict[str, Any] | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Bools
-from imbframe.engine.settings import EngineSettings, folded, without_secrets
+from imbframe.engine.settings import EngineSettings, FieldChoice, folded, without_secrets
 from imbframe.engine.store import Store
 from imbframe.errors import UserError
 from imbframe.methods.base.adapter import EstimatorAdapter
@@ -61,6 +61,11 @@ class ModelSpec:
     def policy(self) -> Policy:
         own = self._stages[-1].entry.component.parameters().get("policy")
         return self.settings.decision.chosen() or ("raw" if own == "raw" else "gmean")
+
+    @property
+    def fields(self) -> FieldChoice | None:
+        """Its own choice among the stream's fields, if it has one."""
+        return self.settings.features.by_model.get(folded(self.name))
 
     @property
     def fingerprint(self) -> dict[str, Any]:
@@ -121,9 +126,11 @@ class ModelSpec:
 
 
 def model_specs(settings: EngineSettings, registry: Registry) -> list[ModelSpec]:
-    """One for each model of the settings, whose tables of parameters must all name something."""
+    """One for each model of the settings. Each table of parameters or fields must name one."""
     for name, parameters in settings.parameters.items():
         registry.find(str(parameters.get("base", name)))
+    for name in settings.features.by_model.keys() - set(map(folded, settings.model)):
+        ModelSpec(name, settings, registry)
     return [ModelSpec(spec, settings, registry) for spec in settings.model]
 
 

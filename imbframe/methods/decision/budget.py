@@ -1,4 +1,4 @@
-"""The alert budget: a quantile of recent scores, and a token bucket that caps the alerts."""
+"""The alert budget: a token bucket that caps the alerts, and the price of each row in it."""
 
 from typing import Any
 
@@ -8,9 +8,10 @@ from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.numerics.decay import retention
 
 _BINS, _REACH = 1024, 16.0  # histograms of the log odds, from −16 to 16
-_HALF_LIFE, _ALERTS = 3000.0, 30.0  # in rows of the stream, and at least in the budget's alerts
-_SPARE_REACH = 3.0  # spare tokens go to rows within this many times the budget's share
-_BURST_ROWS, _BURST_ALERTS = 2000, 10  # the bucket's size: the larger of the two
+_HALF_LIFE, _ALERTS = 3000.0, 200.0  # in rows of the stream, and at least in the budget's alerts
+_SPARE_REACH = 3.0  # an improbable alert must rank within this many times the budget's share
+# The bucket holds this share of the tokens so far, within these bounds; or so many rows' tokens.
+_RESERVE, _FEWEST_TOKENS, _MOST_TOKENS, _BURST_ROWS = 0.2, 10, 400, 2000
 
 
 class ScoreQuantiles:
@@ -24,25 +25,38 @@ class ScoreQuantiles:
             self._histograms = np.pad(self._histograms, ((0, new), (0, 0)))
         _add_scores(self._histograms, scores, float(share), weights)
 
-    def flag(
-        self, scores: Floats, normal: int, share: float, tokens: float | None
-    ) -> tuple[Bools, float]:
-        """Which rows are flagged, and the tokens left. With None, the batch has its own budget."""
-        running = np.cumsum(self._histograms[normal])
-        edge, reach = np.searchsorted(running, share * running[-1] * np.array([1, _SPARE_REACH]))
-        beyond = edge - _bins(scores, normal)
-        if tokens is not None:
-            return _spend_tokens(beyond, int(edge - reach), share, float(tokens))
+    def top_of_batch(self, scores: Floats, normal: int, share: float) -> Bools:
+        """Which rows are flagged, in a batch that has a budget of its own."""
         allowed = int(share * len(scores))
+        above, tied = self._ranks(scores, normal)
         flagged = np.zeros(len(scores), dtype=bool)
         flagged[np.argsort(scores[:, normal], kind="stable")[: max(allowed, 1)]] = True
-        return flagged & (beyond >= (0 if allowed else 1)), 0.0
+        return flagged & (above + (0 if allowed else tied) < share)
+
+    def prices(self, scores: Floats, proba: Floats, normal: int, share: float) -> Floats:
+        """For each row, the share of the bucket that must be left after an alert on it.
+
+        So the last tokens are kept for the most probable alerts, and the others get only those
+        that would soon overflow. The rank decides among rows that are all improbable.
+        """
+        above, tied = self._ranks(scores, normal)
+        ranks = np.minimum((above + tied / 2) / (_SPARE_REACH * share), 1)
+        is_suspect = (above < _SPARE_REACH * share) | (proba[:, normal] < 0.5)
+        return np.where(is_suspect, proba[:, normal] * (1 + ranks) / 2, np.inf)
 
     def get_state(self) -> dict[str, Any]:
         return {"histograms": self._histograms.copy()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._histograms = state["histograms"].copy()
+
+    def _ranks(self, scores: Floats, normal: int) -> tuple[Floats, Floats]:
+        """For each row, the shares of the recent ones that were more suspect, and as suspect."""
+        shares, bins = (
+            self._histograms[normal] / self._histograms[normal].sum(),
+            _bins(scores, normal),
+        )
+        return (np.cumsum(shares) - shares)[bins], shares[bins]
 
 
 @kernel
@@ -67,14 +81,16 @@ def _add_scores(histograms: Floats, scores: Floats, share: float, weights: Float
 
 
 @kernel
-def _spend_tokens(beyond: Ints, least: int, share: float, tokens: float) -> tuple[Bools, float]:
-    """The token bucket. A row beyond the quantile is flagged if there is a token. While the bucket
-    is over half full, the threshold is relaxed to ties and to rows down to `least` bins beyond."""
-    capacity = max(_BURST_ROWS * share, _BURST_ALERTS)
-    flagged = np.zeros(len(beyond), dtype=np.bool_)
-    for i in range(len(beyond)):
-        tokens = min(tokens + share, capacity)
-        if beyond[i] >= least and tokens >= (1 if beyond[i] > 0 else capacity / 2):
+def spend_tokens(prices: Floats, share: float, tokens: float, rows: float) -> tuple[Bools, float]:
+    """The token bucket of a model that has learned so many `rows`: the flags, and the tokens left.
+
+    It grows with the model's age, so that a young one does not save up most of its budget.
+    """
+    reserve = min(max(_RESERVE * share * rows, _FEWEST_TOKENS), _MOST_TOKENS)
+    capacity, flagged = max(reserve, _BURST_ROWS * share), np.zeros(len(prices), dtype=np.bool_)
+    for i in range(len(prices)):
+        tokens = min(tokens + share, max(capacity, tokens))
+        if tokens - 1 >= prices[i] * (capacity - 1):
             flagged[i] = True
             tokens -= 1
     return flagged, tokens

@@ -9,7 +9,7 @@ from imbframe.compiled import Floats, Ints, kernel
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.validation import class_key, with_columns
 from imbframe.methods.decision.alert_calibration import AlertCalibration
-from imbframe.methods.decision.budget import ScoreQuantiles
+from imbframe.methods.decision.budget import ScoreQuantiles, spend_tokens
 from imbframe.methods.decision.calibration import Calibration
 from imbframe.methods.decision.drift import DriftDetector
 from imbframe.methods.decision.policies import Budget, Cost, Policy, Threshold
@@ -39,6 +39,11 @@ class Decision:
         self.detector, self.alerts = DriftDetector(), AlertCalibration()
         self._counts = np.zeros((0, 3))  # of each class: decaying hits, decaying rows, all rows
         self._drifting = False  # whether the last chunk showed a drift
+
+    @property
+    def class_rows(self) -> Floats:
+        """The weight of the rows of each class that it has learned."""
+        return self._counts[:, 2]
 
     def learn(
         self,
@@ -107,9 +112,13 @@ class Decision:
             case Threshold(probability):
                 code = self.normal_code(retired)
                 flagged = 1 - proba[:, code] >= probability
-            case Budget(share):
+            case Budget(share) if tokens is None:
                 code = self.normal_code(retired)
-                flagged, left = self.quantiles.flag(scores, code, share, tokens)
+                flagged = self.quantiles.top_of_batch(scores, code, share)
+            case Budget(share):
+                code, rows = self.normal_code(retired), float(self.class_rows.sum())
+                prices = self.quantiles.prices(scores, proba, code, share)
+                flagged, left = spend_tokens(prices, float(share), float(left), rows)
             case _:
                 return proba, _best_gmean(balanced, self._counts), left
         alerts = np.where(np.arange(proba.shape[1]) == code, -1.0, proba).argmax(axis=1)

@@ -15,7 +15,8 @@ from imbframe.engine.features.builders.decay import (
     half_lives,
     key_fields,
 )
-from imbframe.plugin.features import Events, FeatureGroup, Profiles, Stream
+from imbframe.engine.features.phrases import count_text, periods, sentence, span_text
+from imbframe.plugin.features import Events, FeatureGroup, Profiles, Stream, Wording
 
 _ACTIVITY = np.dtype([("updated", "f8"), ("age", "f4"), ("counts", "f4", SCALES)])
 _PAIR = np.dtype([("updated", "f8"), ("count", "f4")])
@@ -31,7 +32,13 @@ class Activity:
             counts = (f"count by {key}, half-life {scale}" for scale in stream.half_lives)
             names = [f"time since {key} was last seen", f"time since {key} was first seen", *counts]
             transform = partial(_activity, half_lives(stream))
-            yield FeatureGroup(names, transform, {(key,): _ACTIVITY}, use=use)
+            yield FeatureGroup(
+                names,
+                transform,
+                {(key,): _ACTIVITY},
+                use=use,
+                wordings=_activity_wordings(key, stream),
+            )
 
 
 class Pairs:
@@ -54,7 +61,42 @@ class Pairs:
                 partial(_pairs, half_lives(stream)),
                 {(a, b): _PAIR, (a,): _PARTNERS, (b,): _PARTNERS},
                 use="candidate" if rank else uses.get(b, "candidate"),
+                wordings=_pair_wordings(a, b, stream),
             )
+
+
+def _activity_wordings(key: str, stream: Stream) -> list[Wording]:
+    span, new = span_text(stream), f"this {key} is new"
+    last = sentence(f"this {key} was last seen", span, "ago", missing=new)
+    first = sentence(f"this {key} was first seen", span, "ago", compares=False)
+    counts = [
+        sentence(f"{key}:", count_text, f"records in the last {own}") for own in periods(stream)
+    ]
+    return [
+        Wording((key,), last, "activity"),
+        Wording((key,), first, "age"),
+        *(Wording((key,), own, "activity") for own in counts),
+    ]
+
+
+def _pair_wordings(a: str, b: str, stream: Stream) -> list[Wording]:
+    (_, short, _, long), new = periods(stream), f"this {b} is new to this {a}"
+    last = sentence(f"this {a} was last seen with this {b}", span_text(stream), "ago", missing=new)
+    count = sentence(f"this {a} has had", count_text, f"records with this {b}")
+    return [
+        *(Wording((b, a), own, f"history with the {a}") for own in (last, count)),
+        *(
+            Wording(
+                (own, other),
+                sentence(
+                    f"{own}:", count_text, f"different values of {other} in the last {period}"
+                ),
+                "activity",
+            )
+            for own, other in ((a, b), (b, a))
+            for period in (short, long)
+        ),
+    ]
 
 
 def _activity(scales: HalfLives, events: Events, profiles: Profiles) -> Singles:

@@ -15,7 +15,8 @@ from imbframe.engine.features.builders.decay import (
     half_lives,
     key_fields,
 )
-from imbframe.plugin.features import Events, FeatureGroup, Profiles, Stream
+from imbframe.engine.features.phrases import periods, ratio_text, sentence
+from imbframe.plugin.features import Events, FeatureGroup, Profiles, Stream, Wording
 
 _AMOUNT = np.dtype(
     [
@@ -49,8 +50,33 @@ class Amounts:
                 ]
                 transform = partial(_amounts, amount, half_lives(stream))
                 yield FeatureGroup(
-                    names, transform, {(key,): _AMOUNT}, use="candidate" if rank else use
+                    names,
+                    transform,
+                    {(key,): _AMOUNT},
+                    use="candidate" if rank else use,
+                    wordings=_wordings(amount, key, periods(stream)),
                 )
+
+
+def _wordings(amount: str, key: str, spans: list[str]) -> list[Wording]:
+    ratio = partial(sentence, word=ratio_text, compares=False)
+    own = partial(Wording, (amount, key))
+    earlier = partial(Wording, (key, amount), aspect=f"earlier {amount}")
+    return [
+        own(ratio(f"{amount} is", after=f"this {key}'s usual")),
+        earlier(sentence(f"this {key}'s usual {amount} is")),
+        earlier(ratio(f"this {key}'s previous {amount} was", after="its usual")),
+        *[earlier(ratio(f"a recent {amount} of this {key} was at least", after="its usual"))] * 2,
+        *(
+            earlier(sentence(f"{key}: {amount} sums to", after=f"in the last {s}"))
+            for s in spans[:2]
+        ),
+        *(
+            earlier(sentence(f"{key}: {amount} averages", after=f"in the last {s}"))
+            for s in spans[:2]
+        ),
+        *(own(ratio(f"{amount} is", after=f"this {key}'s mean of the last {s}")) for s in spans),
+    ]
 
 
 def _amounts(name: str, scales: HalfLives, events: Events, profiles: Profiles) -> Singles:

@@ -7,8 +7,10 @@ from itertools import combinations
 import numpy as np
 
 from imbframe.compiled import Floats, Singles
+from imbframe.engine.features.phrases import sentence
 from imbframe.methods.preprocessing.combinations import MOST_NUMBERS, OPERATORS, combine_pairs
-from imbframe.plugin.features import Events, FeatureGroup, Stream, Use
+from imbframe.plugin.features import Events, FeatureGroup, Stream, Use, Wording
+from imbframe.values.durations import duration_text
 
 _MOST_TIMESTAMPS = 4
 
@@ -19,10 +21,23 @@ class Arithmetic:
     def groups(self, stream: Stream) -> Iterator[FeatureGroup]:
         for a, b in combinations(stream.timestamps[:_MOST_TIMESTAMPS], 2):
             use: Use = "default" if a == stream.time else "candidate"
-            yield FeatureGroup([f"time from {b} to {a}"], partial(_gap, a, b), use=use)
+            wording = Wording((b, a), sentence(f"{b} is", _signed_span, a), f"gap to {a}")
+            yield FeatureGroup(
+                [f"time from {b} to {a}"], partial(_gap, a, b), use=use, wordings=[wording]
+            )
         if len(numbers := sorted(stream.numbers[:MOST_NUMBERS])) > 1:
-            names = [f"{a} {sign} {b}" for a, b in combinations(numbers, 2) for sign in OPERATORS]
-            yield FeatureGroup(names, partial(_combine, numbers))
+            pairs = {
+                f"{a} {op} {b}": (a, b) for a, b in combinations(numbers, 2) for op in OPERATORS
+            }
+            wordings = [
+                Wording(own, sentence(f"{name} is"), f"with {own[1]}")
+                for name, own in pairs.items()
+            ]
+            yield FeatureGroup(list(pairs), partial(_combine, numbers), wordings=wordings)
+
+
+def _signed_span(seconds: float) -> str:
+    return f"{duration_text(abs(seconds))} {'before' if seconds >= 0 else 'after'}"
 
 
 def _gap(later: str, earlier: str, events: Events) -> Floats:

@@ -14,7 +14,23 @@ from imbframe.engine.features.builders.decay import (
     half_lives,
     key_fields,
 )
-from imbframe.plugin.features import WHOLE_STREAM, Events, FeatureGroup, Profiles, Stream, Use
+from imbframe.engine.features.phrases import (
+    Describe,
+    count_text,
+    periods,
+    sentence,
+    share_text,
+    span_text,
+)
+from imbframe.plugin.features import (
+    WHOLE_STREAM,
+    Events,
+    FeatureGroup,
+    Profiles,
+    Stream,
+    Use,
+    Wording,
+)
 
 _SCALES = 3  # all but the shortest
 _ENTITY = np.dtype(
@@ -43,7 +59,14 @@ class LabelRates:
         for code, name in enumerate(stream.classes):
             names = [f"rate of label {name}, half-life {n:.0f} labels" for n in _RECENT_LABELS]
             state = {WHOLE_STREAM: _RECENT}
-            yield FeatureGroup(names, partial(_recent, code), state, uses_labels=True)
+            rates = [
+                sentence("", share_text, f"of about the last {n:,.0f} labels are {name}")
+                for n in _RECENT_LABELS
+            ]
+            wordings = [Wording((), own, "recent labels") for own in rates]
+            yield FeatureGroup(
+                names, partial(_recent, code), state, uses_labels=True, wordings=wordings
+            )
         categories = dict.fromkeys(stream.categories[:_MOST_CATEGORIES], _CANDIDATE)
         categories |= dict.fromkeys(stream.many_valued[:_MOST_CATEGORIES], _DEFAULT)
         for key, use in (dict(key_fields(stream)) | categories).items():
@@ -58,7 +81,26 @@ class LabelRates:
                     {(key,): _ENTITY, WHOLE_STREAM: _TOTALS},
                     uses_labels=True,
                     use=use,
+                    wordings=_wordings(key, name, stream),
                 )
+
+
+def _wordings(key: str, label: str, stream: Stream) -> list[Wording]:
+    spans, cases = periods(stream)[1:], f"labelled {label}"
+    rates = [
+        sentence(f"{key}:", share_text, f"of its records in the last {s} were {cases}")
+        for s in spans
+    ]
+    counts: list[Describe] = [
+        partial(_count_sentence, key, f"{cases} in the last {s}") for s in spans
+    ]
+    last = sentence(f"{key}: its last record {cases} was", span_text(stream), "ago")
+    return [Wording((key,), own, "known labels") for own in (*rates, *counts, last)]
+
+
+def _count_sentence(key: str, which: str, count: float, _: float) -> str:
+    noun = "record" if 0.5 <= count < 1.5 else "records"
+    return f"{key}: {count_text(count)} {noun} {which}" if count >= 0.5 else ""
 
 
 def _recent(code: int, events: Events, whole: Profiles) -> Singles:

@@ -7,7 +7,17 @@ from itertools import islice
 import numpy as np
 
 from imbframe.compiled import Floats, Singles, kernel
-from imbframe.plugin.features import WHOLE_STREAM, Events, FeatureGroup, Key, Profiles, Stream, Use
+from imbframe.engine.features.phrases import number_text, sentence
+from imbframe.plugin.features import (
+    WHOLE_STREAM,
+    Events,
+    FeatureGroup,
+    Key,
+    Profiles,
+    Stream,
+    Use,
+    Wording,
+)
 
 _HALF_LIVES = (3.0, 30.0, 300.0)  # in records, so that they suit any rate of readings
 _RATES = tuple(1 - 0.5 ** (1 / records) for records in _HALF_LIVES)
@@ -40,7 +50,27 @@ def _group(name: str, key: Key, use: Use) -> FeatureGroup:
         f"z-score of {name}{long}",
         *[f"mean {name}{short}"] * (use == "candidate"),
     ]
-    return FeatureGroup(names, partial(_series, name, len(names)), {key: _SERIES}, use=use)
+    wordings = _wordings(name, key)[: len(names)]
+    return FeatureGroup(
+        names, partial(_series, name, len(names)), {key: _SERIES}, use=use, wordings=wordings
+    )
+
+
+def _wordings(name: str, key: Key) -> list[Wording]:
+    whose = f"this {key[0]}'s" if key else "its"
+    spans = [f"over about {records:.0f} records" for records in _HALF_LIVES]
+    distance = partial(sentence, f"{name} is", compares=False)
+    own = [
+        *(distance(partial(_signed, ""), f"{whose} mean {span}") for span in spans),
+        *(sentence(f"{name} varies by", after=span) for span in spans[:2]),
+        distance(partial(_signed, " standard deviations"), f"{whose} recent mean"),
+        sentence(f"{name} averages", after=spans[0]),
+    ]
+    return [Wording((name, *key), describe) for describe in own]
+
+
+def _signed(unit: str, distance: float) -> str:
+    return f"{number_text(abs(distance))}{unit} {'above' if distance >= 0 else 'below'}"
 
 
 def _series(name: str, width: int, events: Events, profiles: Profiles) -> Singles:

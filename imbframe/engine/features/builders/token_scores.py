@@ -7,7 +7,7 @@ from zlib import crc32
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints, Singles, kernel
-from imbframe.plugin.features import WHOLE_STREAM, Events, FeatureGroup, Profiles, Stream
+from imbframe.plugin.features import WHOLE_STREAM, Events, FeatureGroup, Profiles, Stream, Wording
 from imbframe.values.tokens import TOKEN_BITS
 
 _MOST_TEXTS, _MOST_CATEGORIES, _CATEGORY_BITS = 4, 32, 14
@@ -19,6 +19,9 @@ class TokenScores:
 
     def groups(self, stream: Stream) -> Iterator[FeatureGroup]:
         categories = sorted(stream.categories[:_MOST_CATEGORIES])
+        together = (
+            f"{', '.join(categories[:3])}{' and other categories' * bool(categories[3:])} together"
+        )
         for code, label in enumerate(stream.classes):
             for name in stream.texts[:_MOST_TEXTS]:
                 yield FeatureGroup(
@@ -27,6 +30,7 @@ class TokenScores:
                     {WHOLE_STREAM: _model(TOKEN_BITS)},
                     uses_labels=True,
                     use="default",
+                    wordings=[Wording((name,), partial(_sentence, f"the words of {name}", label))],
                 )
             if len(categories) > 1:
                 yield FeatureGroup(
@@ -34,7 +38,18 @@ class TokenScores:
                     partial(_scores, code, partial(_category_tokens, categories)),
                     {WHOLE_STREAM: _model(_CATEGORY_BITS)},
                     uses_labels=True,
+                    wordings=[
+                        Wording(
+                            tuple(categories),
+                            partial(_sentence, together, label),
+                            "with other categories",
+                        )
+                    ],
                 )
+
+
+def _sentence(subject: str, label: str, score: float, typical: float) -> str:
+    return f"{subject} resemble those of records labelled {label}" if score > typical else ""
 
 
 def _model(bits: int) -> np.dtype[np.void]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats, kernel
+from imbframe.engine.features.phrases import sentence
 from imbframe.engine.settings import Window
 from imbframe.plugin.features import (
     EACH_RECORD,
@@ -23,6 +24,7 @@ from imbframe.plugin.features import (
     Key,
     Profiles,
     Stream,
+    Wording,
 )
 
 log = logging.getLogger(__name__)
@@ -58,8 +60,17 @@ class Windows:
         for (field, key), windows in shared.items():
             by: Key = (key,) if key else WHOLE_STREAM
             names, state = [window.name for window in windows], {by: _HEAD, EACH_RECORD: _NODE}
+            fields, aspect = (
+                tuple(filter(None, (key, field))),
+                f"recent {field}" if field else "activity",
+            )
+            wordings = [Wording(fields, sentence(f"{name} is"), aspect) for name in names]
             yield FeatureGroup(
-                names, partial(_windows, field, windows, horizon), state, use="always"
+                names,
+                partial(_windows, field, windows, horizon),
+                state,
+                use="always",
+                wordings=wordings,
             )
 
 
