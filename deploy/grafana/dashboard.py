@@ -139,6 +139,9 @@ def per_instance(name: str, *labels: str) -> Queries:
 
 def quality() -> list[Json]:
     window = "over the last 10,000 scored rows, or more if a class is rare. Gaps mean undefined."
+    estimated = (
+        "from its probabilities alone. It is ahead of late labels, but blind to new concepts."
+    )
     now = "The current value for the champion, the model that publishes."
     return [
         stat("G-mean", now, {"{{model}}": champion(metric("gmean"))}, "none"),
@@ -178,14 +181,35 @@ def quality() -> list[Json]:
             "The weight of each member. Empty unless a model is a blend.",
             per_instance("member_weight", "model", "member"),
         ),
+        graph(
+            "Estimated precision",
+            f"The champion's, {estimated}",
+            per_instance("estimated_precision", "class"),
+        ),
+        graph(
+            "Estimated recall",
+            f"The champion's, {estimated}",
+            per_instance("estimated_recall", "class"),
+        ),
+        graph(
+            "Challengers against the champion",
+            "The gain in the log rank of rare rows. A lower bound that stays over 0.1 wins.",
+            {
+                "{{model}} · {{instance}}": metric("challenger_gain", MODEL),
+                "lower bound of {{model}} · {{instance}}": metric(
+                    "challenger_gain_lower_bound", MODEL
+                ),
+                "promotions · {{instance}}": metric("promotions_total"),
+            },
+            "short",
+        ),
     ]
 
 
 def change() -> list[Json]:
     predicted = f"sum by (class) ({rate('predictions_total')})"
-    distance = (
-        "Kolmogorov-Smirnov distance of the last 5,000 rows from the last 100,000. Needs no labels."
-    )
+    distance = "Kolmogorov-Smirnov distance of the last 5,000 records from the model's reference."
+    missing = f"{metric('missing_ratio')} - {metric('reference_missing_ratio')}"
     return [
         graph(
             "Class priors",
@@ -209,6 +233,35 @@ def change() -> list[Json]:
         ),
         graph("Feature shift", distance, per_instance("feature_shift", "feature"), width=16),
         graph("Score shift", distance, per_instance("score_shift")),
+        graph(
+            "Missing values",
+            "The share of records without the field, beyond the usual. The five worst fields.",
+            {"{{field}}": f"topk(5, max by (field) ({missing}))"},
+            "percentunit",
+            width=6,
+        ),
+        graph(
+            "Values out of range",
+            "Numbers beyond the reference's, and new categories. The five worst fields.",
+            {"{{field}}": f"topk(5, max by (field) ({metric('out_of_range_ratio')}))"},
+            "percentunit",
+            width=6,
+        ),
+        graph(
+            "Mean score",
+            "The mean of each class's recent probabilities. Compare it with the class's prior.",
+            per_instance("mean_probability", "class"),
+            "percentunit",
+            width=6,
+            log=True,
+        ),
+        graph(
+            "Bands",
+            "Answers in each band. Empty without decision.bands.",
+            {"{{band}}": f"sum by (band) ({rate('bands_total')})"},
+            "cps",
+            width=6,
+        ),
     ]
 
 

@@ -85,7 +85,7 @@ tests:
     interval: 1m
     input_series:
       - { series: 'imbframe_feature_shift{instance="bad",feature="amount"}', values: NaN 0.05 0.5 0.05x40 }
-      - { series: 'imbframe_feature_shift{instance="bad",feature="hour"}', values: 0.2x40 }
+      - { series: 'imbframe_feature_shift{instance="bad",feature="hour"}', values: 0.1x40 }
       - { series: 'imbframe_score_shift{instance="bad"}', values: 0.5x20 }
       - { series: 'imbframe_score_shift{instance="young"}', values: NaN+0x20 }
     alert_rule_test:
@@ -96,7 +96,7 @@ tests:
           - exp_labels: { severity: info, instance: bad, feature: amount }
             exp_annotations:
               summary: The feature amount has shifted on bad.
-              action: Ask its producer whether its unit, coding or missing values changed. Exclude a feature that only grows, such as a counter.
+              action: Ask its producer whether its unit, coding or missing values changed. Exclude a feature that follows the season.
       - alertname: ImbframeScoresShifted
         eval_time: 20m
         exp_alerts:
@@ -104,6 +104,77 @@ tests:
             exp_annotations:
               summary: The probabilities on bad have shifted.
               action: Check feature shift and each class's share of the predictions. Whether quality fell will show only once the labels arrive.
+
+  - name: a field fires when it is missing more than usual, or is out of range
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_missing_ratio{instance="bad",field="amount"}', values: NaN 0.02 1x20 }
+      - { series: 'imbframe_reference_missing_ratio{instance="bad",field="amount"}', values: NaN 0.02x21 }
+      - { series: 'imbframe_missing_ratio{instance="bad",field="coupon"}', values: 0.95x20 }
+      - { series: 'imbframe_reference_missing_ratio{instance="bad",field="coupon"}', values: 0.9x20 }
+      - { series: 'imbframe_out_of_range_ratio{instance="bad",field="amount"}', values: NaN 0.14 0x20 }
+      - { series: 'imbframe_out_of_range_ratio{instance="bad",field="age"}', values: 0.04x20 }
+    alert_rule_test:
+      - alertname: ImbframeFieldMissing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, field: amount }
+            exp_annotations:
+              summary: The field amount is missing from 98% more of the records on bad than usual.
+              action: Ask its producer whether it was renamed or dropped. Until the model has learned without it, expect worse answers.
+      - alertname: ImbframeValuesOutOfRange
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, field: amount }
+            exp_annotations:
+              summary: In 14% of the records on bad, amount has a value unlike any that the model has learned.
+              action: Ask its producer whether its unit or coding changed, for all records or for some.
+
+  - name: the mean score and the estimates fire against their own last day, even after NaN
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_mean_probability{instance="bad",class="fraud"}', values: NaN 0.01x179 0.001x19 }
+      - { series: 'imbframe_mean_probability{instance="busy",class="fraud"}', values: 0.01x180 0.018x19 }
+      - { series: 'imbframe_estimated_precision{instance="bad",class="fraud"}', values: NaN 0.8x179 0.3x19 }
+      - { series: 'imbframe_estimated_precision{instance="dip",class="fraud"}', values: 0.8x180 0.6x19 }
+      - { series: 'imbframe_estimated_recall{instance="bad",class="fraud"}', values: NaN 0.8x179 0.3x19 }
+      - { series: 'imbframe_estimated_recall{instance="hard",class="fraud"}', values: 0.2x200 }
+    alert_rule_test:
+      - alertname: ImbframeMeanScoreChanged
+        eval_time: 200m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, class: fraud }
+            exp_annotations:
+              summary: The mean probability of fraud on bad is under half or over twice that of the last day.
+              action: If a field has shifted or is missing, the model may be blind. If none has, the class may really be rarer or commoner.
+      - alertname: ImbframeEstimatedPrecisionFell
+        eval_time: 200m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, class: fraud }
+            exp_annotations: # 0.3 / ((180 × 0.8 + 20 × 0.3) / 200)
+              summary: The estimated precision of fraud on bad is at 40% of the last day's.
+              action: See which fields shifted. If reviews cannot keep up, raise the threshold or set a budget in [decision].
+      - alertname: ImbframeEstimatedRecallFell
+        eval_time: 200m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, class: fraud }
+            exp_annotations:
+              summary: The estimated recall of fraud on bad is at 40% of the last day's.
+              action: See which fields shifted, and whether a budget in [decision] is used up.
+
+  - name: a challenger that has won fires, unless it is promoted
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_challenger_won{instance="bad",model="b"}', values: 1x20 }
+      - { series: 'imbframe_challenger_won{instance="auto",model="b"}', values: 0x10 1 stale }
+    alert_rule_test:
+      - alertname: ImbframeChallengerBetter
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: info, instance: bad, model: b }
+            exp_annotations:
+              summary: b on bad has been clearly better than the champion for long enough.
+              action: List it first to make it the champion, or set promotion = "auto".
 
   - name: labels that stop fire, unless the records stopped too or labels have yet to begin
     interval: 1m

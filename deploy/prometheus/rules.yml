@@ -24,6 +24,14 @@ groups:
           summary: "{{ $labels.model }} on {{ $labels.instance }} finds {{ $value | humanizePercentage }} of the class {{ $labels.class }}."
           action: Check the class's labels, and whether a cost, budget or threshold in [decision] rules it out.
 
+      - alert: ImbframeChallengerBetter
+        expr: imbframe_challenger_won == 1
+        for: 15m
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} has been clearly better than the champion for long enough."
+          action: List it first to make it the champion, or set promotion = "auto".
+
       - alert: ImbframeNoModel
         expr: >-
           (imbframe_model_version == 0) and on (job, instance, model) imbframe_info
@@ -44,14 +52,53 @@ groups:
 
   - name: imbframe-change
     rules:
-      # Shift decays as new rows enter the reference window. On a fast stream that takes less time
+      # Shift fades once the model has learned the new rows. On a fast stream that takes less time
       # than a `for` clause, so these alerts use the recent maximum.
       - alert: ImbframeFeatureShifted
-        expr: max_over_time(imbframe_feature_shift[30m]) > 0.3
+        expr: max_over_time(imbframe_feature_shift[30m]) > 0.15
         labels: { severity: info }
         annotations:
           summary: "The feature {{ $labels.feature }} has shifted on {{ $labels.instance }}."
-          action: Ask its producer whether its unit, coding or missing values changed. Exclude a feature that only grows, such as a counter.
+          action: Ask its producer whether its unit, coding or missing values changed. Exclude a feature that follows the season.
+
+      - alert: ImbframeFieldMissing
+        expr: max_over_time(imbframe_missing_ratio[30m]) - min_over_time(imbframe_reference_missing_ratio[30m]) > 0.1
+        labels: { severity: warning }
+        annotations:
+          summary: "The field {{ $labels.field }} is missing from {{ $value | humanizePercentage }} more of the records on {{ $labels.instance }} than usual."
+          action: Ask its producer whether it was renamed or dropped. Until the model has learned without it, expect worse answers.
+
+      - alert: ImbframeValuesOutOfRange
+        expr: max_over_time(imbframe_out_of_range_ratio[30m]) > 0.05
+        labels: { severity: warning }
+        annotations:
+          summary: "In {{ $value | humanizePercentage }} of the records on {{ $labels.instance }}, {{ $labels.field }} has a value unlike any that the model has learned."
+          action: Ask its producer whether its unit or coding changed, for all records or for some.
+
+      - alert: ImbframeMeanScoreChanged
+        expr: >-
+          abs(log2(imbframe_mean_probability / avg_over_time((imbframe_mean_probability > 0)[1d:1m]))) > 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The mean probability of {{ $labels.class }} on {{ $labels.instance }} is under half or over twice that of the last day."
+          action: If a field has shifted or is missing, the model may be blind. If none has, the class may really be rarer or commoner.
+
+      - alert: ImbframeEstimatedPrecisionFell
+        expr: imbframe_estimated_precision / avg_over_time((imbframe_estimated_precision > 0)[1d:1m]) < 0.7
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The estimated precision of {{ $labels.class }} on {{ $labels.instance }} is at {{ $value | humanizePercentage }} of the last day's."
+          action: See which fields shifted. If reviews cannot keep up, raise the threshold or set a budget in [decision].
+
+      - alert: ImbframeEstimatedRecallFell
+        expr: imbframe_estimated_recall / avg_over_time((imbframe_estimated_recall > 0)[1d:1m]) < 0.7
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The estimated recall of {{ $labels.class }} on {{ $labels.instance }} is at {{ $value | humanizePercentage }} of the last day's."
+          action: See which fields shifted, and whether a budget in [decision] is used up.
 
       - alert: ImbframeScoresShifted
         expr: max_over_time(imbframe_score_shift[30m]) > 0.3

@@ -18,12 +18,13 @@ from imbframe.daemon.positions import SavedPositions
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import POLL_SECONDS, TRANSACTION_SECONDS, Session, Timer
 from imbframe.daemon.snapshots import SnapshotPublisher
+from imbframe.engine.addition import adopt
 from imbframe.engine.engine import Engine
 from imbframe.engine.history import record_start
 from imbframe.engine.labels.messages import NO_LATE_LABELS, LateLabels
 from imbframe.io.kafka.errors import Reason
 from imbframe.io.kafka.merge import EventTimeMerger, Timed, message_times
-from imbframe.io.state import StateFile
+from imbframe.io.state import StateFile, added_models
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,10 @@ class LearnerSession(Session):
         """Load the last checkpoint, and claim the group."""
         runtime, settings, store = self.runtime, self.settings, self.store
         store.rollback()  # whatever a failed session has written since its last checkpoint
+        with added_models(settings.state) as added:
+            adopt(store, added, settings)
+            if added:
+                store.commit()
         saved, specs = SavedPositions.load(store), runtime.model_specs
         engine = Engine(
             specs,

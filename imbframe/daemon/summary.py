@@ -3,7 +3,7 @@
 from typing import Any
 
 from imbframe.engine.migration import is_format_1
-from imbframe.io.state import StateFile
+from imbframe.io.state import StateFile, added_models
 
 
 def summarise(store: StateFile) -> dict[str, Any]:
@@ -22,6 +22,8 @@ def summarise(store: StateFile) -> dict[str, Any]:
         i for code, i in enumerate(classes.get("ids", ())) if code not in classes.get("retired", ())
     ]
     models = [name.removeprefix("model/") for name in store if name.startswith("model/")]
+    with added_models(store.path.parent, read_only=True) as sections:
+        added = [name.removeprefix("model/") for name in sections]
     return {
         "name": daemon.get("name"),
         "time": daemon.get("time"),
@@ -34,6 +36,7 @@ def summarise(store: StateFile) -> dict[str, Any]:
         "learned_rows": learned,
         "rows_in_unfinished_chunk": len(pending["x"]) if pending else 0,
         "waiting_rows": store.get("waiting", {}).get("size", 0),
+        "models_to_be_added": added,
         "models": [
             {
                 "model": name,

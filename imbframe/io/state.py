@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import sqlite3
 import zlib
 from collections.abc import Iterator, MutableMapping
@@ -9,12 +10,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from imbframe.engine.store import Unsavable
+from imbframe.engine.store import Store, Unsavable
 from imbframe.errors import UserError
 from imbframe.packing import pack, unpack
 
 FORMAT = 2
 FILE_NAME = "state.sqlite"
+ADDED = "added"  # a state's folder for models that were trained while its daemon may have run
 _APPLICATION_ID = 0x696D6266
 _CHECKED_WHOLE = 256 << 20  # bytes; a larger file is checked section by section, as it is read
 # SQLite refuses a value of over 1 GB, so a larger section goes on in rows of its own. Their names
@@ -183,6 +185,18 @@ def new_state(directory: Path) -> Iterator[StateFile]:
             raise UserError(f"{directory} already holds a state. Move it away, or name another.")
         yield state
         state.commit()
+
+
+@contextmanager
+def added_models(directory: Path, *, read_only: bool = False) -> Iterator[Store]:
+    """Those that wait for the state's next start. Unless `read_only`, they are then deleted."""
+    if not (path := directory / ADDED / FILE_NAME).exists():
+        yield {}
+        return
+    with StateFile(path.parent, read_only=read_only) as added:
+        yield added
+        if not read_only:
+            shutil.rmtree(path.parent)
 
 
 def check_writable(directory: Path) -> None:

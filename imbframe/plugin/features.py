@@ -53,6 +53,11 @@ class Stream:
     half_lives: dict[str, float] = field(default_factory=dict)
     windows: list[str] = field(default_factory=list)
 
+    @property
+    def counts_rows(self) -> bool:
+        """Whether event time is in rows, and not in seconds."""
+        return any(name.endswith("rows") for name in self.half_lives)
+
 
 @dataclass(frozen=True)
 class Events:
@@ -137,7 +142,7 @@ class FeatureGroup:
         uses_labels: Whether the events include labels.
         use: A "candidate" reaches the models if it proves helpful, a "default" feature unless it
             proves useless, and others "always".
-        wordings: For each feature, the plainest first. Without them, a reason states its name.
+        wordings: By feature, the plainest first. Without one, a reason states its name.
     """
 
     features: Sequence[str]
@@ -145,7 +150,7 @@ class FeatureGroup:
     state: Mapping[Key, DTypeLike] = field(default_factory=dict)
     uses_labels: bool = False
     use: Use = "candidate"
-    wordings: Sequence[Wording] = ()
+    wordings: Mapping[str, Wording] = field(default_factory=dict)
 
 
 class FeatureBuilder(Protocol):

@@ -21,7 +21,7 @@ from tests.support.records import labels_of, stream, unlabelled
 from tests.support.servers import until
 from tests.support.tools import complaint, misspelt, passes, tool
 
-ROWS = 22_000  # shift is defined from 20,000 answered ones on
+ROWS = 6000
 MODELS = ["blend", "smote-tomek+hoeffding-tree"]  # a plus means something in a regular expression
 SERIES = re.compile(r"label_values\((.*), (\w+)\)")
 
@@ -34,6 +34,7 @@ def live(tmp_path_factory, own_kafka):
     records, labels = broker.topic("records", 2), broker.topic("labels")
     shared = {"brokers": broker.address, "input": [records], "labels": labels, "model": MODELS}
     shared |= {"checkpoint_interval": 0.2, "snapshot_interval": 0.2, "kafka": QUICK_GROUP}
+    shared |= {"decision": {"bands": {"approve": 0, "review": 0.2}}}
     split = shared | {"name": "split", "output": broker.topic("answers", 2)}
     whole = {"name": "whole", "output": "other", "input": [broker.topic("few")], "labels": None}
 

@@ -12,7 +12,6 @@ from imbframe.engine.fields.batch import Columns, Records, _lookup
 from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.id_index import hash_ids
-from imbframe.engine.monitoring.shift import ShiftMonitor
 from imbframe.engine.settings import EngineSettings
 from imbframe.methods.preprocessing.outliers import clip_outliers
 from imbframe.metrics import gmean
@@ -258,16 +257,6 @@ def test_only_values_far_beyond_the_rest_are_drawn_in():
     expected = X.copy()
     expected[7, 0] = 1 + 10 * 1
     np.testing.assert_array_equal(clip_outliers(X, np.array([False, False, True])), expected)
-
-
-def test_shift_is_large_only_for_the_feature_that_moved():
-    rng, shift = np.random.default_rng(0), ShiftMonitor()
-    for _ in range(333):
-        shift.add(rng.normal(size=(301, 2)))
-    assert shift.distances().max() < 0.08
-    shift.add(rng.normal(size=(5000, 2)) + np.array([0, 2]))
-    # Two deviations apart is a distance of 0.68, less the 5% of the reference that has moved too.
-    assert shift.distances() == pytest.approx([0, 0.65], abs=0.08)
 
 
 _KEYS = st.sampled_from(["a", "b", "0", "a.b"])

@@ -61,11 +61,13 @@ class Catalogue:
         narrowed: dict[str, Any] = {name: [*filter(allows, own)] for name, own in lists.items()}
         series = {n: key for n, key in stream.series.items() if all(map(allows, (n, *key)))}
         proposed = self.groups(replace(stream, series=series, **narrowed), set()) if groups else []
-        found = {name for group in proposed if not group.wordings for name in group.features}
+        found = {
+            name for group in proposed for name in group.features if name not in group.wordings
+        }
         return found | {
             name
             for group in groups
-            for name, wording in zip(group.features, group.wordings, strict=False)
+            for name, wording in group.wordings.items()
             if all(map(allows, wording.fields))
         }
 

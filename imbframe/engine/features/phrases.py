@@ -20,7 +20,7 @@ def number_text(value: float) -> str:
 
 def count_text(count: float) -> str:
     """A decayed count, which is seldom whole."""
-    return f"about {count:,.0f}" if count >= 0.5 else "no"
+    return f"{count:,.0f}"
 
 
 def ratio_text(ratio: float) -> str:
@@ -38,8 +38,7 @@ def share_text(share: float) -> str:
 
 def span_text(stream: Stream) -> Callable[[float], str]:
     """What words a length of this stream's event time."""
-    counts_rows = any(name.endswith("rows") for name in stream.half_lives)
-    return "{:,.0f} rows".format if counts_rows else duration_text
+    return "{:,.0f} rows".format if stream.counts_rows else duration_text
 
 
 def periods(stream: Stream) -> list[str]:

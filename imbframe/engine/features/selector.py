@@ -88,15 +88,21 @@ class FeatureSelector:
         self._schema, self._settings = monitor.schema, monitor.schema.settings
         self._state = msgspec.convert(state.get("state", {}), _State)
         self._sample = LabelledSample(state.get("sample"))
-        is_asked = {"entity", "text"} & set(self._schema.rules.types.values())
-        self._state.is_enabled |= bool(is_asked or self._settings.features.windows)
-        self._has_times = has_times
+        is_declared = {"entity", "text"} & set(self._schema.rules.types.values())
+        self._is_asked = bool(is_declared or self._settings.features.windows)
+        self._state.is_enabled |= self._is_asked
+        self._has_times, self._template = has_times, Stream()
         self.wanted: list[str] = []
 
     @property
     def keeps_profiles(self) -> bool:
         is_off = self._settings.features.builders == [] or not self._state.is_enabled
         return self.stage.catalogue.stateful and not is_off
+
+    def follow(self, stream: Stream, *, is_enabled: bool) -> None:
+        """Before the first rows: derive only what an engine with this description could."""
+        self._template, self._state.is_enabled = stream, is_enabled or self._is_asked
+        self._schema.rules.infers_entities = self.keeps_profiles
 
     def start(self, rows: Rows) -> None:
         """Describe the stream by its first rows."""
@@ -112,7 +118,8 @@ class FeatureSelector:
         stream = Stream(time=stage.clock.name, half_lives=stage.clock.start(rows, stage.places))
         ids, sizes = np.unique(rows.label_ids[rows.label_ids >= 0], return_counts=True)
         stream = self._with_classes(stream, ids[sizes >= FEWEST_ROWS].tolist(), rows.label_ids)
-        stage.describe(ranked(stream, self._schema, rows.X, self._is_rare(rows)))
+        stream = ranked(stream, self._schema, rows.X, self._is_rare(rows))
+        stage.describe(self._as_template(stream) if self._template.half_lives else stream)
         self._state.start = self._monitor.records
         self._apply()
         self._check_windows()
@@ -172,6 +179,16 @@ class FeatureSelector:
     def get_state(self) -> dict[str, Any]:
         state = msgspec.to_builtins(self._state, order="deterministic")
         return {"state": state, "sample": self._sample.get_state()}
+
+    def _as_template(self, stream: Stream) -> Stream:
+        if self._template.counts_rows != stream.counts_rows and self.stage.catalogue.stateful:
+            log.warning(
+                "The model gets no features of profiles: only one of the file and the state has "
+                "an event time."
+            )
+            self.stage.catalogue.stateful = False
+        own = replace(self._template, time=stream.time, classes=stream.classes)
+        return with_fields(own, self._schema)
 
     def _check_windows(self) -> None:
         for name in self.stage.stream.windows if self.stage.stream.half_lives else ():

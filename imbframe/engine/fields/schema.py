@@ -72,6 +72,7 @@ class Schema:
         layout: Replaced by `refresh`, so that a change shows in its identity.
         numeric: The fields at a record's top level that hold only numbers.
         unreadable: By field, how many values were taken as missing.
+        presets: The parsers that these fields get, in place of inferred ones of the same type.
     """
 
     def __init__(self, settings: EngineSettings, entity_key: bytes = b"") -> None:
@@ -79,6 +80,7 @@ class Schema:
         self.hasher = EntityHasher(entity_key)
         self.fields: list[Field] = []
         self.unreadable: Counter[str] = Counter()
+        self.presets: dict[str, Parser] = {}
         self.refresh()
 
     @property
@@ -88,7 +90,10 @@ class Schema:
 
     def add(self, parsers: dict[str, Parser], since: int) -> None:
         """Make these fields live, with these parsers. Any other type of theirs is superseded."""
-        parsers = dict(parsers)
+        presets = {
+            n: p for n, p in self.presets.items() if n in parsers and p.kind == parsers[n].kind
+        }
+        parsers = parsers | presets
         for field in (field for field in [*self.fields] if field.name in parsers):
             is_same = field.parser.kind == parsers[field.name].kind
             field.status = "live" if is_same else "retyped"

@@ -8,6 +8,7 @@ import numpy as np
 from imbframe.engine.models.served import ServedModel
 from imbframe.engine.store import Store
 from imbframe.engine.table_log import TableLog
+from imbframe.methods.numerics.long_memory import ROW
 
 State = dict[str, Any]
 
@@ -82,6 +83,13 @@ class SavedModels:
         if is_changed.any():
             log.save(table, len(rows), np.flatnonzero(is_changed))
         self._written[section] = rows
+
+
+def without_row_keys(state: State) -> State:
+    """A model's state for another stream, whose records' numbers must replace none of its rows."""
+    for *_, memory in _memories("", state):
+        memory["table"]["rows"].ravel().view(ROW)["key"] = 0
+    return state
 
 
 def _memories(name: str, state: State) -> Iterator[tuple[str, list[Any], State]]:

@@ -18,7 +18,7 @@ from imbframe.engine.reasons.attribution import attribute
 from imbframe.plugin.features import Wording
 from imbframe.values.columns import listed
 
-_LEAST_WEIGHT = 0.005  # in log odds
+_LEAST_WEIGHT, _LEAST_SHARE = 0.001, 0.05  # in log odds; and of the strongest reason's
 _AS_RARE = 0.03  # a feature that is less unusual than another by no more than this may be stated
 _LONGEST_VALUE = 200
 
@@ -92,7 +92,7 @@ class Explainer:
                 [
                     self._reason(self._causes[number], row, record, own[number])
                     for number in numbers
-                    if own[number] >= _LEAST_WEIGHT
+                    if own[number] >= max(_LEAST_WEIGHT, _LEAST_SHARE * own[numbers[0]])
                 ]
             )
         return found
@@ -118,15 +118,18 @@ class Explainer:
             with suppress(Exception):  # a plugin's wording must not stop the stream
                 if text := describe(float(values[k]), float(normal.typical[cause.columns[k]])):
                     return str(text)
-        return f"{cause.field}: its {cause.aspect or 'value'} is unusual"
+        return f"{cause.field} is not as usual" + f" ({cause.aspect})" * bool(cause.aspect)
 
 
 def _derived_wordings(stage: FeatureStage) -> Iterator[tuple[Feature, Wording]]:
     for group in stage.proposed:
         keys = [name for key in group.state for name in key if name]
-        for j, name in enumerate(group.features):
-            plain = _plain(keys[0], name, group.features[0]) if keys else _plain(name, name)
-            yield (name, False), group.wordings[j] if j < len(group.wordings) else plain
+        yield from (((name, False), wording) for name, wording in group.wordings.items())
+        for name in (name for name in group.features if name not in group.wordings):
+            yield (
+                (name, False),
+                _plain(keys[0], name, group.features[0]) if keys else _plain(name, name),
+            )
 
 
 def _field_wordings(schema: Schema) -> Iterator[tuple[Feature, Wording]]:

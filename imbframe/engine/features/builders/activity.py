@@ -37,7 +37,7 @@ class Activity:
                 transform,
                 {(key,): _ACTIVITY},
                 use=use,
-                wordings=_activity_wordings(key, stream),
+                wordings=dict(zip(names, _activity_wordings(key, stream), strict=True)),
             )
 
 
@@ -61,7 +61,7 @@ class Pairs:
                 partial(_pairs, half_lives(stream)),
                 {(a, b): _PAIR, (a,): _PARTNERS, (b,): _PARTNERS},
                 use="candidate" if rank else uses.get(b, "candidate"),
-                wordings=_pair_wordings(a, b, stream),
+                wordings=dict(zip(names, _pair_wordings(a, b, stream), strict=True)),
             )
 
 
@@ -70,7 +70,8 @@ def _activity_wordings(key: str, stream: Stream) -> list[Wording]:
     last = sentence(f"this {key} was last seen", span, "ago", missing=new)
     first = sentence(f"this {key} was first seen", span, "ago", compares=False)
     counts = [
-        sentence(f"{key}:", count_text, f"records in the last {own}") for own in periods(stream)
+        sentence(f"this {key}'s count in the last {own} is about", count_text)
+        for own in periods(stream)
     ]
     return [
         Wording((key,), last, "activity"),
@@ -82,20 +83,15 @@ def _activity_wordings(key: str, stream: Stream) -> list[Wording]:
 def _pair_wordings(a: str, b: str, stream: Stream) -> list[Wording]:
     (_, short, _, long), new = periods(stream), f"this {b} is new to this {a}"
     last = sentence(f"this {a} was last seen with this {b}", span_text(stream), "ago", missing=new)
-    count = sentence(f"this {a} has had", count_text, f"records with this {b}")
+    count = sentence(f"this {a}'s count with this {b} is about", count_text)
+    partners = [
+        ((own, other), f"this {own}'s count of distinct {other} in the last {period} is about")
+        for own, other in ((a, b), (b, a))
+        for period in (short, long)
+    ]
     return [
         *(Wording((b, a), own, f"history with the {a}") for own in (last, count)),
-        *(
-            Wording(
-                (own, other),
-                sentence(
-                    f"{own}:", count_text, f"different values of {other} in the last {period}"
-                ),
-                "activity",
-            )
-            for own, other in ((a, b), (b, a))
-            for period in (short, long)
-        ),
+        *(Wording(fields, sentence(text, count_text), "activity") for fields, text in partners),
     ]
 
 

@@ -54,7 +54,7 @@ class Amounts:
                     transform,
                     {(key,): _AMOUNT},
                     use="candidate" if rank else use,
-                    wordings=_wordings(amount, key, periods(stream)),
+                    wordings=dict(zip(names, _wordings(amount, key, periods(stream)), strict=True)),
                 )
 
 

@@ -21,18 +21,19 @@ class Arithmetic:
     def groups(self, stream: Stream) -> Iterator[FeatureGroup]:
         for a, b in combinations(stream.timestamps[:_MOST_TIMESTAMPS], 2):
             use: Use = "default" if a == stream.time else "candidate"
+            name = f"time from {b} to {a}"
             wording = Wording((b, a), sentence(f"{b} is", _signed_span, a), f"gap to {a}")
-            yield FeatureGroup(
-                [f"time from {b} to {a}"], partial(_gap, a, b), use=use, wordings=[wording]
-            )
+            yield FeatureGroup([name], partial(_gap, a, b), use=use, wordings={name: wording})
         if len(numbers := sorted(stream.numbers[:MOST_NUMBERS])) > 1:
             pairs = {
                 f"{a} {op} {b}": (a, b) for a, b in combinations(numbers, 2) for op in OPERATORS
             }
-            wordings = [
-                Wording(own, sentence(f"{name} is"), f"with {own[1]}")
+            wordings = {
+                name: Wording(
+                    own, sentence(f"{name} is", missing=f"{name} is undefined"), f"with {own[1]}"
+                )
                 for name, own in pairs.items()
-            ]
+            }
             yield FeatureGroup(list(pairs), partial(_combine, numbers), wordings=wordings)
 
 

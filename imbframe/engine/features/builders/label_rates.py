@@ -16,7 +16,6 @@ from imbframe.engine.features.builders.decay import (
 )
 from imbframe.engine.features.phrases import (
     Describe,
-    count_text,
     periods,
     sentence,
     share_text,
@@ -63,7 +62,9 @@ class LabelRates:
                 sentence("", share_text, f"of about the last {n:,.0f} labels are {name}")
                 for n in _RECENT_LABELS
             ]
-            wordings = [Wording((), own, "recent labels") for own in rates]
+            wordings = {
+                n: Wording((), own, "recent labels") for n, own in zip(names, rates, strict=True)
+            }
             yield FeatureGroup(
                 names, partial(_recent, code), state, uses_labels=True, wordings=wordings
             )
@@ -76,31 +77,45 @@ class LabelRates:
                     f"{of} {own}, half-life {s}" for of in ("rate of", "count of") for s in scales
                 ]
                 yield FeatureGroup(
-                    [*names, f"time since {own}"],
+                    names := [*names, f"time since {own}"],
                     partial(_by_entity, code, half_lives(stream)),
                     {(key,): _ENTITY, WHOLE_STREAM: _TOTALS},
                     uses_labels=True,
                     use=use,
-                    wordings=_wordings(key, name, stream),
+                    wordings=_wordings(names, key, name, stream),
                 )
 
 
-def _wordings(key: str, label: str, stream: Stream) -> list[Wording]:
-    spans, cases = periods(stream)[1:], f"labelled {label}"
-    rates = [
-        sentence(f"{key}:", share_text, f"of its records in the last {s} were {cases}")
-        for s in spans
+def _wordings(names: list[str], key: str, label: str, stream: Stream) -> dict[str, Wording]:
+    """A period ends with the latest labels, which may be long before the record."""
+    spans = [f"labelled {label} in the last {span} of labels" for span in periods(stream)[1:]]
+    describers: list[Describe] = [
+        *(partial(_count_sentence, key, span) for span in spans),
+        *(partial(_rate_sentence, key, span) for span in spans),
+        sentence(
+            f"{key}: its last record labelled {label} was",
+            span_text(stream),
+            "ago",
+            missing=f"{key}: none of its records has been labelled {label}",
+        ),
     ]
-    counts: list[Describe] = [
-        partial(_count_sentence, key, f"{cases} in the last {s}") for s in spans
-    ]
-    last = sentence(f"{key}: its last record {cases} was", span_text(stream), "ago")
-    return [Wording((key,), own, "known labels") for own in (*rates, *counts, last)]
+    counts_first = [*names[_SCALES:-1], *names[:_SCALES], names[-1]]
+    wordings = (Wording((key,), own, "known labels") for own in describers)
+    return dict(zip(counts_first, wordings, strict=True))
 
 
-def _count_sentence(key: str, which: str, count: float, _: float) -> str:
-    noun = "record" if 0.5 <= count < 1.5 else "records"
-    return f"{key}: {count_text(count)} {noun} {which}" if count >= 0.5 else ""
+def _count_sentence(key: str, which: str, count: float, typical: float) -> str:
+    if count < 0.5:
+        return f"{key}: no record {which}" if typical >= 0.5 else ""
+    return f"{key}: about {count:,.0f} record{'s' * (count >= 1.5)} {which}"
+
+
+def _rate_sentence(key: str, which: str, rate: float, typical: float) -> str:
+    if rate <= typical:
+        return f"{key}: fewer records than usual {which}"
+    return (
+        f"{key}: about {share_text(rate)} of its records {which} (typically {share_text(typical)})"
+    )
 
 
 def _recent(code: int, events: Events, whole: Profiles) -> Singles:

@@ -50,7 +50,7 @@ def _group(name: str, key: Key, use: Use) -> FeatureGroup:
         f"z-score of {name}{long}",
         *[f"mean {name}{short}"] * (use == "candidate"),
     ]
-    wordings = _wordings(name, key)[: len(names)]
+    wordings = dict(zip(names, _wordings(name, key), strict=False))
     return FeatureGroup(
         names, partial(_series, name, len(names)), {key: _SERIES}, use=use, wordings=wordings
     )

@@ -19,32 +19,28 @@ class TokenScores:
 
     def groups(self, stream: Stream) -> Iterator[FeatureGroup]:
         categories = sorted(stream.categories[:_MOST_CATEGORIES])
-        together = (
-            f"{', '.join(categories[:3])}{' and other categories' * bool(categories[3:])} together"
-        )
+        together = ", ".join([*categories[:3], *["others"] * bool(categories[3:])]) + " together"
         for code, label in enumerate(stream.classes):
             for name in stream.texts[:_MOST_TEXTS]:
+                wording = Wording((name,), partial(_sentence, f"the words of {name}", label))
                 yield FeatureGroup(
-                    [f"score of {name} for label {label}"],
+                    [feature := f"score of {name} for label {label}"],
                     partial(_scores, code, partial(Events.tokens, name=name)),
                     {WHOLE_STREAM: _model(TOKEN_BITS)},
                     uses_labels=True,
                     use="default",
-                    wordings=[Wording((name,), partial(_sentence, f"the words of {name}", label))],
+                    wordings={feature: wording},
                 )
             if len(categories) > 1:
+                describe = partial(_sentence, together, label)
                 yield FeatureGroup(
-                    [f"score of the categories for label {label}"],
+                    [feature := f"score of the categories for label {label}"],
                     partial(_scores, code, partial(_category_tokens, categories)),
                     {WHOLE_STREAM: _model(_CATEGORY_BITS)},
                     uses_labels=True,
-                    wordings=[
-                        Wording(
-                            tuple(categories),
-                            partial(_sentence, together, label),
-                            "with other categories",
-                        )
-                    ],
+                    wordings={
+                        feature: Wording(tuple(categories), describe, "with other categories")
+                    },
                 )
 
 

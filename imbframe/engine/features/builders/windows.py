@@ -64,7 +64,7 @@ class Windows:
                 tuple(filter(None, (key, field))),
                 f"recent {field}" if field else "activity",
             )
-            wordings = [Wording(fields, sentence(f"{name} is"), aspect) for name in names]
+            wordings = {name: Wording(fields, sentence(f"{name} is"), aspect) for name in names}
             yield FeatureGroup(
                 names,
                 partial(_windows, field, windows, horizon),
