@@ -197,3 +197,18 @@ def test_a_restored_decision_continues_alike(rng):
         for decision in (original, restored):
             decision.learn(scores, y, LABELS)
     assert_equal(restored.get_state(), original.get_state())
+
+
+def test_a_budget_goes_to_a_burst_of_sure_rows_and_not_to_the_calm_before_it(rng):
+    """Positives are 0.8% of all rows, but come together: 80 in every tenth chunk."""
+    decision, tokens, flags, truths = Decision(Budget(0.01)), 0.0, [], []
+    for k in range(150):
+        y = (rng.random(1000) < (0.08 if k % 10 == 0 else 0)).astype(np.int64)
+        p = 1 / (1 + np.exp(4 - 8 * y - rng.normal(size=1000)))
+        scores = np.column_stack([1 - p, p])
+        if k:
+            _, answers, tokens = decision.decide(scores, tokens)
+            flags, truths = [*flags, *answers], [*truths, *y]
+        decision.learn(scores, y, LABELS, in_sample=k == 0)
+    assert np.average(flags[50_000:], weights=truths[50_000:]) > 0.95
+    assert (np.cumsum(flags) <= 0.01 * np.arange(1, len(flags) + 1) + 1e-9).all()
