@@ -11,9 +11,9 @@ import numpy as np
 
 from imbframe.compiled import Floats, Labels
 from imbframe.daemon.settings import load_settings
-from imbframe.engine.answers import Answers
+from imbframe.engine.answers import Answers, Outcome
 from imbframe.engine.continuation import Continuation
-from imbframe.engine.fields.batch import Batch, Columns, Faults, Records
+from imbframe.engine.fields.batch import Batch, Columns, Records
 from imbframe.engine.history import find_version
 from imbframe.engine.labels.classes import sorted_codes
 from imbframe.engine.migration import saved_settings, upgrade_store
@@ -81,33 +81,39 @@ def matching_columns(columns: list[Any], continuation: Continuation) -> dict[Any
     return {column: wanted[name] for column, name in folded.items() if name in wanted}
 
 
-def absent_fields(batch: Batch, continuation: Continuation) -> list[str]:
-    """The fields that have no value in these rows. Raises if no field has one."""
-    fields = continuation.fields
-    absent = [name for name in fields if all(value is None for value in batch.values(name))]
-    if len(batch) and absent == fields:
-        raise UserError(f"The rows have none of the model's fields, which are {listing(fields)}.")
-    return absent if len(batch) else []
+class Cautions:
+    """Collects what makes a continuation's answers less than they seem."""
 
+    def __init__(self, continuation: Continuation) -> None:
+        self._continuation, self._absent = continuation, continuation.fields
+        self._rows, self._rejected, self._first_rejected = 0, 0, ""
 
-def cautions(continuation: Continuation, absent: list[str], rejected: Faults) -> Iterator[str]:
-    """Sentences on what makes the answers so far less than they seem."""
-    if continuation.old_rows:
-        yield (
-            f"{continuation.old_rows:,} rows are from before the checkpoint. The profiles and the "
-            "model may hold their labels, so their answers can be better than any that were given."
-        )
-    if continuation.lost_features:
-        lost = listing(continuation.lost_features)
-        yield f"The state no longer has these features of the model, so they are missing: {lost}."
-    if absent:
-        yield f"Fields that the rows lack, and that count as missing: {listing(absent)}."
-    unreadable = continuation.predictor.schema.unreadable.most_common()
-    if counts := [f"{count:,} of {name}" for name, count in unreadable]:
-        yield f"Values that could not be read, and were missing: {listing(counts)}."
-    if rejected:
-        first = f"row {min(rejected)}, counting from 0: {rejected[min(rejected)]}"
-        yield f"{len(rejected):,} rows could not be used, and have no answer. The first is {first}."
+    def add(self, batch: Batch, outcome: Outcome) -> None:
+        """Take the next rows. Raises if the first have none of the model's fields."""
+        self._absent = [n for n in self._absent if all(own is None for own in batch.values(n))]
+        if len(batch) and self._absent == self._continuation.fields:
+            raise UserError(f"The rows have none of the model's fields: {listing(self._absent)}.")
+        if (faults := outcome.rejected) and not self._rejected:
+            row = min(faults)
+            self._first_rejected = f"row {self._rows + row}, counting from 0: {faults[row]}"
+        self._rows, self._rejected = self._rows + len(batch), self._rejected + len(faults)
+
+    def sentences(self) -> Iterator[str]:
+        continuation = self._continuation
+        if continuation.old_rows:
+            yield (
+                f"{continuation.old_rows:,} rows are from before the checkpoint. The profiles and "
+                "the model may hold their labels, so these answers can be too good."
+            )
+        if lost := listing(continuation.lost_features):
+            yield f"The state no longer has these features of the model: {lost}."
+        if self._absent and self._rows:
+            yield f"Fields that the rows lack, and that count as missing: {listing(self._absent)}."
+        unreadable = continuation.predictor.schema.unreadable.most_common()
+        if counts := [f"{count:,} of {name}" for name, count in unreadable]:
+            yield f"Values that could not be read, and were missing: {listing(counts)}."
+        if self._rejected:
+            yield f"{self._rejected:,} rows could not be used. The first is {self._first_rejected}."
 
 
 class TrainedModel:
@@ -171,14 +177,14 @@ class TrainedModel:
 
     def _answers(self, X: Any, reasons: int = 0) -> tuple[int, list[Answers]]:
         """The number of rows, and answers whose indices are among them all."""
-        continuation, batch, answers, rejected = self._continuation, self._batch(X), [], Faults()
-        continuation.predictor.reasons, absent = reasons, absent_fields(batch, continuation)
+        continuation, batch, answers = self._continuation, self._batch(X), []
+        continuation.predictor.reasons, cautions = reasons, Cautions(continuation)
         with continuation.undoing():
             for start in range(0, len(batch), _BATCH_ROWS):
-                outcome = continuation.answer(batch[start : start + _BATCH_ROWS])
+                part = batch[start : start + _BATCH_ROWS]
+                cautions.add(part, outcome := continuation.answer(part))
                 answers += [replace(own, indices=start + own.indices) for own in outcome.answers]
-                rejected |= {start + row: reason for row, reason in outcome.rejected.items()}
-        for caution in cautions(continuation, absent, rejected):
+        for caution in cautions.sentences():
             warnings.warn(caution, stacklevel=3)
         return len(batch), answers
 

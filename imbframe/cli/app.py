@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from imbframe.cli import demo, evaluate, feed, plugins, run, state
+from imbframe.cli import demo, evaluate, feed, plugins, predict, run, state
 from imbframe.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo.demo, run.run, run.check, evaluate.evaluate, feed.feed):
+for command in (demo.demo, run.run, run.check, evaluate.evaluate, predict.predict, feed.feed):
     app.command(short_help=command.__doc__)(command)  # otherwise Click truncates the summary
 app.add_typer(plugins.app, name="plugins")
 app.add_typer(state.app, name="state")

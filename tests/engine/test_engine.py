@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from imbframe.engine.fields.batch import Records
-from imbframe.engine.history import record_history, roll_back
+from imbframe.engine.history import record_history, record_start, roll_back
 from imbframe.engine.predictor import Predictor, Snapshot
 from imbframe.errors import UserError
 from imbframe.io.json_codec import JsonCodec
@@ -145,6 +145,24 @@ def test_the_history_stays_bounded_and_reaches_back_weeks():
     ages = [24 * 30 - 1 - entry["time"] // 3600 for entry in store["history"]]
     assert ages == [383, 215, 71, 47, 23, 2, 1, 0]
     assert sum(name.startswith("history/") for name in store) == len(ages)
+
+
+def test_with_a_max_age_each_days_first_version_is_kept_and_none_for_longer():
+    engine = make_engine(store := {}, model=["hoeffding-tree"], chunk=10)
+    for hour in range(0, 24 * 30, 12):
+        answer(engine, stream(10, seed=hour, share=0.5))
+        engine.save()
+        record_start(engine, store, now=0)
+        record_history(engine, store, now=hour * 3600, max_age=5 * 86_400)
+    assert [entry["time"] / 86_400 for entry in store["history"]] == [
+        25,
+        26,
+        27,
+        28,
+        28.5,
+        29,
+        29.5,
+    ]
 
 
 @pytest.mark.parametrize("model", ["ecisd", "blend", "logreg"])
