@@ -139,6 +139,7 @@ class Trainer:
         champion, y = self._models.champion, self._classes.codes(rows.label_ids)
         if champion.name in rows.predictions:
             champion.metrics.add(y, rows.predictions[champion.name], rows.keys, rows.weights)
+            champion.on_score(rows, y, rows.predictions[champion.name])
 
     def _test_challengers(self, rows: Rows) -> None:
         if self._models.challengers and (

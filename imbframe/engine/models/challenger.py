@@ -144,6 +144,7 @@ class Challenger:
                 fresh = self.model.predict(chunk.X)
             predictions = _fill_deferred(predictions, [fresh], np.arange(len(rows)))
         self.model.metrics.add(chunk.y, predictions, rows.keys, rows.weights)
+        self.model.on_score(rows, chunk.y, predictions)
         return fresh.scores if fresh else None
 
     def _result(self, request: Request) -> Predictions:

@@ -110,6 +110,7 @@ class ModelSet:
         """Correct the classes of rows in every model's metrics."""
         predictions = rows.predictions_of(self.champion.name)
         self.champion.metrics.correct_labels(rows.keys, old, new, predictions)
+        self.champion.on_score(rows, new, predictions)
         for challenger in self.challengers.values():
             challenger.correct_labels(rows, old, new)
 

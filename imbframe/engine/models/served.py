@@ -1,7 +1,7 @@
 """One model of the settings, with its versions, metrics and saved state."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,7 +18,7 @@ from imbframe.engine.models.refit import Fitter, RefitPipeline
 from imbframe.engine.models.replacement import Replacement
 from imbframe.engine.models.spec import ModelSpec, saved_form
 from imbframe.engine.monitoring.rolling import RollingMetrics
-from imbframe.engine.rows import Predictions
+from imbframe.engine.rows import Predictions, Rows
 from imbframe.engine.store import Store, Unsavable
 from imbframe.errors import UserError, listing
 from imbframe.methods.base.chunker import Chunk
@@ -44,11 +44,13 @@ class ServedModel:
     Attributes:
         layout: That of the rows which it is given.
         budget_tokens: What is left in the token bucket of an alert budget.
+        on_score: Told of the rows that are scored or corrected, their classes and its predictions.
     """
 
     def __init__(self, spec: ModelSpec, fitter: Fitter | None = None) -> None:
         self.name, self.spec, self._fitter = spec.name, spec, fitter
         self.metrics, self.stats = RollingMetrics(f"scores/{self.name}"), ModelStats()
+        self.on_score: Callable[[Rows, Ints, Predictions], None] = lambda *_: None
         self.pipeline: Pipeline | None = None
         self.replacement, self.layout = Replacement(), Layout()
         self._earlier_updates = 0  # the version, less the updates of the pipeline
