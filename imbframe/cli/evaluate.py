@@ -21,12 +21,27 @@ def evaluate(
     model: options.Models = None,
     chunk: options.Chunk = None,
     folds: Annotated[int | None, text("K", "Cross-validate instead, in K folds.", min=2)] = None,
-    delay: Annotated[int, text("N", "Give each label N rows after its row.", min=0)] = 0,
+    delay: Annotated[
+        str | None, text("ROWS|DURATION", "Give each label so long after its row: 5000, or 7d.")
+    ] = None,
+    label_time: Annotated[
+        str | None, text("COLUMN", "When each label became known. Where it is empty, --delay.")
+    ] = None,
+    baseline: Annotated[
+        list[str] | None, text("COLUMN", "Another system's scores or verdicts; repeatable.")
+    ] = None,
+    amount: Annotated[str | None, text("COLUMN", "Money, to measure how much is caught.")] = None,
+    capacity: Annotated[
+        str | None, text("N/PERIOD", "Measure reviews of the top scores, as in 100/day.")
+    ] = None,
     json: Annotated[bool, Option("--json", help="Print one line of JSON a model.")] = False,
     predictions: Annotated[
         Path | None, text("OUT.csv", "Write the champion's predictions.")
     ] = None,
-    report: Annotated[Path | None, text("OUT.html", "Write a page of plots.")] = None,
+    keep: Annotated[
+        list[str] | None, text("COLUMN", "Copy a column to the predictions; repeatable.")
+    ] = None,
+    report: Annotated[Path | None, text("OUT.html", "Write a report, as one page.")] = None,
     state: Annotated[Path | None, text("DIR", "Save the models, for `run` to start from.")] = None,
     config: options.Config = None,
     format: options.Format = None,
@@ -39,13 +54,20 @@ def evaluate(
     """Measure models on a file, as the daemon would run them: predict each row, then learn it."""
     for flag, given in {
         "chunk": chunk,
-        "delay": delay,
+        "delay": delay != "0" and delay,
+        "label-time": label_time,
+        "baseline": baseline,
+        "amount": amount,
+        "capacity": capacity,
+        "keep": keep,
         "predictions": predictions,
         "report": report,
         "state": state,
     }.items():
         if folds and given:
             raise UserError(f"--{flag} is for a stream in order, and does not go with --folds.")
+    if keep and not predictions:
+        raise UserError("--keep copies a column to the predictions. Add --predictions OUT.csv.")
     for output in filter(None, (predictions, report)):
         if output.is_dir() or not output.parent.is_dir():
             raise UserError(f"{output} cannot be written. Give a file in a directory that exists.")
@@ -59,6 +81,7 @@ def evaluate(
 
     from imbframe.cli import terminal
     from imbframe.cli.evaluation import Evaluation
+    from imbframe.cli.plan import Flags
     from imbframe.cli.source import table_options
     from imbframe.daemon.settings import load_settings
     from imbframe.io.state import new_state
@@ -68,10 +91,11 @@ def evaluate(
         config, label=label, id=id, time=time, entity=entity, model=model, chunk=chunk
     )
     layout = table_options(settings, format, delimiter, decimal, header, date_order, encoding)
+    flags = Flags(delay, label_time, baseline or [], amount, capacity, keep or [])
     terminal.announce_compilation()
-    with open_table(file, layout) as table, new_state(state) if state else nullcontext() as keep:
+    with open_table(file, layout) as table, new_state(state) if state else nullcontext() as store:
         evaluation = Evaluation(table, settings, as_json=json)
         if folds:
             evaluation.cross_validate(folds)
         else:
-            evaluation.replay(delay, predictions, report, file.name, keep)
+            evaluation.replay(flags, predictions, report, file.name, store)

@@ -2,40 +2,41 @@
 
 import logging
 from collections import Counter
+from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from imbframe.cli import terminal
+from imbframe.cli import figures, terminal
 from imbframe.cli.label_order import LabelOrder
+from imbframe.cli.plan import Flags, Plan
 from imbframe.cli.source import FileSource
+from imbframe.engine.evaluation.backtest import Backtest, Entry, run_backtest
 from imbframe.engine.evaluation.cross_validation import Dataset, cross_validate
 from imbframe.engine.evaluation.prequential import PrequentialEvaluator, Result
+from imbframe.engine.evaluation.recorder import Recorder
 from imbframe.engine.fields.batch import Columns, Faults
-from imbframe.engine.fields.event_time import FileClock
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import NO_LABEL, Classes, label_text, sorted_codes
-from imbframe.engine.labels.thinning import NEWEST_SHARE
 from imbframe.engine.models.spec import model_specs
 from imbframe.engine.settings import EngineSettings
 from imbframe.engine.store import Store
 from imbframe.engine.warm_up import warm_up
-from imbframe.errors import UserError, listing
+from imbframe.errors import UserError, listing, suggest
 from imbframe.io.predictions import PredictionFile
 from imbframe.io.tables import Table
+from imbframe.methods.base.validation import class_key
 from imbframe.plugin.registry import Registry
 from imbframe.values.columns import listed
 from imbframe.values.profile import SAMPLE_ROWS
 
 log = logging.getLogger(__name__)
 
-_TITLES = {"gmean": "G-mean", "auc": "AUC", "aucarea": "AUCarea", "f1": "F1"}
-
 
 class Evaluation:
+    """One run of `evaluate`: in order with `replay`, or in folds with `cross_validate`."""
+
     def __init__(self, table: Table, settings: EngineSettings, *, as_json: bool) -> None:
         self._table, self._as_json = table, as_json
         source = FileSource(table, settings)
@@ -48,7 +49,8 @@ class Evaluation:
             log.info("%s only numbers the rows, so it is no feature.", name)
         changes = {"types": nominal | rules.types, "exclude": rules.exclude + indexes}
         names = {"label": label, "id": source.find_column(settings.id) or settings.id}
-        names |= {"time": source.time_column()} if settings.time else {}
+        if settings.time:
+            names["time"] = source.column(settings.time, "the time with --time")
         entities = {"entity": list(map(source.entity_column, settings.entity))}
         self._settings = settings.model_copy(
             update=names | entities | {"features": rules.model_copy(update=changes)}
@@ -59,59 +61,55 @@ class Evaluation:
 
     def replay(
         self,
-        delay: int,
+        flags: Flags,
         predictions: Path | None,
         report: Path | None,
         title: str,
-        keep: Store | None,
+        store: Store | None,
     ) -> None:
-        clock, late_labels = self._clock(is_kept=keep is not None), self._settings.late_labels
-        # No row is dropped for want of room before its label is due.
-        room = int((delay + self._settings.chunk + 2 * SAMPLE_ROWS) / NEWEST_SHARE)
-        changes = {
-            "max_rows": max(room, late_labels.max_rows if clock else 0),
-            "sources": [],
-            "audit": 0,
-        }
-        late_labels = late_labels.model_copy(update=changes | ({} if clock else {"default": None}))
-        settings = self._settings.model_copy(update={"late_labels": late_labels})
+        is_kept = store is not None
+        plan = Plan(self._source, self._settings, flags, is_kept=is_kept, wants_dates=bool(report))
         evaluator = PrequentialEvaluator(
-            model_specs(settings, Registry()),
-            delay,
-            clock,
-            keeps_rows=bool(clock) and keep is not None,
+            model_specs(plan.settings, Registry()),
+            plan.delay,
+            plan.clock,
+            keeps_rows=plan.ages_rows and is_kept,
+            ages_rows=plan.ages_rows,
         )
-        batches = (
-            self._source.batches if clock else map(self._with_default_label, self._source.batches)
-        )
-        evaluator.engine.schema_monitor.formats = self._table.parsers
-        written = PredictionFile(predictions) if predictions else None
-        with terminal.progress() as advance, threadpool_limits(1):
-            for batch, outcome in evaluator.run(batches):
-                self._note_rejected(outcome.rejected, evaluator.rows - len(batch))
-                if self._rejected == evaluator.rows >= SAMPLE_ROWS:
-                    raise UserError(f"None of the first rows can be used; {self._example}.")
-                self._labels.add(batch.values(settings.label))
-                if written:
-                    written.add(batch.values(settings.label), outcome)
-                advance(f"{evaluator.rows:,} rows", self._table.progress())
-        self._report_faults(evaluator.engine.schema)
-        self._report_labels(evaluator)
-        labels, results = evaluator.engine.classes.labels, evaluator.results()
-        self._explain_gaps(evaluator, results[0], settings.chunk + delay, is_kept=keep is not None)
-        if keep is not None:
-            keep.update(evaluator.learned())
+        engine = evaluator.engine
+        engine.schema_monitor.formats = self._table.parsers
+        written = PredictionFile(predictions, plan.kept) if predictions else None
+        is_recorded = plan.measures or report or engine.models.challengers
+        with (
+            closing(Recorder(engine, plan.measures)) if is_recorded else nullcontext() as recorder,
+            threadpool_limits(1),
+        ):
+            self._read(evaluator, plan, recorder, written)
+            labels, results = engine.classes.labels, evaluator.results()
+            self._report_faults(engine.schema)
+            self._report_labels(evaluator)
+            plan.report_timing(evaluator)
+            self._explain_gaps(evaluator, results[0], plan, is_kept=is_kept)
+            self._check_decision(engine.classes)
+            backtest = Backtest(list(map(Entry, results)), labels)
+            if recorder and results[0].quality.rows.any():
+                normal, has_times = self._settings.decision.normal, bool(plan.clock)
+                backtest = run_backtest(recorder, results, labels, normal, has_times=has_times)
+        if store is not None:
+            store.update(evaluator.learned())
         if written:
             written.finish(labels)
         if report:
             from imbframe.io.report import write_report
 
-            write_report(report, title, results, labels)
-        self._print([self._line(result, evaluator.rows, labels) for result in results])
+            write_report(report, title, backtest, plan.description())
+        figures.print_backtest(backtest, evaluator.rows, self._rejected, as_json=self._as_json)
         self._fail_for([result.model for result in results if result.failures])
 
     def cross_validate(self, folds: int) -> None:
         models, lines = model_specs(self._settings, Registry()), []
+        if "max_age" in self._settings.late_labels.model_fields_set:
+            log.warning("late_labels.max_age has no part in --folds, whose rows have no order.")
         with terminal.progress() as advance, threadpool_limits(1):
             data = Dataset(
                 self._settings,
@@ -119,6 +117,7 @@ class Evaluation:
                 self._table.parsers,
             )
             self._note_rejected(data.rejected, 0)
+            self._check_decision(data.classes)
             for number, spec in enumerate(models):
                 warm_up(spec)
                 scores: list[dict[str, float]] = []
@@ -129,20 +128,28 @@ class Evaluation:
                 means["seconds"] *= folds
                 lines.append({"model": spec.name, "rows": len(data.y), **means})
         self._report_faults(data.schema)
-        self._print(lines)
+        figures.print_folds(lines, as_json=self._as_json)
 
-    def _clock(self, *, is_kept: bool) -> FileClock | None:
-        """The file's event time, if the settings or a warm start call for `max_age`."""
-        settings, is_set = self._settings, "max_age" in self._settings.late_labels.model_fields_set
-        if not (is_set or settings.time or is_kept):
-            return None
-        clock = self._source.clock(settings)
-        if not clock and is_set:
-            log.warning(
-                "late_labels.max_age is not applied, since no one column of timestamps rises with "
-                "the rows. Name one with --time."
-            )
-        return clock
+    def _read(
+        self,
+        evaluator: PrequentialEvaluator,
+        plan: Plan,
+        recorder: Recorder | None,
+        written: PredictionFile | None,
+    ) -> None:
+        batches, label = self._source.batches, self._settings.label
+        batches = batches if plan.ages_rows else map(self._with_default_label, batches)
+        with terminal.progress() as advance:
+            for batch, outcome in evaluator.run(batches):
+                self._note_rejected(outcome.rejected, start := evaluator.rows - len(batch))
+                if self._rejected == evaluator.rows >= SAMPLE_ROWS:
+                    raise UserError(f"None of the first rows can be used; {self._example}.")
+                self._labels.add(batch.values(label))
+                if recorder:
+                    recorder.add(batch, start, evaluator.times)
+                if written:
+                    written.add(outcome, batch.values(label), map(batch.values, plan.kept))
+                advance(f"{evaluator.rows:,} rows", self._table.progress())
 
     def _with_default_label(self, batch: Columns) -> Columns:
         """Without a clock, a row that has no label has the default one at once."""
@@ -170,56 +177,44 @@ class Evaluation:
             )
 
     def _explain_gaps(
-        self, evaluator: PrequentialEvaluator, result: Result, unscored: int, *, is_kept: bool
+        self, evaluator: PrequentialEvaluator, result: Result, plan: Plan, *, is_kept: bool
     ) -> None:
         present, advice = np.count_nonzero(result.quality.rows), self._labels.advice()
+        unscored = self._settings.chunk + (plan.delay.rows or 0)
         if evaluator.engine.join.has_default:
             advice = "" if present else "A row is scored at late_labels.max_age. Shorten that."
+        elif evaluator.schedule.dropped and not present:
+            advice = "The labels came after late_labels.max_age. Raise that."
         if evaluator.rows >= unscored and not evaluator.engine.schema.fields:
             raise UserError("The file has no column that is a feature.")
         if not present and not (is_kept and evaluator.engine.models.champion.version):
+            learned = f"the first {unscored:,} labelled ones are only learned"
+            remedy = "Use a smaller --chunk, or --folds."
+            if plan.delay.is_timed:
+                learned = f"none comes after the first {self._settings.chunk:,} labels"
+                remedy = "Use a longer file, a shorter delay or a smaller --chunk."
             raise UserError(
-                f"No row was scored: the file has {evaluator.rows:,} rows, and the first "
-                f"{unscored:,} labelled ones are only learned. "
-                + (advice or "Use a smaller --chunk, or --folds.")
+                f"No row was scored: the file has {evaluator.rows:,} rows, and {learned}. "
+                + (advice or remedy)
             )
         if present == 1:
             log.warning("The scored rows are all of one class, so G-mean and AUC are undefined.")
         if advice:
             log.warning("%s", advice)
 
-    def _line(self, result: Result, rows: int, labels: list[Any]) -> dict[str, Any]:
-        quality = result.quality
-        return {
-            "model": result.model,
-            "rows": rows,
-            "scored": int(quality.rows.sum()),
-            "rejected": self._rejected,
-            "seconds": result.seconds,
-            "gmean": quality.gmean,
-            "auc": quality.auc,
-            "aucarea": quality.aucarea,
-            "recall": {
-                label_text(labels[c]): float(quality.recall[c]) for c in sorted_codes(labels)
-            },
-        }
-
-    def _print(self, lines: list[dict[str, Any]]) -> None:
-        if self._as_json:
-            for line in lines:
-                print(msgspec.json.encode(line).decode())
-            return
-        for line in lines:
-            line.pop("rejected", None)
-            if isinstance(recalls := line["recall"], dict):
-                del line["recall"]
-                if len(recalls) <= 3:
-                    line |= {f"recall {name}": recall for name, recall in recalls.items()}
-                else:
-                    line["worst recall"] = float(np.nanmin(list(recalls.values())))
-            line["seconds"] = line.pop("seconds")
-        titles = [_TITLES.get(name, name) for name in lines[0]]
-        terminal.show(terminal.table(titles, [list(line.values()) for line in lines]))
+    def _check_decision(self, classes: Classes) -> None:
+        """A policy ignores a class that never comes, so the figures would be another policy's."""
+        names = [label_text(classes.labels[code]) for code in sorted_codes(classes.labels)]
+        unread = classes.get_state()["unread"]
+        seen = [label for i, label in classes.spellings.items() if i not in unread]
+        known = set(map(class_key, [*names, *seen, *self._settings.classes]))
+        for name in self._settings.decision.classes:
+            if class_key(name) not in known:
+                raise UserError(
+                    f"[decision] names the class {name!r}, but the file's classes are "
+                    f"{listing(names)}.{suggest(str(name), names)} Correct the name or, if the "
+                    "class is yet to come, list all classes in the setting classes."
+                )
 
     def _note_rejected(self, faults: Faults, first_row: int) -> None:
         if faults and not self._rejected:

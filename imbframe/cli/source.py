@@ -17,6 +17,7 @@ from imbframe.errors import UserError, listing, suggest
 from imbframe.io.envelopes import unwrap
 from imbframe.io.tables import Table, TableOptions
 from imbframe.values.columns import columns_of
+from imbframe.values.parser import Kind, Parser
 from imbframe.values.profile import SAMPLE_ROWS, Profile
 
 _PANDAS_INDEX = re.compile(r"Unnamed: 0|__index_level_0__")
@@ -65,15 +66,30 @@ class FileSource:
             return found
         raise self._no_column(name, "the class with --label")
 
-    def time_column(self) -> str:
-        if found := self.find_column(name := str(self._settings.time)):
+    def column(self, name: str, remedy: str) -> str:
+        """The file's name for a column that must be there."""
+        if found := self.find_column(name):
             return found
-        raise self._no_column(name, "the time with --time")
+        raise self._no_column(name, remedy)
 
     def entity_column(self, name: str) -> str:
-        if found := self.find_column(name) or ("*" in name and name):
-            return found
-        raise self._no_column(name, "an entity with --entity")
+        if "*" in name:
+            return self.find_column(name) or name
+        return self.column(name, "an entity with --entity")
+
+    def parser(self, name: str, kind: Kind) -> Parser:
+        """One that reads a column as this kind, by what the first rows and the settings show."""
+        known = self._table.parsers.get(name, FieldRules(self._settings).given)
+        return Profile.of(self.first.values(name)).parser(kind, known)
+
+    def amount_column(self, name: str) -> tuple[str, Parser]:
+        parser = self.parser(name := self.column(name, "the amount with --amount"), "number")
+        (numbers,), unreadable = parser.encode(self.first.values(name))
+        if len(unreadable) > np.count_nonzero(~np.isnan(numbers)):
+            raise UserError(
+                f"The column {name!r} holds no numbers. Name one that does with --amount."
+            )
+        return name, parser
 
     def clock(self, settings: EngineSettings) -> FileClock | None:
         """The event time that the engine will choose from the first rows, if there is one."""
@@ -83,8 +99,8 @@ class FileSource:
             name = time_field(records, rules, infer_fields(records, rules, {}).parsers)
         if not name:
             return None
-        parser = Profile.of(values := self.first.values(name)).parser("timestamp", rules.given)
-        if np.isnan(parser.seconds(values)).all():
+        parser = self.parser(name, "timestamp")
+        if np.isnan(parser.seconds(self.first.values(name))).all():
             raise UserError(
                 f"The column {name!r} holds no timestamps. Name one that does with --time."
             )

@@ -1,9 +1,10 @@
 """Write the champion's predictions to a CSV file, one line for each input row."""
 
 import csv
+import json
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
@@ -24,41 +25,75 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 class PredictionFile:
-    """A CSV file of predictions. They are spooled until the end, when all classes are known."""
+    """A CSV file of predictions. They are spooled until the end, when all classes are known.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    Args:
+        further: The names of the columns that follow the probabilities. One that the file has
+            already gets "input_" in front.
+        has_labels: Whether the column "label" follows "row".
+    """
+
+    def __init__(self, path: Path, further: Sequence[str] = (), *, has_labels: bool = True) -> None:
+        self._path, self._further, self._has_labels = path, further, has_labels
         self._spool = tempfile.TemporaryFile(dir=path.parent if path.is_file() else None)  # noqa: SIM115
         self._parts = 0
 
-    def add(self, labels: Iterable[Any], outcome: Outcome) -> None:
-        texts = ["" if x is None or x != x else label_text(x)[:1000] for x in listed(labels)]
+    def add(
+        self, outcome: Outcome, labels: Iterable[Any] = (), further: Iterable[Iterable[Any]] = ()
+    ) -> None:
+        """Take a batch's outcome, its labels, and its values for each of the further columns."""
+        size = len(outcome.ids)
         width = max(
             (part.predictions.probabilities.shape[1] for part in outcome.answers), default=0
         )
-        codes, proba = np.full(len(texts), NULL), np.zeros((len(texts), width))
+        codes, proba = np.full(size, NULL), np.zeros((size, width))
         for part in outcome.answers:
             codes[part.indices] = part.predictions.codes
             proba[part.indices] = with_columns(part.predictions.probabilities, width)
-        for array in (np.array(texts, str), codes, proba):
+        cells = [[_text(value)[:1000] for value in listed(labels)]] * self._has_labels
+        cells += [list(map(_text, listed(column))) for column in further]
+        for array in (np.frombuffer(json.dumps(cells).encode(), np.uint8), codes, proba):
             np.save(self._spool, array)
         self._parts += 1
 
     def finish(self, labels: list[Any]) -> None:
+        """Write the file. `labels` are the classes, by code."""
         order, names = sorted_codes(labels), [label_text(label) for label in labels]
-        cells, first = [*map(_cell, names), ""], 0  # NULL, which is −1, picks the last
+        classes, first = [*map(_cell, names), ""], 0  # NULL, which is −1, picks the last
         self._spool.seek(0)
-        with self._spool, self._path.open("w", encoding="utf-8", newline="") as file:
+        file = self._path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+        with self._spool, file:
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(["row", "label", "prediction", *(f"p_{names[code]}" for code in order)])
+            writer.writerow(self._header([names[code] for code in order]))
             for _ in range(self._parts):
-                truths, codes, proba = (np.load(self._spool) for _ in range(3))
-                truths, proba = truths.tolist(), with_columns(proba, len(labels))[:, order]
+                texts, codes, proba = (np.load(self._spool) for _ in range(3))
+                cells, proba = (
+                    json.loads(texts.tobytes()),
+                    with_columns(proba, len(labels))[:, order],
+                )
                 proba[codes == NULL] = np.nan
-                chosen = map(cells.__getitem__, codes.tolist())
-                columns = count(first), map(_cell, truths), chosen, *map(_numerals, proba.T)
+                chosen = map(classes.__getitem__, codes.tolist())
+                before, after = cells[: self._has_labels], cells[self._has_labels :]
+                columns = count(first), *before, chosen, *map(_numerals, proba.T), *after
                 writer.writerows(zip(*columns, strict=False))
-                first += len(truths)
+                first += len(codes)
+
+    def _header(self, classes: list[str]) -> list[str]:
+        names = ["row", *["label"] * self._has_labels, "prediction", *(f"p_{c}" for c in classes)]
+        for name in self._further:
+            while name in names:
+                name = f"input_{name}"
+            names.append(name)
+        return list(map(_cell, names))
+
+
+def _text(value: Any) -> str:
+    """A value as a cell: nothing if it is missing, and an object or a list as JSON."""
+    if isinstance(value, str):
+        return _cell(value)
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False)
+    return "" if value is None or value != value else label_text(value)
 
 
 def _numerals(values: Floats) -> list[str]:
@@ -68,5 +103,9 @@ def _numerals(values: Floats) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def _cell(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text.
+
+    A carriage return becomes a line feed, since `csv` may leave it unquoted, to end the line.
+    """
+    text = f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -6,7 +6,11 @@ import json
 
 import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score, precision_score
 
+from imbframe.engine.answers import Answers, Outcome
+from imbframe.engine.rows import Predictions
+from imbframe.io.predictions import PredictionFile
 from imbframe.metrics import auc, gmean
 from tests.support.records import answer, make_engine, stream, write_csv
 
@@ -40,6 +44,58 @@ def test_the_figures_are_those_of_the_predictions_file(imbframe, tmp_path):
         [gmean(truth, said), area, area**2]
     )
     assert first["scored"] == second["scored"] == 1900
+    assert [first["precision"][c] for c in "01"] == pytest.approx(
+        precision_score(truth, said, average=None)
+    )
+    assert first["average_precision"] == pytest.approx(
+        average_precision_score(truth, [float(row["p_1"]) for row in rows[200:]], pos_label="1")
+    )
+
+
+def test_kept_columns_follow_the_probabilities_and_stay_text(imbframe, tmp_path):
+    notes = ["=1+1", "-2 dollars", "a, b", "c\r=cmd", None, {"k": 1}]
+    records = [r | {"@note": notes[n % 6], "row": -1e-7 * n} for n, r in enumerate(stream(402))]
+    (data := tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, records)))
+    keep, out = ("--keep", "ID", "--keep", "@note", "--keep", "row"), tmp_path / "out.csv"
+    assert imbframe("evaluate", data, *QUICK, "--delay", 5, "--predictions", out, *keep).code == 0
+    rows = read_rows(out)
+    assert [*rows[0]] == ["row", "label", "prediction", "p_0", "p_1", "id", "'@note", "input_row"]
+    assert [(row["id"], float(row["input_row"])) for row in rows] == [
+        (record["id"], record["row"]) for record in records
+    ]
+    shown = ["'=1+1", "'-2 dollars", "a, b", "c\n=cmd", "", '{"k": 1}']
+    assert [row["'@note"] for row in rows] == shown * 67
+
+
+def test_a_predictions_file_can_do_without_labels(tmp_path):
+    written, answers = PredictionFile(tmp_path / "out.csv", ["why"], has_labels=False), []
+    predictions = Predictions("m", np.ones(1), np.array([1]), np.array([[0.25, 0.75]]))
+    answers.append(Answers(np.array([1]), predictions, ["ok", "bad"]))
+    written.add(Outcome([None, None], {0: "unusable"}, answers), further=[[None, "+big"]])
+    written.finish(["ok", "bad"])
+    lines = ["row,prediction,p_bad,p_ok,why", "0,,,,", "1,bad,0.75,0.25,'+big"]
+    assert (tmp_path / "out.csv").read_text().splitlines() == lines
+
+
+@pytest.mark.parametrize("decision", ["cost = {frod = {ok = 9}}", 'budget = 0.1\nnormal = "frod"'])
+@pytest.mark.parametrize("has_folds", [False, True])
+def test_a_decision_that_names_no_class_of_the_file_is_an_error(
+    imbframe, tmp_path, decision, has_folds
+):
+    records = [r | {"label": ["ok", "fraud"][r["label"]]} for r in stream(500)]
+    data, config = write_csv(tmp_path / "data.csv", records), tmp_path / "c.toml"
+    config.write_text(f"[decision]\n{decision}\n")
+    state, report, out = (tmp_path / name for name in ("state", "out.html", "out.csv"))
+    outputs = "--chunk", 200, "--state", state, "--report", report, "--predictions", out
+    command = "evaluate", data, "--model", "ecisd", "--config", config
+    command += ("--folds", 2) if has_folds else outputs
+    ran = imbframe(*command)
+    assert (ran.code, ran.out, report.exists(), out.exists()) == (1, "", False, False)
+    assert "'frod', but the file's classes are fraud, ok. Did you mean 'fraud'?" in ran.err
+
+    # This also finds the state directory empty.
+    config.write_text(f'classes = ["ok", "fraud", "frod"]\n[decision]\n{decision}\n')
+    assert imbframe(*command).code == 0
 
 
 def test_the_predictions_file_quotes_a_class_with_a_comma(imbframe, tmp_path):
@@ -57,6 +113,7 @@ def test_the_table_names_each_model_and_class(imbframe, tmp_path):
     header, _, row = result.out.splitlines()
     assert header.split()[:6] == ["model", "rows", "scored", "G-mean", "AUC", "AUCarea"]
     assert row.split()[:3] == ["ecisd", "500", "300"]
+    assert r"avg precision   precision [red]\x1b[2J" in header
     assert r"recall [red]\x1b[2J" in header
     assert "\x1b" not in result.out + result.err
 
@@ -159,6 +216,7 @@ def test_folds_report_the_minoritys_precision_recall_and_f1(imbframe, tmp_path):
     data = write_csv(tmp_path / "data.csv", records)
     (line,) = lines_of(imbframe("evaluate", data, "--model", "tree", "--folds", 2, "--json"))
     expected = {"recall": 1, "precision": 2 / 3, "f1": 0.8, "gmean": (170 / 180) ** 0.5}
+    expected["average_precision"] = 2 / 3
     assert {name: line[name] for name in expected} == pytest.approx(expected, abs=0.03)
 
 
@@ -202,6 +260,20 @@ def test_a_label_that_looks_like_a_formula_stays_text(imbframe, tmp_path):
         (("--folds", 3, "--delay", 5), "--delay is for a stream in order"),
         (("--chunk", 1), "Setting chunk: Input should be greater than or equal to 2"),
         (("--predictions", "no/such/folder.csv"), "cannot be written"),
+        (("--delay", "7 days"), "--delay 7 days needs an event time"),
+        (("--delay", "1.5"), "--delay '1.5' is no number of rows and no duration"),
+        (("--delay", "-1"), "--delay '-1' is no number of rows and no duration"),
+        (("--label-time", "x0"), "--label-time needs an event time"),
+        (("--capacity", "100/day"), "--capacity needs an event time"),
+        (("--capacity", "100"), "Write it as in 100/day"),
+        (("--capacity", "0/day"), "Write it as in 100/day"),
+        (("--amount", "colour"), "'colour' holds no numbers"),
+        (("--baseline", "x9"), "No column is named 'x9'"),
+        (("--baseline", "label"), "The column 'label' is the label"),
+        (("--baseline", "id"), "holds 'r0', which is no number and no class"),
+        (("--chunk", 200, "--baseline", "colour"), "which is no number and no class"),
+        (("--keep", "id"), "Add --predictions"),
+        (("--folds", 3, "--baseline", "x0"), "--baseline is for a stream in order"),
     ],
 )
 def test_a_mistake_is_one_clear_line(imbframe, tmp_path, arguments, message):

@@ -61,14 +61,21 @@ def test_rows_are_scored_at_max_age_by_the_one_timestamp_that_rises(
     assert 1750 < json.loads(ran.out)["scored"] <= 1800
 
 
-def test_max_age_without_event_time_is_not_applied_and_says_why(imbframe, tmp_path, config):
+def test_max_age_without_event_time_is_refused_with_the_reason(imbframe, tmp_path, config):
     records = [{k: v for k, v in r.items() if k != "at"} for r in history(1000)]
     path = write_csv(tmp_path / "a.csv", records)
     ran = imbframe("evaluate", path, *QUICK, "--config", config, "--json")
-    assert "max_age is not applied" in ran.err
-    assert json.loads(ran.out)["scored"] == 800
+    assert (ran.code, ran.out) == (1, "")
+    assert "late_labels.max_age needs an event time" in ran.err
     assert "'colour' holds no timestamps" in imbframe("evaluate", path, "--time", "colour").err
     assert "No column is named 'when'" in imbframe("evaluate", path, "--time", "when").err
+
+
+def test_rows_without_ids_get_the_default_too(imbframe, tmp_path, config):
+    records = [{k: v for k, v in r.items() if k != "id"} for r in history(3000)]
+    path = write_csv(tmp_path / "a.csv", records)
+    ran = imbframe("evaluate", path, *QUICK, "--config", config, "--json")
+    assert 1750 < json.loads(ran.out)["scored"] <= 1800
 
 
 def test_one_wild_time_ages_no_other_row():

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
 from imbframe.compiled import Floats, Ints
+from imbframe.engine.evaluation.ranking import mean_average_precision
 from imbframe.engine.fields.batch import Columns, Faults
 from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.fields.parser import BatchParser
@@ -21,6 +22,7 @@ from imbframe.engine.monitoring.rolling import confusion_matrix, measure
 from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError
 from imbframe.methods.base.chunker import Chunk
+from imbframe.methods.base.validation import with_columns
 from imbframe.values.parser import Parser
 from imbframe.values.profile import SAMPLE_ROWS
 
@@ -81,7 +83,7 @@ class Dataset:
 def cross_validate(spec: ModelSpec, data: Dataset, folds: int) -> Iterator[dict[str, float]]:
     """Each fold's metrics, with the classifier's own `predict`, as in the papers.
 
-    Precision, recall and F1 are the minority's or, with more than two classes, macro averages.
+    Precision, its average, recall and F1 are the minority's or, with more classes, macro averages.
     """
     sizes, keys, seed = np.bincount(data.y), data.classes.for_models.names, spec.settings.seed
     if np.sort(sizes)[-2:].min() < folds:
@@ -109,6 +111,9 @@ def cross_validate(spec: ModelSpec, data: Dataset, folds: int) -> Iterator[dict[
             "gmean": quality.gmean,
             "auc": quality.auc,
             "aucarea": quality.aucarea,
+            "average_precision": mean_average_precision(
+                data.y[test], with_columns(proba, len(keys)), np.ones(len(test)), [*reported]
+            ),
             "precision": precision.mean(),
             "recall": recall.mean(),
             "f1": (2 * precision * recall / np.maximum(precision + recall, 1e-300)).mean(),

@@ -1,9 +1,11 @@
 """A model's results, pooled over a whole file."""
 
+from typing import Any
+
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints
-from imbframe.engine.labels.classes import MAX_CLASSES
+from imbframe.engine.labels.classes import MAX_CLASSES, sorted_codes
 from imbframe.engine.monitoring.rolling import Quality, confusion_matrix, measure
 from imbframe.engine.rows import Predictions, stack_rows
 
@@ -27,15 +29,17 @@ class Pool:
         self._corrections: dict[float, int] = {}
         self._values = 0
 
-    def add(self, truth: Ints, predictions: Predictions, keys: Ints) -> None:
+    def add(
+        self, truth: Ints, predictions: Predictions, keys: Ints, positions: Ints | None = None
+    ) -> None:
+        """Take scored rows. By default, their `positions` follow those of the earlier ones."""
         predicted, proba = predictions.codes, predictions.probabilities
         seen, ranks = self.confusion.sum(axis=1), np.empty(len(truth))
         for code in np.flatnonzero(np.bincount(truth)):
             own = truth == code
             ranks[own] = seen[code] + np.arange(own.sum())
-        rows = np.column_stack(
-            [seen.sum() + np.arange(len(truth)), ranks, truth, predicted, keys, proba]
-        )
+        positions = seen.sum() + np.arange(len(truth)) if positions is None else positions
+        rows = np.column_stack([positions, ranks, truth, predicted, keys, proba])
         self._parts.append(self._subsampled(rows))
         self._values += self._parts[-1][:, 5:].size
         self.confusion += confusion_matrix(truth, predicted, MAX_CLASSES)
@@ -58,6 +62,10 @@ class Pool:
             truth[row] = self._corrections[rows[row, 4]]
         return position, np.ascontiguousarray(truth), predicted, rows[:, 5:]
 
+    def weights(self) -> Floats:
+        """How many rows each of the sample stands for, which a correction does not change."""
+        return self.steps[self._all_rows()[:, 2].astype(np.int64)].astype(np.float64)
+
     def quality(self, labels: list[object], terms: Bools | None = None) -> Quality:
         _, truth, _, proba = self.sample()
         return measure(
@@ -68,4 +76,17 @@ class Pool:
         return rows[rows[:, 1] % self.steps[rows[:, 2].astype(np.int64)] == 0]
 
     def _all_rows(self) -> Floats:
-        return stack_rows([np.empty((0, 5)), *self._parts])
+        if len(self._parts) != 1:
+            self._parts = [stack_rows([np.empty((0, 5)), *self._parts])]
+        return self._parts[0]
+
+
+def present_classes(quality: Quality, labels: list[Any], terms: Bools | None = None) -> list[int]:
+    """The codes of the classes that have scored rows and are `terms`, sorted by label."""
+    return [c for c in sorted_codes(labels) if quality.rows[c] and (terms is None or terms[c])]
+
+
+def ranked_classes(quality: Quality, labels: list[Any], terms: Bools | None = None) -> list[int]:
+    """The classes that average precision is of: the rarer of two, or else all."""
+    codes = present_classes(quality, labels, terms)
+    return [min(reversed(codes), key=lambda c: quality.rows[c])] if len(codes) == 2 else codes

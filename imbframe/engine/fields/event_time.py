@@ -13,6 +13,7 @@ from imbframe.values.parser import Parser
 
 DISORDER_SECONDS = 60.0  # by which a time may be ahead of those that follow it
 LOOKAHEAD = 101  # those that follow it
+_MISPLACED_SECONDS = 3600.0
 _RISING = 0.9  # the share of a time field's values that are not before those of a little earlier
 
 
@@ -42,10 +43,15 @@ def is_plausible(times: Floats) -> Bools:
 
 
 class FileClock:
-    """The time that a file has reached at each row, by one of its columns."""
+    """The time that a file has reached at each row, by one of its columns.
+
+    Attributes:
+        misplaced: How many rows have had a time far from their own, being out of order.
+    """
 
     def __init__(self, name: str, parser: Parser) -> None:
         self.name, self._parser, self._time = name, parser, -np.inf
+        self.misplaced = 0
 
     def times(self, batch: Batch, following: Batch | None) -> Floats:
         """Those of a batch. A row without a plausible time has that of the row before it."""
@@ -58,6 +64,7 @@ class FileClock:
         times = np.maximum.accumulate(times)
         times[times == -np.inf] = seconds[plausible[0]] if len(plausible) else 0.0
         self._time = times[len(batch) - 1]
+        self.misplaced += int((np.abs(times - seconds)[: len(batch)] > _MISPLACED_SECONDS).sum())
         return times[: len(batch)]
 
 

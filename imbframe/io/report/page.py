@@ -3,13 +3,15 @@
 from importlib.resources import files
 from itertools import combinations
 from pathlib import Path
-from typing import Any
 
-from imbframe.engine.evaluation.prequential import Result
+from imbframe.engine.evaluation.backtest import Backtest
+from imbframe.engine.evaluation.bootstrap import BLOCKS, CONFIDENCE, FEWEST_BLOCKS
+from imbframe.engine.evaluation.pool import present_classes, ranked_classes
 from imbframe.engine.labels.classes import label_text, sorted_codes
 from imbframe.errors import UserError
-from imbframe.io.report import curves, plots, tables
-from imbframe.io.report.markup import Html, tag, truncate
+from imbframe.io.report import curves, plots, summary, tables, wording
+from imbframe.io.report.markup import Html, tag
+from imbframe.io.report.wording import percent, quoted
 
 # The Content-Security-Policy stops the page from loading or running anything, whatever it holds.
 _HEAD = Html(
@@ -21,10 +23,10 @@ _HEAD = Html(
 )
 
 
-def write_report(path: Path, title: str, results: list[Result], labels: list[Any]) -> None:
-    """Write the report as a self-contained HTML file. `labels` are the classes, by code."""
+def write_report(path: Path, title: str, backtest: Backtest, settings: dict[str, str]) -> None:
+    """Write the report as a self-contained HTML file. All of the `settings` are shown."""
     with plots.report_style():
-        body = _Report(results, labels).body(title)
+        body = _Report(backtest).body(title, settings)
     style = Html(files(__package__).joinpath("style.css").read_text(encoding="utf-8"))
     head = tag("head", _HEAD, tag("title", f"{title} · imbframe"), tag("style", style))
     page = f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
@@ -35,71 +37,138 @@ def write_report(path: Path, title: str, results: list[Result], labels: list[Any
 
 
 class _Report:
-    def __init__(self, results: list[Result], labels: list[Any]) -> None:
-        self._results, self._quality = results, results[0].quality
+    def __init__(self, backtest: Backtest) -> None:
+        self._backtest, self._entries, labels = backtest, backtest.entries, backtest.labels
+        self._quality, terms = self._entries[0].result.quality, self._entries[0].result.terms
+        self._champion = quoted(self._entries[0].name)
         self._names = {code: label_text(labels[code]) for code in sorted_codes(labels)}
-        self._present = curves.present_classes(self._quality, labels)
-        self._plotted = curves.plotted_classes(self._quality, labels)
+        self._present = present_classes(self._quality, labels, terms)
+        self._plotted = ranked_classes(self._quality, labels, terms)
         self._window = curves.window_rows(self._quality)
+        self._models = [tables.model_name(*numbered) for numbered in enumerate(self._entries)]
+        self._legend = tag("div", *self._models, class_="legend")
         self._curves = [
-            curves.compute_curves(result, labels, self._window, self._plotted) for result in results
+            curves.compute_curves(backtest, entry, self._window, self._plotted)
+            for entry in self._entries
+            if self._present
         ]
-        self._models = [tables.model_name(*numbered) for numbered in enumerate(results)]
 
-    def body(self, title: str) -> Html:
+    def body(self, title: str, settings: dict[str, str]) -> Html:
+        backtest, sections = self._backtest, []
+        if self._present:
+            polar = [self._polar()] if len(self._present) > 2 else []
+            figures = tag("div", *self._probabilities(), *polar, class_="plots squares")
+            sections = [
+                summary.findings(backtest),
+                self._alerts(),
+                self._reviews(),
+                self._over_time(),
+                self._metrics(),
+                self._differences(),
+                tag("section", self._legend, figures),
+                self._importances(),
+                self._confusions(),
+            ]
         return tag(
             "body",
-            tag("header", tag("h1", title), tag("p", self._summary())),
-            tag("section", tables.comparison(self._results, self._curves)),
-            tag("section", self._over_time()),
-            tag("section", self._polar(), *self._probabilities(), class_="three"),
-            self._confusions(),
-            tag("footer", "Written by imbframe evaluate. Seconds count predicting and learning."),
+            tag("header", tag("h1", title), tag("p", summary.scope(backtest))),
+            *sections,
+            _section("Settings", tables.settings(settings)) if settings else "",
+            tag("footer", "Written by imbframe evaluate."),
         )
 
-    def _summary(self) -> str:
-        rows = self._quality.rows
-        rarest = min(self._present, key=lambda code: rows[code])
-        text = f"{rows.sum():,} rows, each predicted before it was learned. "
-        if len(self._present) == 1:
-            return f"{text}All are {self._quoted(rarest)}, so most metrics are undefined."
-        text += f"Of {len(self._present)} classes the rarest is {self._quoted(rarest)}, "
-        text += f"with {100 * rows[rarest] / rows.sum():.3g}% of the rows."
-        if any(result.pool.steps.max() > 1 for result in self._results):
-            text += " Curves and areas come from a uniform sample of the larger classes."
-        return text
+    def _alerts(self) -> Html:
+        if not self._entries[0].alerts:
+            return Html()
+        note = (
+            f"A row is caught if it is {wording.positives(self._backtest)} and got an alert. "
+            "Precision is the share of the alerts that were right, and recall the share of such "
+            "rows that were caught."
+        )
+        if not all(found := [entry.alerts for entry in self._entries]):
+            note += " A baseline of scores has no threshold, and so no alerts."
+        table = tables.catches(self._backtest, found, "Alerts")
+        return _section("At each one's own alerts", table, tag("p", note))
+
+    def _reviews(self) -> Html:
+        if not (backtest := self._backtest).capacity:
+            return Html()
+        parts = [tables.catches(backtest, [entry.reviews for entry in self._entries], "Reviews")]
+        note = "The highest scores of each period are reviewed; ties share the last reviews."
+        for name in (entities := self._entries[0].entity_reviews):
+            found = [entry.entity_reviews[name] for entry in self._entries]
+            parts += tag("h3", f"By {name}"), tables.catches(backtest, found, "Reviews")
+        if entities:
+            note += (
+                " By entity, a review covers all of its rows in the period, it has their highest "
+                "score, and precision and recall count entities."
+            )
+        return _section(f"At {backtest.capacity}", *parts, tag("p", note))
+
+    def _metrics(self) -> Html:
+        note = "Higher is better, up to 1. Seconds count predicting and learning."
+        if any(entry.result.pool.steps.max() > 1 for entry in self._entries):
+            note += " Curves and areas come from a uniform sample of the larger classes."
+        return _section("Metrics", tables.comparison(self._entries), tag("p", note))
+
+    def _differences(self) -> Html:
+        if not self._backtest.compared_metrics:
+            return Html()
+        note = (
+            f"Each is the other's figure less that of {self._champion}, with a {CONFIDENCE:.0%} "
+            "confidence interval. It is bold where that excludes 0. The intervals come from a "
+            f"paired bootstrap of {BLOCKS} consecutive blocks of rows, and need the rare class in "
+            f"{FEWEST_BLOCKS} of them."
+        )
+        table = tables.differences(self._backtest)
+        return _section(f"Differences from {self._champion}", table, tag("p", note))
+
+    def _importances(self) -> Html:
+        if not (shares := self._backtest.importances):
+            return Html()
+        return _section(
+            f"The most important features of {self._champion}", tables.importances(shares)
+        )
 
     def _over_time(self) -> Html:
-        return _figure(
-            "Over time",
-            plots.over_time(self._curves, [result.drifts for result in self._results]),
-            f"Each point covers the {self._window:,} rows before it; G-mean is 0 where all of a "
-            "class was missed. Triangles mark the drifts that each model detected.",
-            tag("div", *self._models, class_="legend"),
+        period = wording.rate_period(self._backtest)
+        timeline, figures = self._backtest.timeline if period else None, []
+        titles = {"Alerts": f"Alerts per {period[0] if period else '1,000 rows'}"}
+        for name in curves.SERIES:
+            drifts = [entry.result.drifts for entry in self._entries] if name == "G-mean" else []
+            svg = plots.over_time(self._curves, name, timeline, drifts)
+            figures.append(_figure(titles.get(name, name), svg, heading="h3"))
+        note = (
+            f"{'Dates are in UTC' if timeline else 'The axes count scored rows'}. Each point "
+            f"covers the {self._window:,} rows before it. G-mean is 0 where all of a class was "
+            "missed, and its triangles mark the drifts that each model detected."
         )
+        grid = tag("div", *figures, class_="plots")
+        return _section("Over time", self._legend, grid, tag("p", note))
 
     def _polar(self) -> Html:
         names, aucs = self._names, self._curves[0].pair_aucs
         spokes = {(a, b): (names[a], names[b]) for a, b in combinations(self._present, 2)}
-        caption = "Two classes make one pair, so the radius is the AUC, and AUCarea its square."
-        if len(spokes) > 1:
-            a, b = min(aucs, key=aucs.__getitem__)
-            caption = (
-                f"A spoke is the AUC of one of the {len(spokes)} pairs of classes; AUCarea is the "
-                f"share of the full polygon that they enclose. The first model's weakest pair is "
-                f"{self._quoted(a)} and {self._quoted(b)}, at {aucs[a, b]:.3f}."
-            )
+        a, b = min(aucs, key=aucs.__getitem__)
+        caption = (
+            f"A spoke is the AUC of one of the {len(spokes)} pairs of classes; AUCarea is the "
+            f"share of the full polygon that they enclose. The first model's weakest pair is "
+            f"{quoted(names[a])} and {quoted(names[b])}, at {aucs[a, b]:.3f}."
+        )
         return _figure("AUCarea", plots.polar(self._curves, spokes), caption)
 
     def _probabilities(self) -> list[Html]:
         rows, one = self._quality.rows, len(self._plotted) == 1
-        scope = f"For {self._quoted(self._plotted[0])}." if one else ""
+        scope = f"For {quoted(self._names[self._plotted[0]])}." if one else ""
+        recall, precision = map(percent, self._curves[0].operating_point)
         return [
             _figure(
                 "Precision and recall",
                 plots.precision_recall(self._curves, rows[self._plotted].mean() / rows.sum()),
                 f"{scope or 'The mean of each class against the rest.'} "
-                "The dotted line is random guessing.",
+                f"A dot is an operating point: {self._champion} ran at {recall} recall and "
+                f"{precision} precision. A curve is what one fixed threshold would have given, so "
+                "a dot may lie off it. The dotted line is random guessing.",
             ),
             _figure(
                 "Calibration",
@@ -116,23 +185,24 @@ class _Report:
             tag(
                 "details",
                 tag("summary", self._models[number]),
-                tables.confusion(result, self._names),
+                tables.confusion(entry.result, self._names),
                 open="open" if wide or number == 0 else "",
             )
-            for number, result in enumerate(self._results)
+            for number, entry in enumerate(self._entries)
+            if entry.alerts or not entry.is_baseline
         ]
         unit = "Numbers of rows" if wide else "Per cent of the true class (a dot is under 0.5%)"
-        return tag(
-            "section",
-            tag("h2", "Confusion"),
+        return _section(
+            "Confusion",
             tag("div", *matrices, class_="matrices"),
             tag("p", f"{unit}. Blue is correct and red is an error; darker is a larger share."),
         )
 
-    def _quoted(self, code: int) -> str:
-        return f"“{truncate(self._names[code], 40)}”"
+
+def _section(title: str, *parts: Html) -> Html:
+    return tag("section", tag("h2", title), *parts)
 
 
-def _figure(title: str, svg: Html, caption: str, legend: str = "") -> Html:
+def _figure(title: str, svg: Html, caption: str = "", heading: str = "h2") -> Html:
     picture = tag("div", svg, role="img", aria_label=title)
-    return tag("figure", tag("h2", title), legend, picture, tag("figcaption", caption))
+    return tag("figure", tag(heading, title), picture, caption and tag("figcaption", caption))

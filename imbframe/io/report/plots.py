@@ -9,8 +9,11 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
+from imbframe.engine.evaluation.backtest import Timeline
 from imbframe.io.report.curves import RECALLS, Curves
 from imbframe.io.report.markup import Html, truncate
 
@@ -32,7 +35,7 @@ _STYLE = {
     **dict.fromkeys(("grid.color", "axes.edgecolor"), _GRID),
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _TEXT),
 }
-_SQUARE, _UNIT = (3.6, 3.4), (-0.02, 1.02)
+_SQUARE, _WIDE, _UNIT = (3.6, 3.4), (4.0, 2.1), (-0.02, 1.02)
 _MAX_NAMED_PAIRS = 10  # with more pairs of classes, the polar plot's spokes are unlabelled
 
 
@@ -47,41 +50,55 @@ def report_style() -> Iterator[None]:
     """Apply the report's matplotlib style, overriding the user's matplotlibrc."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        warnings.filterwarnings("ignore", "AutoDateLocator was unable")
         yield
 
 
-def over_time(models: list[Curves], drifts: list[list[int]]) -> Html:
-    """Plot G-mean and AUCarea over the stream, above a row of drift marks for each model."""
-    strip = 0.1 + 0.13 * len(models)
-    figure = Figure((11.4, 4.1 + strip))
-    gmean, aucarea, marks = figure.subplots(3, sharex=True, height_ratios=[1.7, 1.7, strip])
-    for number, (curves, found) in enumerate(zip(models, drifts, strict=True)):
-        _line(gmean, number, curves.ends, curves.gmeans)
-        _line(aucarea, number, curves.ends, curves.aucareas)
-        marks.plot(found, [-number] * len(found), "^", color=line_style(number)["color"], ms=6)
-    for axes, name in ((gmean, "G-mean"), (aucarea, "AUCarea")):
-        axes.set(ylabel=name, ylim=(max(min(axes.get_ylim()[0], 0.8), _UNIT[0]), _UNIT[1]))
-        axes.vlines(drifts[0], *axes.get_ylim(), _COLOURS[0], ":", linewidth=1, zorder=1)
-    marks.set(xlabel="Scored rows", xlim=(0, max(curves.ends[-1] for curves in models)))
-    marks.set(ylim=(0.3 - len(models), 0.7), yticks=[(1 - len(models)) / 2], yticklabels=["Drifts"])
-    marks.grid(False, axis="y")
-    marks.xaxis.set_major_formatter("{x:,.0f}")
-    figure.align_ylabels()
+def over_time(
+    models: list[Curves], name: str, timeline: Timeline | None, drifts: list[list[int]]
+) -> Html:
+    """Plot one of the series by date or by row, above a row of marks for each list of `drifts`."""
+
+    def along(positions: Any) -> Any:
+        if timeline:
+            return (1000 * timeline.at(positions)).astype("datetime64[ms]")
+        return positions
+
+    figure = Figure(_WIDE)
+    axes = figure.add_subplot()
+    for number, curves in enumerate(models):
+        _line(axes, number, along(curves.ends), curves.series[name], linewidth=1.3)
+    for number, found in enumerate(drifts):
+        heights, colour = [0.04 + 0.06 * number] * len(found), line_style(number)["color"]
+        axes.plot(along(found), heights, "^", c=colour, ms=5, transform=axes.get_xaxis_transform())
+    if name == "Alerts":
+        axes.set_ylim(0, max(axes.get_ylim()[1], 1))
+        axes.yaxis.set_major_formatter("{x:,.10g}")
+    else:
+        axes.set(ylim=_UNIT, yticks=[0, 0.25, 0.5, 0.75, 1])
+        axes.set_yticklabels(["0", "", "0.5", "", "1"])
+    axes.set_xlim(along([0, max(models[0].ends[-1], 1)]))
+    if timeline:
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        formatter = ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
+        axes.xaxis.set(major_locator=locator, major_formatter=formatter)
+    else:
+        axes.xaxis.set(major_locator=MaxNLocator(4, integer=True), major_formatter="{x:,.0f}")
     return _svg(figure)
 
 
 def polar(models: list[Curves], spokes: dict[tuple[int, int], tuple[str, str]]) -> Html:
-    """Plot each pair of classes' AUC on a spoke. A single pair is drawn as a circle."""
+    """Plot each pair of classes' AUC on a spoke."""
     figure = Figure(_SQUARE)
     axes = figure.add_subplot(projection="polar", theta_offset=np.pi / 2, theta_direction=-1)
-    around = list(spokes) * (180 if len(spokes) == 1 else 1)
+    around = list(spokes)
     angles = np.linspace(0, 2 * np.pi, len(around) + 1)
-    for number, curves in enumerate(models if spokes else []):
+    for number, curves in enumerate(models):
         radii = [curves.pair_aucs.get(pair, np.nan) for pair in [*around, around[0]]]
         _line(axes, number, angles, radii, linewidth=1.6 if len(spokes) < 50 else 0.8)
         if number == 0:
             axes.fill(angles, np.nan_to_num(radii), color=_COLOURS[0], alpha=0.08, linewidth=0)
-    named = list(spokes.values()) if 1 < len(spokes) <= _MAX_NAMED_PAIRS else []
+    named = list(spokes.values()) if len(spokes) <= _MAX_NAMED_PAIRS else []
     names = [f"{truncate(a, 10)} /\n{truncate(b, 10)}" for a, b in named]
     axes.set_xticks(angles[: len(names)], names, fontsize=8)
     axes.tick_params(axis="x", pad=0)
@@ -94,11 +111,12 @@ def polar(models: list[Curves], spokes: dict[tuple[int, int], tuple[str, str]]) 
 
 
 def precision_recall(models: list[Curves], chance: float) -> Html:
-    """Plot the precision-recall curves, with a guide at `chance`, the precision of guessing."""
+    """Plot the precision-recall curves and operating points. `chance` is a guess's precision."""
     figure, axes = _unit_square("Recall", "Precision")
     axes.axhline(chance, color=_GUIDE, linestyle=":", linewidth=1)
     for number, curves in enumerate(models):
         _line(axes, number, RECALLS, curves.precisions)
+        _line(axes, number, *curves.operating_point, marker="o", markersize=9, mec="white")
     return _svg(figure)
 
 
