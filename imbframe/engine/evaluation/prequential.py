@@ -104,8 +104,9 @@ class PrequentialEvaluator:
         for model in self.engine.models:
             warm_up(model.spec, late_labels=self.engine.join.waits)
         warm_up_features(self.engine.models.champion.spec)
-        for batch, self.times in self._timed(batches):
-            times = self.times if self._ages_rows else np.zeros(len(batch))
+        for batch, event_times in self._timed(batches):
+            self.times = event_times
+            times = event_times if self._ages_rows else np.zeros(len(batch))
             yield batch, self._step(self._without_labels(self._with_ids(batch), times), times)
         timely, corrections = self.schedule.remaining()
         self.engine.add_labels(timely)

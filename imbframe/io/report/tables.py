@@ -133,4 +133,5 @@ def _difference(own: Difference | None) -> Html:
     if own is None:
         return tag("td", UNDEFINED)
     kind = "better" if own.difference > 0 else "worse"
-    return tag("td", str(own), class_=kind * own.is_significant)
+    value, _, interval = str(own).partition(" ")
+    return tag("td", f"{value} ", tag("small", interval), class_=kind * own.is_significant)
