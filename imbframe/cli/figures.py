@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import typer
 
 from imbframe.cli import terminal
 from imbframe.engine.evaluation.backtest import Backtest, Entry
@@ -141,9 +142,9 @@ def _print_differences(backtest: Backtest) -> None:
 
 def _print_json(lines: list[dict[str, Any]]) -> None:
     for line in lines:
-        print(msgspec.json.encode(line).decode())
+        typer.echo(msgspec.json.encode(line))  # as UTF-8, whatever the locale
 
 
 def _print_table(rows: list[dict[str, Any]]) -> None:
     titles = [_TITLES.get(name, name) for name in rows[0]]
-    terminal.show(terminal.table(titles, [list(row.values()) for row in rows]))
+    terminal.show(terminal.fitted(terminal.table(titles, [list(row.values()) for row in rows])))

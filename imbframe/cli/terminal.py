@@ -29,10 +29,21 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     return result
 
 
+def fitted(table: Table) -> Table:
+    """Narrow a table that is too wide: first to a word a line in its titles, then to less space."""
+    console = _console()
+    unbounded = console.options.update_width(10_000)
+    for padding in (0, 1), (0, 1, 0, 0), (0, 0):
+        if console.measure(table, options=unbounded).maximum > console.width:
+            table.padding = padding
+            for column in table.columns:
+                column.header = Text("\n".join(str(column.header).rsplit(" ", 1)))
+    return table
+
+
 def show(*parts: Any) -> None:
-    """Print strings and Rich objects. Outside a terminal, lines wrap at 200 columns."""
-    console = Console(highlight=False)
-    console.width = console.width if console.is_terminal else 200
+    """Print strings and Rich objects."""
+    console = _console()
     for part in parts:
         console.print(_text(part) if isinstance(part, str) else part)
 
@@ -66,6 +77,13 @@ class _CompileListener(event.Listener):
 
     def on_end(self, _: Any) -> None:
         return
+
+
+def _console() -> Console:
+    """Outside a terminal, lines wrap at 200 columns."""
+    console = Console(highlight=False)
+    console.width = console.width if console.is_terminal else 200
+    return console
 
 
 def _text(value: Any) -> Text:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import re
 
 import numpy as np
 import pytest
@@ -116,6 +117,17 @@ def test_the_table_names_each_model_and_class(imbframe, tmp_path):
     assert r"avg precision   precision [red]\x1b[2J" in header
     assert r"recall [red]\x1b[2J" in header
     assert "\x1b" not in result.out + result.err
+
+
+def test_the_table_breaks_no_word_at_100_columns(imbframe, tmp_path, monkeypatch):
+    for name, value in {"TTY_COMPATIBLE": "1", "NO_COLOR": "1", "COLUMNS": "100"}.items():
+        monkeypatch.setenv(name, value)
+    records = [r | {"label": ["ok", "fraud"][r["label"]]} for r in stream(500)]
+    data = write_csv(tmp_path / "data.csv", records)
+    out = imbframe("evaluate", data, "--model", "hoeffding-tree", "--chunk", 200).out
+    out = re.sub("\x1b.*?m", "", out)
+    assert max(map(len, out.splitlines())) <= 100
+    assert (out.count("precision"), out.count("hoeffding-tree")) == (2, 1)
 
 
 def test_the_daemon_fed_a_file_answers_as_evaluate_does(imbframe, tmp_path, kafka, deploy):
