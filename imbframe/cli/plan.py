@@ -92,6 +92,13 @@ class Plan:
         if schedule.premature:
             message = "%s label times are before their rows. Those labels came just after the rows."
             log.warning(message, f"{schedule.premature:,}")
+        if self.delay.column and schedule.untimed and not evaluator.engine.join.has_default:
+            log.warning(
+                "%s labels have no label time, and came after --delay. If they are all of one "
+                "class, name it as default in [late_labels]: the models then allow for the others' "
+                "labels coming sooner.",
+                f"{schedule.untimed:,}",
+            )
         longest = max(schedule.longest, self.delay.seconds or 0)
         if schedule.dropped:
             log.warning(

@@ -129,6 +129,7 @@ def test_a_label_without_a_time_needs_a_delay_or_a_default(evaluate):
     assert (
         evaluate(frame, *flags, "--delay", "2h").scores == evaluate(plain, "--delay", "2h").scores
     )
+    assert "name it as default" in evaluate(frame[:600], *flags, "--delay", "2h").err
     only_frauds = plain.assign(label=frame.label.where(frame.label == 1))
     expected = evaluate(only_frauds, "--delay", "2h", late_labels=default)
     assert evaluate(frame, *flags, late_labels=default).line == expected.line

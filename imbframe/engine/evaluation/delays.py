@@ -56,6 +56,7 @@ class LabelSchedule:
     Attributes:
         dropped: How many labels came after `max_age`, without a default.
         premature: How many label times were before their rows' times.
+        untimed: How many labels had no label time.
         longest: The longest time from a row to its label time, in seconds.
     """
 
@@ -63,7 +64,7 @@ class LabelSchedule:
         self._delay, self._max_age, self._default = delay, max_age, default
         self._by_position, self._by_time, self._corrections = _Queue(), _Queue(), _Queue()
         self._now = -np.inf
-        self.dropped = self.premature = 0
+        self.dropped = self.premature = self.untimed = 0
         self.longest = 0.0
 
     def add(self, batch: Batch, start: int, keys: Ints, labels: Ints, times: Floats) -> None:
@@ -74,6 +75,7 @@ class LabelSchedule:
         held = held[labels != NO_LABEL]
         timed, others = held[~np.isnan(held["due"])], held[np.isnan(held["due"])]
         self.premature += int(np.count_nonzero(timed["due"] < timed["time"]))
+        self.untimed += len(others)
         self.longest = (timed["due"] - timed["time"]).max(initial=self.longest)
         self._by_time.add(timed)
         if delay.seconds is not None:
