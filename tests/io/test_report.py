@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from imbframe.cli.app import app
 from imbframe.engine.evaluation import pool
-from imbframe.engine.evaluation.backtest import Backtest, Entry
+from imbframe.engine.evaluation.backtest import Backtest, Entry, Timeline
 from imbframe.engine.evaluation.pool import Pool
 from imbframe.engine.evaluation.prequential import Result
 from imbframe.engine.rows import Predictions
@@ -150,6 +150,15 @@ def test_the_first_screen_and_the_axes_give_hand_counted_figures_and_dates(tmp_p
     assert {"Apr", "May", "Jun"} <= drawn_text(html)
     assert "A spoke is" not in html
     assert "important features" not in html
+
+
+def test_a_drift_is_marked_on_an_axis_of_dates(tmp_path):
+    timeline, sizes = Timeline(np.array([0, 599]), np.array([1.7e9, 1.71e9])), []
+    for drifts in ([], [100, 300]):
+        entry = Entry(result(*calibrated(600, 2), [0, 1], drifts=drifts))
+        write_report(tmp_path / "r.html", "t", Backtest([entry], [0, 1], 0, timeline), {})
+        sizes.append((tmp_path / "r.html").read_text().count("<use "))
+    assert sizes[1] - sizes[0] == 2
 
 
 def test_the_settings_are_shown_without_secrets_or_kafkas(tmp_path):

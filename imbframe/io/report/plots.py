@@ -36,6 +36,13 @@ _STYLE = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _TEXT),
 }
 _SQUARE, _WIDE, _UNIT = (3.6, 3.4), (4.0, 2.1), (-0.02, 1.02)
+# For ticks of years, months, days, hours, minutes and seconds: their own, those at the start of the
+# next larger unit, and the note at the end of the axis.
+_DATES = {
+    "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"],
+    "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"],
+    "offset_formats": ["", "%Y", "%Y", "%d %b %Y", "%d %b %Y", "%d %b %Y"],
+}
 _MAX_NAMED_PAIRS = 10  # with more pairs of classes, the polar plot's spokes are unlabelled
 
 
@@ -79,8 +86,8 @@ def over_time(
         axes.set_yticklabels(["0", "", "0.5", "", "1"])
     axes.set_xlim(along([0, max(models[0].ends[-1], 1)]))
     if timeline:
-        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-        formatter = ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
+        locator = AutoDateLocator(minticks=3, maxticks=6)  # type: ignore[no-untyped-call]
+        formatter = ConciseDateFormatter(locator, **_DATES)  # type: ignore[no-untyped-call]
         axes.xaxis.set(major_locator=locator, major_formatter=formatter)
     else:
         axes.xaxis.set(major_locator=MaxNLocator(4, integer=True), major_formatter="{x:,.0f}")
