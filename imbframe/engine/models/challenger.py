@@ -160,6 +160,7 @@ class Challenger:
             predictions = _filled(predictions, DEFERRED, [fresh], np.arange(len(rows)))
         self.model.metrics.add(chunk.y, predictions, rows.keys, rows.weights)
         self._compare(chunk, rows, predictions)
+        self.model.on_score(rows, chunk.y, predictions)
         return fresh.scores if fresh else None
 
     def _compare(self, chunk: Chunk, rows: Rows, own: Predictions) -> None:
