@@ -1,6 +1,5 @@
 """`imbframe evaluate`."""
 
-from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -38,9 +37,7 @@ def evaluate(
     predictions: Annotated[
         Path | None, text("OUT.csv", "Write the champion's predictions.")
     ] = None,
-    keep: Annotated[
-        list[str] | None, text("COLUMN", "Copy a column to the predictions; repeatable.")
-    ] = None,
+    keep: options.Keep = None,
     report: Annotated[Path | None, text("OUT.html", "Write a report, as one page.")] = None,
     state: Annotated[Path | None, text("DIR", "Save the models, for `run` to start from.")] = None,
     config: options.Config = None,
@@ -69,10 +66,7 @@ def evaluate(
     if keep and not predictions:
         raise UserError("--keep copies a column to the predictions. Add --predictions OUT.csv.")
     for output in filter(None, (predictions, report)):
-        if output.is_dir() or not output.parent.is_dir():
-            raise UserError(f"{output} cannot be written. Give a file in a directory that exists.")
-        if output.resolve() == file.resolve():
-            raise UserError(f"{output} is the input. Write to another file.")
+        options.check_output(output, file)
     if report and not find_spec("matplotlib"):
         raise UserError(
             "--report needs matplotlib. Install the extra 'report': in imbframe's folder, "
@@ -80,11 +74,11 @@ def evaluate(
         )
 
     from imbframe.cli import terminal
+    from imbframe.cli.destination import open_destination
     from imbframe.cli.evaluation import Evaluation
     from imbframe.cli.plan import Flags
     from imbframe.cli.source import table_options
     from imbframe.daemon.settings import load_settings
-    from imbframe.io.state import new_state
     from imbframe.io.tables import open_table
 
     settings = load_settings(
@@ -93,9 +87,9 @@ def evaluate(
     layout = table_options(settings, format, delimiter, decimal, header, date_order, encoding)
     flags = Flags(delay, label_time, baseline or [], amount, capacity, keep or [])
     terminal.announce_compilation()
-    with open_table(file, layout) as table, new_state(state) if state else nullcontext() as store:
-        evaluation = Evaluation(table, settings, as_json=json)
+    with open_table(file, layout) as table, open_destination(state, settings) as saved_to:
+        evaluation = Evaluation(table, saved_to.settings, as_json=json)
         if folds:
             evaluation.cross_validate(folds)
         else:
-            evaluation.replay(flags, predictions, report, file.name, store)
+            evaluation.replay(flags, predictions, report, file.name, saved_to)

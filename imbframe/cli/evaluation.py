@@ -3,17 +3,20 @@
 import logging
 from collections import Counter
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from imbframe.cli import figures, terminal
+from imbframe.cli.destination import Destination
 from imbframe.cli.label_order import LabelOrder
 from imbframe.cli.plan import Flags, Plan
 from imbframe.cli.source import FileSource
 from imbframe.engine.evaluation.backtest import Backtest, Entry, run_backtest
 from imbframe.engine.evaluation.cross_validation import Dataset, cross_validate
+from imbframe.engine.evaluation.importance import AlertImportance
 from imbframe.engine.evaluation.prequential import PrequentialEvaluator, Result
 from imbframe.engine.evaluation.recorder import Recorder
 from imbframe.engine.fields.batch import Columns, Faults
@@ -21,7 +24,6 @@ from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import NO_LABEL, Classes, label_text, sorted_codes
 from imbframe.engine.models.spec import model_specs
 from imbframe.engine.settings import EngineSettings
-from imbframe.engine.store import Store
 from imbframe.engine.warm_up import warm_up
 from imbframe.errors import UserError, listing, suggest
 from imbframe.io.predictions import PredictionFile
@@ -65,9 +67,9 @@ class Evaluation:
         predictions: Path | None,
         report: Path | None,
         title: str,
-        store: Store | None,
+        destination: Destination,
     ) -> None:
-        is_kept = store is not None
+        is_kept = destination.is_kept
         plan = Plan(self._source, self._settings, flags, is_kept=is_kept, wants_dates=bool(report))
         evaluator = PrequentialEvaluator(
             model_specs(plan.settings, Registry()),
@@ -77,7 +79,9 @@ class Evaluation:
             ages_rows=plan.ages_rows,
         )
         engine = evaluator.engine
-        engine.schema_monitor.formats = self._table.parsers
+        engine.schema_monitor.formats, engine.predictor.reasons = self._table.parsers, 0
+        destination.prepare(engine)
+        importance = AlertImportance(engine.predictor) if report else None
         written = PredictionFile(predictions, plan.kept) if predictions else None
         is_recorded = plan.measures or report or engine.models.challengers
         with (
@@ -95,13 +99,13 @@ class Evaluation:
             if recorder and results[0].quality.rows.any():
                 normal, has_times = self._settings.decision.normal, bool(plan.clock)
                 backtest = run_backtest(recorder, results, labels, normal, has_times=has_times)
-        if store is not None:
-            store.update(evaluator.learned())
+        destination.save(evaluator)
         if written:
             written.finish(labels)
-        if report:
+        if report and importance:
             from imbframe.io.report import write_report
 
+            backtest = replace(backtest, importances=importance.shares())
             write_report(report, title, backtest, plan.description())
         figures.print_backtest(backtest, evaluator.rows, self._rejected, as_json=self._as_json)
         self._fail_for([result.model for result in results if result.failures])

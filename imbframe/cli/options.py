@@ -5,10 +5,20 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from imbframe.errors import UserError
+
 
 def text(metavar: str, meaning: str, *names: str, **more: Any) -> Any:
     """Declare a Typer option whose help text, `meaning`, states any default itself."""
     return Option(*names, metavar=metavar, help=meaning, show_default=False, **more)
+
+
+def check_output(output: Path, file: Path) -> None:
+    """Raise now, and not after all the work, if a file cannot or must not be written."""
+    if output.is_dir() or not output.parent.is_dir():
+        raise UserError(f"{output} cannot be written. Give a file in a directory that exists.")
+    if output.resolve() == file.resolve():
+        raise UserError(f"{output} is the input. Write to another file.")
 
 
 File = Annotated[
@@ -44,6 +54,7 @@ Models = Annotated[
     ),
 ]
 Chunk = Annotated[int | None, text("N", "Labelled rows learned at a time. [default: 1000]")]
+Keep = Annotated[list[str] | None, text("COLUMN", "Copy a column to the predictions; repeatable.")]
 Reasons = Annotated[int | None, text("N", "Give up to N reasons with each alert. [default: 0]")]
 State = Annotated[Path | None, text("DIR", "The state directory. [default: imbframe-state]")]
 

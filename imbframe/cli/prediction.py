@@ -25,9 +25,9 @@ def write_predictions(table: Table, continuation: Continuation, path: Path, keep
     """Returns the number of rows."""
     predictor, rows = continuation.predictor, 0
     source = FileSource(table, predictor.schema.settings)
-    id_column = source.find_column(predictor.schema.settings.id)
-    kept = [id_column] * bool(id_column) + [source.column(name, "--keep") for name in keep]
-    kept = list(dict.fromkeys(kept))
+    named = [source.column(name, "it with --keep") for name in keep]
+    ids = filter(None, [source.find_column(predictor.schema.settings.id)])
+    kept = list(dict.fromkeys([*ids, *named]))
     own_names = [*_own_columns(predictor, Outcome([], {}))]
     written = PredictionFile(path, [*own_names, *kept], has_labels=False)
     cautions = Cautions(continuation)

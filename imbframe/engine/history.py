@@ -17,7 +17,7 @@ _KEPT = 3  # of each span, how many of the latest keep their first copy
 
 def record_start(engine: Engine, store: Store, now: float) -> None:
     """Keep the models of a warm start, before a backlog has changed them."""
-    if engine.models.champion.version and "daemon" not in store and not store.get("history"):
+    if engine.models.champion.version and not store.get("history"):
         store["history"] = [_keep(engine, store, 1, now) | {"is_start": True}]
 
 

@@ -11,14 +11,14 @@ import polars as pl
 import pytest
 
 import imbframe as package
+from imbframe.engine.addition import adopt
 from imbframe.engine.history import record_history
+from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError
 from imbframe.io.state import StateFile, added_models
-from imbframe.engine.addition import adopt
-from imbframe.engine.settings import EngineSettings
-from tests.support.servers import until
 from tests.support.planted import caused_payments
 from tests.support.records import answer, make_engine, stream, unlabelled, write_csv
+from tests.support.servers import until
 from tests.support.tools import ROOT
 
 RECORDS = caused_payments(7000)[0]

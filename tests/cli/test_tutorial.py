@@ -34,7 +34,7 @@ def test_the_tutorial_goes_from_a_raw_file_through_a_backtest_to_a_live_topic(tm
     assert "times this card's usual" in done.stdout
     assert "before the checkpoint" not in done.stderr
     report = (tmp_path / "report.html").read_text()
-    assert re.search(r"Most important features</h2>.*?<th[^>]*>amount<", report, re.DOTALL)
+    assert re.search(r"most important features of.*?<th[^>]*>amount<", report, re.DOTALL)
 
     with subprocess.Popen(["bash", "-c", f"exec {last}"], **shell) as daemon:
         try:

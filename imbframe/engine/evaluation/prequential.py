@@ -136,6 +136,7 @@ class PrequentialEvaluator:
             "model",
             "memory",
             "profiles",
+            "reference",
             *("waiting", "shelf", "join") * self._keeps_rows,
         )
         return {name: own for name, own in self._store.items() if name.partition("/")[0] in kept}
