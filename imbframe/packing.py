@@ -12,7 +12,7 @@ def pack(value: Any) -> bytes:
     return _ENCODER.encode(value)
 
 
-def unpack(data: bytes) -> Any:
+def unpack(data: bytes | memoryview) -> Any:
     """Raises `ValueError` or `TypeError` for bytes that `pack` did not write."""
     return _DECODER.decode(data)
 

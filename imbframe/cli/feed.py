@@ -14,9 +14,16 @@ def feed(
     labels: Annotated[str | None, text("TOPIC", "Send the labels apart, to this topic.")] = None,
     delay: Annotated[int, text("N", "Send each label N rows after its row.", min=0)] = 0,
     rate: Annotated[float | None, text("N", "Rows a second. [default: no limit]", min=1e-3)] = None,
+    speed: Annotated[
+        float | None, text("N", "Pace rows by their event times, N times as fast.", min=1e-6)
+    ] = None,
+    key: Annotated[
+        str | None, text("FIELD", "The messages' key, such as a card. [default: the id]", "--key")
+    ] = None,
     partition: Annotated[int | None, text("N", "Use one partition, to keep order.", min=0)] = None,
     label: options.Label = None,
     id: options.Id = None,
+    time: options.Time = None,
     config: options.Config = None,
     format: options.Format = None,
     delimiter: options.Delimiter = None,
@@ -28,16 +35,18 @@ def feed(
     """Send a file's rows to a Kafka topic, as one JSON object each."""
     if delay and not labels:
         raise UserError("--delay needs a topic for the labels. Give --labels.")
+    if rate and speed:
+        raise UserError("--rate and --speed both set the pace. Give one.")
 
     from imbframe.cli import terminal
     from imbframe.cli.source import FileSource, table_options
     from imbframe.daemon import logs
     from imbframe.daemon.runtime import build_cluster
     from imbframe.daemon.settings import load_settings
-    from imbframe.io.kafka.feed import Feeder
+    from imbframe.io.kafka.feed import AtEventTime, Feeder, Pace, at_rate
     from imbframe.io.tables import open_table
 
-    settings = load_settings(config, brokers=brokers, label=label, id=id)
+    settings = load_settings(config, brokers=brokers, label=label, id=id, time=time)
     settings.require("brokers")
     logs.configure("bare", settings.log_level, settings.secrets)
     layout = table_options(settings, format, delimiter, decimal, header, date_order, encoding)
@@ -49,9 +58,27 @@ def feed(
         if labels or is_named or table.label or source.find_column(settings.label):
             names[source.label_column()] = settings.label
 
+        pace: Pace | None = at_rate(rate) if rate else None
+        if speed:
+            column = settings.time and source.column(settings.time, "the time with --time")
+            if not (clock := source.clock(settings.model_copy(update={"time": column}))):
+                raise UserError("--speed needs an event time. Name its column with --time.")
+            pace = AtEventTime(clock, speed)
+        key = key and source.column(key, "the key with --key")
+
         cluster = build_cluster(settings, "feed")
         cluster.connect(settings.connect_timeout)
-        feeder = Feeder(cluster, topic, settings.id, settings.label, labels, delay, rate, partition)
+        feeder = Feeder(
+            cluster,
+            topic,
+            settings.id,
+            settings.label,
+            labels,
+            delay,
+            pace,
+            partition,
+            names.get(key, key),
+        )
         sent = 0
         for sent in feeder.send(batch.renamed(names).records() for batch in source.batches):
             advance(f"{sent:,} rows", table.progress())

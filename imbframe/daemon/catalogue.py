@@ -78,7 +78,20 @@ METRICS: dict[str, tuple[str, str]] = {
     "checkpoint_seconds_total": ("", "Time spent saving checkpoints."),
     "state_bytes": ("", "The size of the state file."),
     "snapshot_timestamp_seconds": ("", "When the latest snapshot, or that in use, was published."),
-    "snapshots_refused_total": ("", "Snapshots, or parts, that were damaged or foreign."),
+    "snapshots_refused_total": (
+        "",
+        "Messages of snapshots or profiles that were damaged or foreign.",
+    ),
+    "profiles_timestamp_seconds": (
+        "",
+        "When the latest profiles, or those in use, were published.",
+    ),
+    "profile_lag_records": (
+        "",
+        "Messages that a scorer has read, and the learner's profiles lack.",
+    ),
+    "keyed_by": ("field", "1 for an entity whose records each stay in one partition."),
+    "learning_sample_ratio": ("", "The share of the normal labelled rows that are learned."),
     "rewinds_total": ("", "Times that a failure made the daemon go back to its last commit."),
     "lost_positions_total": (
         "",

@@ -6,12 +6,12 @@ from functools import partial
 from time import sleep
 from typing import Literal, NamedTuple
 
+from imbframe.daemon.compacted import retention_problem
 from imbframe.daemon.positions import SavedPositions, lost_group_offsets, published_positions
 from imbframe.daemon.runtime import build_cluster, build_codecs
 from imbframe.daemon.sample import describe_labels, describe_records
 from imbframe.daemon.settings import Settings
-from imbframe.daemon.snapshots import retention_problem
-from imbframe.daemon.topics import missing_topic, read_topics, written_topics
+from imbframe.daemon.topics import missing_topic, profile_topic, read_topics, written_topics
 from imbframe.engine.engine import Engine
 from imbframe.engine.models.spec import model_specs
 from imbframe.errors import UserError
@@ -83,6 +83,7 @@ class Preflight:
         for other in (
             self._clients,
             self._snapshots,
+            self._profiles,
             self._group,
             self._transactions,
             self._offsets,
@@ -149,7 +150,7 @@ class Preflight:
                 yield Finding("FAIL", f"{found}, and min.insync.replicas is {needed}.")
         if (largest := int(config.get("max.message.bytes", _SMALL_MESSAGES))) < _SMALL_MESSAGES:
             yield Finding("FAIL", f"{name} has max.message.bytes={largest}. Raise it.")
-        if name == self._settings.snapshot_topic:
+        if name in (self._settings.snapshot_topic, self._settings.profile_topic):
             if problem := retention_problem(name, config):
                 yield Finding("FAIL", problem)
         elif "compact" in config.get("cleanup.policy", ""):
@@ -174,6 +175,31 @@ class Preflight:
                 yield Finding("ok", f"{acl}.")
             else:
                 yield Finding("note", f"A scorer will wait until its learner creates {acl.name}.")
+
+    def _profiles(self, cluster: Cluster) -> Findings:
+        """A problem is a failure only where the settings show that there will be profiles."""
+        settings, features = self._settings, self._settings.features
+        if settings.role == "all" or features.builders == [] or settings.partitions:
+            return
+        is_sure = (
+            settings.entity or features.windows or {"entity", "text"} & {*features.types.values()}
+        )
+        for status, message in _attempt(partial(self._profile_access, cluster)):
+            is_doubtful = status == "FAIL" and not is_sure
+            yield (
+                Finding("note", f"If the stream has entities or text: {message}")
+                if is_doubtful
+                else Finding(status, message)
+            )
+
+    def _profile_access(self, cluster: Cluster) -> Findings:
+        settings = self._settings
+        if settings.role == "learner":
+            probe_group(cluster, acl := Acl("Describe", "group", settings.group))
+            yield Finding("ok", f"{acl}.")
+            yield from self._written_topic(cluster, profile_topic(settings))
+        elif describe_topic(cluster, acl := Acl("Read", "topic", settings.profile_topic)):
+            yield Finding("ok", f"{acl}.")
 
     def _group(self, cluster: Cluster) -> Findings:
         acl = Acl("Read", "group", self._settings.offsets_group)

@@ -5,6 +5,7 @@ from typing import Any
 
 from imbframe.daemon.ownership import GroupOwnership
 from imbframe.daemon.positions import SavedPositions
+from imbframe.daemon.profile_publisher import ProfilePublisher
 from imbframe.daemon.session import Session, Timer, return_memory
 from imbframe.daemon.snapshots import SnapshotPublisher
 from imbframe.engine.engine import Engine
@@ -27,11 +28,17 @@ class Checkpointer:
         saved: SavedPositions,
         ownership: GroupOwnership,
         snapshots: SnapshotPublisher | None,
+        profiles: ProfilePublisher | None,
     ) -> None:
         self._session, self._engine, self._store, self._saved = session, engine, store, saved
-        self._ownership, self._snapshots = ownership, snapshots
+        self._ownership, self._snapshots, self._profiles = ownership, snapshots, profiles
         self.timer = Timer(self._checkpoint_if_changed, session.settings.checkpoint_interval)
         self._last_progress = self._progress()
+
+    def start(self) -> None:
+        """Record the deployment, and give scorers the state that has been loaded."""
+        self._commit_state()
+        self._publish(with_snapshot=True)
 
     def checkpoint(self, *, last: bool = False) -> None:
         health, is_behind = self._session.health, self._session.source.behind
@@ -45,7 +52,7 @@ class Checkpointer:
         self._engine.save(timeout=5.0 if last else 0.02)
         saved = monotonic()
         record_history(self._engine, self._store, time(), self._session.settings.keep_versions)
-        self.commit_state()
+        is_new = self._commit_state()
         cost = monotonic() - start
         # Waiting would not make the profiles cheaper: their cost, in the commit too, follows
         # their changes.
@@ -56,23 +63,36 @@ class Checkpointer:
         health.counts["checkpoint_seconds"] += cost  # type: ignore[assignment]
         # 3. The group's offsets follow, from the committer's thread; they may lag safely.
         self._ownership.committer.to_commit = self._ownership.answered_positions()
-        # 4. Scorers get only a model that has been saved, so no restart can take a version back.
-        if self._snapshots and self._snapshots.is_due(last=last):
-            self._snapshots.publish()
-            if last:
-                self._session.sink.flush()
+        # 4. Scorers get only what has been saved, so no restart can take a version back.
+        self._publish(
+            with_snapshot=is_new or bool(self._snapshots and self._snapshots.is_due(last=last))
+        )
+        if last:
+            self._session.sink.flush()
 
-    def commit_state(self) -> None:
-        """Commit the store, with the read positions."""
+    def _publish(self, *, with_snapshot: bool) -> None:
+        """A snapshot follows the profiles that it names, or a crash could leave it without."""
+        if self._profiles:
+            self._profiles.publish()
+        if self._snapshots and with_snapshot:
+            self._session.sink.flush()
+            self._snapshots.publish()
+
+    def _commit_state(self) -> bool:
+        """Commit the store and the positions. Returns whether scorers' profiles start anew."""
+        is_new = bool(self._profiles and self._profiles.plan())
         # Those of partitions that are no longer read are kept, in case they are read again.
         self._saved.positions |= self._session.source.positions
         self._saved.clock = self._session.metadata.stream_time()
         self._saved.record_deployment(self._session.settings)
         self._saved.save(self._store)
+        return is_new
 
     def _checkpoint_if_changed(self) -> None:
         earlier, self._last_progress = self._last_progress, self._progress()
-        is_due = self._snapshots and self._snapshots.is_due()
+        is_due = (self._snapshots and self._snapshots.is_due()) or (
+            self._profiles and self._profiles.is_due
+        )
         if earlier != self._last_progress or self._ownership.committer.needs_renewal or is_due:
             self.checkpoint()
             return_memory()

@@ -1,6 +1,6 @@
 """The Prometheus collector. It computes metrics at each scrape, so the loop pays nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from itertools import compress
 from typing import Any, get_args
@@ -17,6 +17,7 @@ from imbframe.daemon.scorer import ScorerSession
 from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
 from imbframe.engine.engine import Engine
+from imbframe.engine.features.table import ProfileTable
 from imbframe.engine.fields.monitor import CHANGES
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import label_text
@@ -26,6 +27,7 @@ from imbframe.engine.models.model_set import ModelSet
 from imbframe.engine.models.served import ServedModel
 from imbframe.engine.monitoring.shift import ShiftMonitor
 from imbframe.io.kafka.errors import Cause
+from imbframe.plugin.features import Key
 
 Samples = Iterator[tuple[Any, ...]]  # a metric's name, its labels' values, and its value
 
@@ -51,7 +53,9 @@ class Exporter(Collector):
     def _samples(self) -> Samples:
         settings, health, session, engine = self._settings, self._health, self.session, self.engine
         champion = engine.models.champion.name if engine else settings.model[0]
-        champion = session.predictor.model.name if isinstance(session, ScorerSession) else champion
+        champion = (
+            session.served.predictor.model.name if isinstance(session, ScorerSession) else champion
+        )
         yield "info", self._version, settings.role, settings.group, champion, 1
         yield "ready", (reason := health.not_ready) is None
         for cause in get_args(Cause):
@@ -62,13 +66,25 @@ class Exporter(Collector):
         if settings.role != "all":
             yield "snapshot_timestamp_seconds", health.timestamps.get("snapshot", np.nan)
         if isinstance(session, ScorerSession):
-            labels = session.predictor.classes.labels
-            yield "model_version", session.predictor.model.name, session.predictor.model.version
-            yield from _of_schema(session.predictor.schema)
+            labels = session.served.predictor.classes.labels
+            yield (
+                "model_version",
+                session.served.predictor.model.name,
+                session.served.predictor.model.version,
+            )
+            yield from _of_schema(session.served.predictor.schema)
+            yield from _of_replica(session)
             yield "snapshots_refused_total", health.counts["snapshots_refused"]
         elif isinstance(session, LearnerSession) and engine:
             labels = engine.classes.labels
             yield "checkpoint_seconds_total", health.counts["checkpoint_seconds"]
+            if settings.role == "learner":
+                yield "profiles_timestamp_seconds", health.timestamps.get("profiles", np.nan)
+                yield "learning_sample_ratio", engine.trainer.shedder.ratio
+                yield from (
+                    ("keyed_by", name, name in engine.keyed)
+                    for name in engine.stage.stream.entities
+                )
             yield "state_bytes", session.store.size()
             yield from _of_engine(engine, labels)
         else:
@@ -83,6 +99,27 @@ class Exporter(Collector):
         for partition, end in session.metadata.ends.high.items():
             if partition in positions:
                 yield "lag_records", *partition, max(end - max(positions[partition].offset, 0), 0)
+
+
+def _of_replica(session: ScorerSession) -> Samples:
+    profiles, positions = session.served.profiles, session.source.positions.copy()
+    yield "profiles_timestamp_seconds", profiles.published if profiles else np.nan
+    included = profiles.positions.items() if profiles else ()
+    yield (
+        "profile_lag_records",
+        sum(
+            max(positions[p].offset - max(at.offset, 0), 0) for p, at in included if p in positions
+        ),
+    )
+    if profiles:
+        yield from _of_tables(profiles.replica.tables)
+
+
+def _of_tables(tables: Mapping[Key, ProfileTable]) -> Samples:
+    for key, table in dict(tables).items():
+        if any(key):
+            yield "profiles", "+".join(key), len(table)
+            yield "profile_evictions_total", "+".join(key), table.evicted
 
 
 def _of_engine(engine: Engine, labels: list[Any]) -> Samples:
@@ -153,10 +190,7 @@ def _of_features(engine: Engine) -> Samples:
         len(stage.layout.derived & {*(pipeline.features if pipeline else ())}),
     )
     yield "feature_failures_total", stage.profiles.failures
-    for key, table in stage.profiles.tables.copy().items():
-        if any(key):
-            yield "profiles", "+".join(key), len(table)
-            yield "profile_evictions_total", "+".join(key), table.evicted
+    yield from _of_tables(stage.profiles.tables)
 
 
 def _of_schema(schema: Schema) -> Samples:

@@ -14,7 +14,9 @@ from imbframe.compiled import Floats
 from imbframe.daemon.checkpoint import Checkpointer
 from imbframe.daemon.decoder import parts_by_size, record_metadata
 from imbframe.daemon.ownership import GroupOwnership, require_no_scorers
+from imbframe.daemon.pacing import SHEDDING_SECONDS, ScorerOffsets, SheddingControl
 from imbframe.daemon.positions import SavedPositions
+from imbframe.daemon.profile_publisher import ProfilePublisher
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import POLL_SECONDS, TRANSACTION_SECONDS, Session, Timer
 from imbframe.daemon.snapshots import SnapshotPublisher
@@ -43,6 +45,9 @@ class LearnerSession(Session):
         self.store, self._stack = store, stack
         self._merger: EventTimeMerger | None = None
         self._snapshots: SnapshotPublisher | None = None
+        self._profiles: ProfilePublisher | None = None
+        self._scorers: ScorerOffsets | None = None
+        self._shedding = SheddingControl()
 
     def start(self) -> Engine:
         """Load the last checkpoint, and claim the group."""
@@ -59,6 +64,7 @@ class LearnerSession(Session):
             label_topics=settings.labels,
             fitters=runtime.fitters,
             has_scorers=settings.role == "learner",
+            is_partial=self._is_partial(),
         )
         self.engine: Engine = weakref.proxy(engine)
         self._stack.callback(self.engine.models.close)
@@ -71,14 +77,14 @@ class LearnerSession(Session):
                 runtime, self.sink, lambda: self.engine.serving, config
             )
             self._stack.callback(self._snapshots.stop)
+            self._profiles = ProfilePublisher(self, self.engine, store, saved.lineage)
+            self._stack.callback(self._profiles.stop)
         self._ownership.claim(store)
         self._checkpointer = Checkpointer(
-            self, self.engine, store, saved, self._ownership, self._snapshots
+            self, self.engine, store, saved, self._ownership, self._snapshots, self._profiles
         )
         record_start(engine, store, time())
-        self._checkpointer.commit_state()
-        if self._snapshots:
-            self._snapshots.publish()
+        self._checkpointer.start()
         version = self.engine.models.champion.version
         how = f"resuming at version {version}" if version else "with no model yet"
         log.info("%s reads %d partitions, %s.", settings.group, len(self.source.positions), how)
@@ -90,11 +96,13 @@ class LearnerSession(Session):
             self._checkpointer.timer,
             Timer(lambda: self.engine.trainer.check_coverage(), 1.0),
             Timer(self._end_transaction, TRANSACTION_SECONDS),
+            Timer(self._shed_load, SHEDDING_SECONDS),
         )
         self._checkpointer.checkpoint(last=True)
         self._ownership.committer.finish(2.0)  # the checkpoint is what counts
 
     def _step(self, timeout: float) -> None:
+        self._follow_scorers_if_needed()
         limit = self.runtime.limits.max_in_flight
         if self._merger is None:
             messages = self.source.fetch(timeout, limit)
@@ -160,9 +168,41 @@ class LearnerSession(Session):
         ends, positions = self.metadata.ends.stable, self.source.positions
         return all(own.offset >= ends.get(partition, 0) for partition, own in positions.items())
 
+    def _is_partial(self) -> bool:
+        """Whether scorers answer partitions that this learner does not read."""
+        settings, topics = self.settings, self.metadata.topics
+        every = {
+            number for name in topics.keys() & settings.input for number in topics[name].partitions
+        }
+        if is_partial := bool(
+            settings.role == "learner" and settings.partitions and every - {*settings.partitions}
+        ):
+            log.warning(
+                "This learner reads only some partitions, so it builds no features that need "
+                "profiles. Without the setting partitions it would."
+            )
+        return is_partial
+
+    def _follow_scorers_if_needed(self) -> None:
+        if (
+            self.settings.role == "learner"
+            and not self._scorers
+            and self.engine.stage.profiles.tables
+        ):
+            self._scorers = ScorerOffsets(self)
+            self._merge_if_needed()
+
+    def _shed_load(self) -> None:
+        """In the role `all`, the answers would then depend on the load."""
+        if self.settings.role == "learner":
+            read = sum(max(at.offset, 0) for at in self.source.positions.values())
+            lag = 0 if self.source.is_held else sum(self.source.available().values())
+            self.engine.trainer.shedder.ratio = self._shedding.update(read, lag)
+
     def _merge_if_needed(self) -> None:
         """One partition is in order already, and merging costs time."""
-        if not self._merger and (self.engine.join.waits or len(self.metadata.partitions) > 1):
+        is_needed = self.engine.join.waits or self._scorers or len(self.metadata.partitions) > 1
+        if is_needed and not self._merger:
             self._merger = merger = EventTimeMerger(self.source, self.settings.labels, self._clock)
             self.metadata.stream_time = lambda: float(merger.stream_time)
 
@@ -186,6 +226,7 @@ class LearnerSession(Session):
 
     def _readiness(self) -> Reason | None:
         self._ownership.committer.check()
-        if self._snapshots:
-            self._snapshots.check()
+        for part in (self._snapshots, self._profiles, self._scorers):
+            if part:
+                part.check()
         return super()._readiness()

@@ -33,9 +33,10 @@ class ProgressMonitor:
         self._reason = self._unexplained
 
     def unread(self) -> list[Partition]:
-        """The partitions with messages to read. Those behind an open transaction are not yet."""
-        ends, positions = self._metadata.ends.stable, self._source.positions
-        return [p for p, at in positions.items() if ends.get(p, 0) > max(at.offset, 0)]
+        """The partitions with messages to read. None has while a limit holds back the merge."""
+        if self._source.is_held:
+            return []
+        return [partition for partition, count in self._source.available().items() if count]
 
     def check(self) -> tuple[float | None, Reason | None]:
         """Since when records have waited in vain, if they do; and if that is too long, why."""

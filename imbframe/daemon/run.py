@@ -16,11 +16,10 @@ from imbframe.daemon.learner import LearnerSession
 from imbframe.daemon.runtime import Runtime, build_runtime
 from imbframe.daemon.scorer import ScorerSession
 from imbframe.daemon.server import serving
+from imbframe.daemon.serving import ServedSnapshot
 from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
-from imbframe.daemon.snapshots import SnapshotConsumer
 from imbframe.engine.engine import Engine
-from imbframe.engine.predictor import Predictor
 from imbframe.engine.warm_up import warm_up, warm_up_features
 from imbframe.io.kafka.errors import TransientError, classified
 from imbframe.io.state import StateFile
@@ -48,19 +47,15 @@ def run(settings: Settings, health: Health) -> None:
         late_labels = bool(settings.labels or settings.late_labels.default is not None)
         for spec in runtime.model_specs[: 1 if store is None else None]:
             warm_up(spec, late_labels=late_labels)
-        warm_up_features(runtime.model_specs[0])
-        if settings.role != "all":
-            log.info("The role %s builds no features that need profiles.", settings.role)
+        warm_up_features(runtime.model_specs[0], has_scorers=settings.role == "learner")
         health.last_heartbeat, health.started = monotonic(), True
         stack.enter_context(threadpool_limits(1))  # the matrices are small, and idle threads spin
         stack.enter_context(second_core())
 
         if store is None:
-            snapshots = SnapshotConsumer(runtime)
-            stack.callback(snapshots.stop)
-            health.tasks.append(snapshots.task)
-            predictor = Predictor.untrained(runtime.model_specs[0])
-            new_session = partial(ScorerSession, runtime, predictor=predictor, snapshots=snapshots)
+            served = ServedSnapshot(runtime)
+            stack.callback(served.stop)
+            new_session = partial(ScorerSession, runtime, served=served)
             _run_sessions(runtime, exporter, new_session)
         else:
             _run_sessions(runtime, exporter, partial(LearnerSession, runtime, store=store))

@@ -3,22 +3,24 @@
 import logging
 from contextlib import ExitStack
 from functools import partial
+from itertools import compress
 from time import monotonic, sleep, time
 
+from confluent_kafka import Message
+
 from imbframe.daemon import progress
-from imbframe.daemon.decoder import parts_by_size
+from imbframe.daemon.decoder import decode, parts_by_size
 from imbframe.daemon.positions import lost_group_offsets
 from imbframe.daemon.runtime import Runtime
+from imbframe.daemon.serving import ServedSnapshot
 from imbframe.daemon.session import TRANSACTION_SECONDS, Session, Timer, return_memory
-from imbframe.daemon.snapshots import SnapshotConsumer
-from imbframe.engine.predictor import Predictor
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.errors import Reason, TransientError
 from imbframe.io.kafka.group import GroupMember
 from imbframe.io.kafka.offsets import SCORERS, Committed, GroupOffsets, committable, encode_offsets
 from imbframe.io.kafka.sink import OffsetsRefused
-from imbframe.io.kafka.source import Position
+from imbframe.io.kafka.source import Position, partition_of, recreation_error
 from imbframe.io.kafka.topics import start_offsets
 from imbframe.io.threads import Closer, Task
 
@@ -26,16 +28,24 @@ log = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 1.0
 _LOOKUP_POLL_SECONDS = 0.01
+_LONGEST_REPLAY = 2_000_000  # offsets of a partition, whose new records wait meanwhile
+
+_Offsets = tuple[
+    dict[Partition, Committed], dict[Partition, int]
+]  # the group's, and the logs' first
 
 
 class ScorerSession(Session):
-    """A session that only answers. Its only state is the group's offsets."""
+    """A session that only answers. Its only lasting state is the group's offsets.
 
-    def __init__(
-        self, runtime: Runtime, stack: ExitStack, predictor: Predictor, snapshots: SnapshotConsumer
-    ) -> None:
+    With profiles, it reads each partition from where the learner's copy of them ends, and replays
+    the records up to the group's offset without answering them.
+    """
+
+    def __init__(self, runtime: Runtime, stack: ExitStack, served: ServedSnapshot) -> None:
         super().__init__(runtime, stack)
-        self.predictor, self._snapshots = predictor, snapshots
+        self.served = served
+        stack.callback(lambda: served.release(self.source.positions))
         group = self.settings.group
         self._offsets = GroupOffsets(runtime.cluster, group, await_transactions=True)
         self.closer.add(self._offsets.close)
@@ -43,8 +53,11 @@ class ScorerSession(Session):
         self.closer.add(self._member.close)
         self._committed: dict[Partition, Position] = {}
         self._has_offsets: set[Partition] = set()  # when this session began
+        # By partition, the position up to which this scorer or another has answered, while that is
+        # ahead of the reading.
+        self._answered_to: dict[Partition, Position] = {}
         # The offsets of partitions that are assigned but not read yet, as a thread fetches them.
-        self._lookup: tuple[set[Partition], Task[dict[Partition, Committed]]] | None = None
+        self._lookup: tuple[set[Partition], Task[_Offsets]] | None = None
         self._lookup_problem: Reason | None = None
 
     def start(self) -> None:
@@ -52,11 +65,11 @@ class ScorerSession(Session):
 
     def run(self) -> None:
         # Joining before the latest snapshot is in would answer real records with nulls.
-        while self._snapshots.latest is None:
-            self.health.waiting_for = self._snapshots.waiting_for
+        while reason := self.served.waiting_for:
+            self.health.waiting_for = reason
             self.health.heartbeat()
             sleep(0.02)
-        self._swap_model()
+            self.served.update()
         with Closer() as closer:
             # A stable read of all partitions would wait for every other scorer's transactions.
             offsets = GroupOffsets(
@@ -99,33 +112,56 @@ class ScorerSession(Session):
         self._read_new_partitions()
         timeout = _LOOKUP_POLL_SECONDS if self._lookup else timeout
         messages = self.source.fetch(timeout, self.runtime.limits.max_in_flight)
-        self._swap_model()
-        for part in parts_by_size(messages):
-            decoded = self._decode(
-                self.runtime.codec, messages[part], self.predictor.schema.numeric
-            )
-            self._answer(messages[part], decoded, self.predictor.process(decoded.records))
+        if self.served.update():  # other profiles, which lack the latest records
+            answered = self._answered_positions()
+            self._release(set(answered))
+            self._answered_to = answered
+            return
+        unanswered = self._replay(messages) if self._answered_to else messages
+        for part in parts_by_size(unanswered):
+            decoded = self._decode(self.runtime.codec, unanswered[part], self._numeric)
+            self._answer(unanswered[part], decoded, self.served.answer(decoded))
         self.source.mark_consumed(messages)
         self.source.skip_markers(self.source.ends)
+        self._end_replays()
         self.health.counts["lost_positions"] += self.source.losses
         self.source.losses = 0
 
-    def _swap_model(self) -> None:
-        if (latest := self._snapshots.latest) and latest.model is not self.predictor.model:
-            self.predictor.swap(latest)
+    @property
+    def _numeric(self) -> frozenset[str]:
+        return self.served.predictor.schema.numeric
+
+    def _replay(self, messages: list[Message]) -> list[Message]:
+        """Put those that have had their answers into the profiles. Returns the others."""
+        ends = {p: at.offset for p, at in self._answered_to.items() if p not in self.source.moved}
+        is_answered = [(m.offset() or 0) < ends.get(partition_of(m), 0) for m in messages]
+        answered = list(compress(messages, is_answered))
+        for part in parts_by_size(answered):
+            work = partial(decode, self.runtime.codec, answered[part], self.settings, self._numeric)
+            self.served.replay(self.health.retry(work))
+        return [message for message, own in zip(messages, is_answered, strict=True) if not own]
+
+    def _end_replays(self) -> None:
+        """One also ends if its log was cut or replaced: its offsets then mean other records."""
+        positions, moved = self.source.positions, self.source.moved
+        self._answered_to = {
+            p: end
+            for p, end in self._answered_to.items()
+            if p not in moved and (p not in positions or positions[p].offset < end.offset)
+        }
 
     def _read_new_partitions(self) -> None:
         """Fetch new partitions' offsets on a thread: an open transaction can block that call."""
         if self._lookup is None:
             if new := self._member.assignment - self.source.positions.keys():
-                self._lookup = new, Task("offsets", partial(self._offsets.read, new))
+                self._lookup = new, Task("offsets", partial(self._look_up, new))
             return
         partitions, task = self._lookup
         if not task.done:
             return
         self._lookup = None
         try:
-            found = task.result()
+            found, firsts = task.result()
         except TransientError as error:
             self._lookup_problem = Reason("group", error.reason.message)
             return
@@ -137,9 +173,35 @@ class ScorerSession(Session):
                 "The group has no offset for %s[%d]: reading from its start.", topic, number
             )
         starts = {p: found[p].position if p in found else Position() for p in partitions}
-        self.source.assign(starts)
+        starts |= {p: self._answered_to[p] for p in partitions & self._answered_to.keys()}
+        replays = {p: at for p in partitions if (at := self._replay_start(p, starts[p], firsts[p]))}
+        self._answered_to = {p: at for p, at in self._answered_to.items() if p not in partitions}
+        self._answered_to |= {partition: starts[partition] for partition in replays}
+        self.source.assign(starts | replays)
         self._committed = {p: at for p, at in self._committed.items() if p not in starts}
         log.info("Answering %d partitions.", len(self.source.positions))
+
+    def _look_up(self, partitions: set[Partition]) -> _Offsets:
+        firsts = start_offsets(self.runtime.cluster, partitions) if self.served.profiles else {}
+        return self._offsets.read(partitions), dict.fromkeys(partitions, 0) | firsts
+
+    def _replay_start(
+        self, partition: Partition, answered: Position, first: int
+    ) -> Position | None:
+        """Where the learner's profiles end in a partition, if records since then have answers."""
+        profiles, topic = self.served.profiles, self.metadata.topics.get(partition[0])
+        if not (profiles and profiles.replica.needs_replay and topic):
+            return None
+        at = profiles.positions.get(partition, Position())
+        at = Position() if recreation_error(partition, at, topic.id) else at
+        lowest = max(first, answered.offset - _LONGEST_REPLAY)
+        if max(at.offset, 0) < lowest < answered.offset and at.offset >= 0:
+            log.warning(
+                "The learner is too far behind in %s[%d]: profiles lack some records.", *partition
+            )
+        start = at if at.offset >= lowest else Position(lowest)
+        is_same_log = not recreation_error(partition, answered, topic.id)
+        return start if start.offset < answered.offset and is_same_log else None
 
     def _commit_if_changed(self) -> None:
         has_moved = self._has_moved() and not self._member.commits_in_flight
@@ -164,8 +226,18 @@ class ScorerSession(Session):
             self._on_commit(True)
 
     def _committable_positions(self) -> dict[Partition, Position]:
-        known = {p: at for p, at in self.source.positions.items() if at.offset >= 0}
+        known = {p: at for p, at in self._answered_positions().items() if at.offset >= 0}
         return committable(known, self._committed, self.metadata.topics)
+
+    def _answered_positions(self) -> dict[Partition, Position]:
+        return self.source.positions | self._answered_to
+
+    def _release(self, partitions: set[Partition]) -> None:
+        """Stop reading these, and forget how far they have been answered."""
+        self.source.release(partitions)
+        self.served.release(partitions)
+        self._answered_to = {p: at for p, at in self._answered_to.items() if p not in partitions}
+        self._lookup = None
 
     def _has_moved(self) -> bool:
         return not self._committable_positions().items() <= self._committed.items()
@@ -173,8 +245,8 @@ class ScorerSession(Session):
     def _rewind(self) -> None:
         """Go back to the committed offsets, but stay in the group, so as to cause no rebalance."""
         self.sink.abort_transaction()
-        self.source.release(list(self.source.positions))
-        self._lookup, self._committed = None, {}
+        self._release(set(self._answered_positions()))
+        self._committed = {}
         self.health.counts["rewinds"] += 1
 
     def _on_commit(self, succeeded: bool) -> None:
@@ -188,8 +260,7 @@ class ScorerSession(Session):
             self._commit_answers()
         elif lost and self.sink.in_transaction:  # another scorer may have answered these already
             self._rewind()
-        self.source.release(partitions)
-        self._lookup = None
+        self._release(partitions)
 
     def _readiness(self) -> Reason | None:
         reason, member = super()._readiness(), self._member

@@ -22,6 +22,7 @@ from imbframe.io.kafka.errors import Reason, TransientError
 from imbframe.io.kafka.metadata import MetadataPoller
 from imbframe.io.kafka.sink import Sink
 from imbframe.io.kafka.source import Source
+from imbframe.io.kafka.topics import TopicSpec
 from imbframe.io.threads import Closer
 from imbframe.plugin import Codec
 
@@ -70,7 +71,10 @@ class Session:
         self.metadata = MetadataPoller(runtime.cluster, read_topics(settings))
         stack.callback(self.metadata.stop)
         self.initial_end_offsets = self._await_input()
-        self.topic_configs = self._ensure_topics()
+        self.topic_configs = {
+            spec.name: self.ensure_topic(spec)
+            for spec in written_topics(settings, self.metadata.topics)
+        }
 
         transactional_id = settings.transactional_id(runtime.process_id)
         self.sink = Sink(runtime.cluster, runtime.limits, heartbeat, transactional_id)
@@ -107,6 +111,13 @@ class Session:
 
         return self.health.retry(attempt)
 
+    def ensure_topic(self, spec: TopicSpec) -> dict[str, str]:
+        """Wait until a topic can be written to. Returns what is known of its settings."""
+        create = self.settings.topics.create
+        config = self.retry(partial(ensure_topic, self.runtime.cluster, spec, create=create))
+        self.runtime.limits.topics[spec.name].apply_config(config)
+        return config
+
     def _await_input(self) -> dict[Partition, int]:
         """Wait until some input exists, and every partition to read has a leader."""
 
@@ -122,14 +133,6 @@ class Session:
         if self.metadata.missing:
             self.retry(refresh)
         return initial_end_offsets
-
-    def _ensure_topics(self) -> dict[str, dict[str, str]]:
-        configs, create = {}, self.settings.topics.create
-        for spec in written_topics(self.settings, self.metadata.topics):
-            ensure = partial(ensure_topic, self.runtime.cluster, spec, create=create)
-            configs[spec.name] = self.retry(ensure)
-            self.runtime.limits.topics[spec.name].apply_config(configs[spec.name])
-        return configs
 
     def _loop(self, *timers: Timer) -> None:
         health = self.health

@@ -81,6 +81,7 @@ class TopicSettings(Table):
     output: TopicConfig = Field(default={})
     dead_letters: TopicConfig = Field(default={})
     snapshots: TopicConfig = Field(default={})
+    profiles: TopicConfig = Field(default={})
 
 
 class Settings(EngineSettings):
@@ -90,6 +91,7 @@ class Settings(EngineSettings):
     labels: Topics = Field(default=[])
     dead_letters: Topic | None = None
     snapshots: Topic | None = None
+    profiles: Topic | None = None
     name: Topic | None = None
     codec: str = "json"
     labels_codec: str | None = None
@@ -115,7 +117,7 @@ class Settings(EngineSettings):
 
     @model_validator(mode="after")
     def _reads_nothing_that_it_writes(self) -> Self:
-        written = [self.output, self.dead_letter_topic, self.snapshot_topic]
+        written = [self.output, self.dead_letter_topic, self.snapshot_topic, self.profile_topic]
         topics = [topic for topic in (*self.input, *self.labels, *written) if topic]
         for topic in topics:
             if topics.count(topic) > 1:
@@ -160,6 +162,10 @@ class Settings(EngineSettings):
     @property
     def snapshot_topic(self) -> str:
         return self.snapshots or f"{self.group}.snapshots"
+
+    @property
+    def profile_topic(self) -> str:
+        return self.profiles or f"{self.group}.profiles"
 
     @property
     def secrets(self) -> list[str]:

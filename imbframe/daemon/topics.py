@@ -42,6 +42,12 @@ def written_topics(settings: Settings, found: Mapping[str, TopicInfo]) -> list[T
     return specs
 
 
+def profile_topic(settings: Settings) -> TopicSpec:
+    """Its segments roll hourly, since compaction leaves the newest alone."""
+    config = _COMPACTED | {"segment.ms": "3600000"} | settings.topics.profiles
+    return TopicSpec(settings.profile_topic, 1, settings.topics.replication_factor or -1, config)
+
+
 def ensure_topic(cluster: Cluster, spec: TopicSpec, *, create: bool) -> dict[str, str]:
     """See that a topic exists and may be written to. Returns what can be known of its settings."""
     acl = Acl("Write", "topic", spec.name)

@@ -51,7 +51,7 @@ class Addition:
         engine.schema.presets = {
             field.name: field.parser for field in self._fields if field.parser.kind == "category"
         }
-        engine.stage.catalogue.stateful = not self._has_scorers
+        engine.stage.catalogue.has_scorers = self._has_scorers
         stream = msgspec.convert(self._saved.get("features", {}).get("stream", {}), Stream)
         is_enabled = self._saved["selector"]["state"]["is_enabled"]
         engine.selector.follow(stream, is_enabled=is_enabled)

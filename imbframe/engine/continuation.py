@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from imbframe.compiled import Bools, Ints
+from imbframe.compiled import Ints
 from imbframe.engine.answers import Outcome
 from imbframe.engine.features.catalogue import Catalogue
 from imbframe.engine.features.stage import FeatureStage
@@ -65,7 +65,7 @@ class Continuation:
 
     def answer(self, batch: Batch) -> Outcome:
         """Answer the next rows, which update the profiles."""
-        return self.predictor.process(batch, self._enter)
+        return self.predictor.process(batch, self._derive)
 
     @contextmanager
     def undoing(self) -> Iterator[None]:
@@ -82,7 +82,7 @@ class Continuation:
             finally:
                 model.budget_tokens, clock.recent, self._next_number = before
 
-    def _enter(self, parsed: Parsed, keys: Ints) -> tuple[Rows, Bools]:
+    def _derive(self, parsed: Parsed, keys: Ints) -> Rows:
         """A row has no message's timestamp, and so takes the checkpoint's time in its place."""
         size, clock = len(keys), self._stage.clock
         metadata = RecordMetadata.numbered(0, size)._replace(times=np.full(size, np.nan))
@@ -94,4 +94,5 @@ class Continuation:
             clock.stated(rows, self._stage.places) < self._checkpoint_time - DISORDER_SECONDS
         )
         self.old_rows += int(np.count_nonzero(is_known | is_earlier))
-        return rows, ~is_known & self._recent.enter(rows)
+        rows.derived = self._stage.derive(rows, ~is_known & self._recent.enter(rows))
+        return rows

@@ -36,6 +36,7 @@ from imbframe.engine.monitoring.rolling import Quality
 from imbframe.engine.monitoring.shift import ShiftMonitor
 from imbframe.engine.predictor import Predictor, Snapshot
 from imbframe.engine.provisional import ProvisionalModel
+from imbframe.engine.replication.keying import KeyDetector
 from imbframe.engine.rows import RecordMetadata, Rows
 from imbframe.engine.store import Store
 from imbframe.engine.trainer import Trainer
@@ -55,7 +56,8 @@ class Engine:
         fitters: As in `ModelSet`.
         is_history: Whether the records are a file's, whose labels are all in. No challenger is
             then promoted.
-        has_scorers: Whether other processes answer, which have no profiles.
+        has_scorers: Whether other processes answer, from copies of the model and the profiles.
+        is_partial: Whether it gets only some of their records, and so can keep no profiles.
 
     Attributes:
         unusable_labels: How many records had an object, a list or a long text as their label.
@@ -70,6 +72,7 @@ class Engine:
         fitters: Callable[[], Fitter] | None = None,
         is_history: bool = False,
         has_scorers: bool = False,
+        is_partial: bool = False,
     ) -> None:
         self.settings, self._store = specs[0].settings, store
         settings = self.settings
@@ -86,7 +89,10 @@ class Engine:
         self._provisional = ProvisionalModel(self.models.champion.spec, state.get("provisional"))
         self.join = LabelJoin(settings, self.classes, store, label_topics, is_history=is_history)
 
-        catalogue = Catalogue(settings, specs[0].registry, stateful=not has_scorers)
+        catalogue = Catalogue(
+            settings, specs[0].registry, stateful=not is_partial, has_scorers=has_scorers
+        )
+        self._keying = KeyDetector(state.get("keying", {})) if has_scorers else None
         self.stage = FeatureStage(catalogue, self.schema, store, state.get("features", {}))
         self.selector = FeatureSelector(
             *(self.stage, self.schema_monitor, self.classes, self.models),
@@ -95,7 +101,7 @@ class Engine:
         )
         self.schema.rules.infers_entities = self.selector.keeps_profiles
         self.predictor = Predictor(
-            Snapshot(self.schema, self.stage, self.classes, self.models.champion)
+            Snapshot(self.schema, self.stage, self.classes, self.models.champion, self._key)
         )
         parts = settings, self.models, self.classes, self.join, self.selector
         self.trainer = Trainer(*parts, state.get("trainer", {}), self._end_chunk)
@@ -112,6 +118,11 @@ class Engine:
     def serving(self) -> Predictor:
         """What answers now: the champion or, before the first chunk, a provisional model."""
         return (self._is_provisional and self._provisional.predictor) or self.predictor
+
+    @property
+    def keyed(self) -> list[str]:
+        """With scorers, the entities whose records each stay in one partition."""
+        return self._keying.keyed if self._keying else []
 
     def process(
         self,
@@ -156,6 +167,7 @@ class Engine:
             **self.models.get_state(),
             "settings": self.settings.get_state(),
             "shift": self.shift.save(),
+            "keying": self._keying.get_state() if self._keying else {},
             "schema": self.schema.get_state(),
             "monitor": self.schema_monitor.get_state(),
             "classes": self.classes.get_state(),
@@ -303,6 +315,8 @@ class Engine:
     def _monitor(self, rows: Rows, answers: Answers) -> None:
         self.shift.add(rows.X, rows.numbers, answers.scores, self.trainer.learned_to)
         self.expected.add(answers.predictions)
+        if self._keying and self.stage.profiles.tables:
+            self._keying.add(rows, self.stage)
 
     def _end_chunk(self) -> None:
         self.schema_monitor.note_chunk()

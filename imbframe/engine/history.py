@@ -95,5 +95,5 @@ def _without_unlearned_rows(engine: dict[str, Any]) -> dict[str, Any]:
     if is_format_1(engine):
         return engine | {"chunks": {"rows": None, "on_trial": []}}
     admission = engine["trainer"]["admission"] | {"held": []}
-    trainer = engine["trainer"] | {"chunk": None, "admission": admission}
+    trainer = engine["trainer"] | {"chunk": None, "sampled": None, "admission": admission}
     return engine | {"trainer": trainer, "selector": engine["selector"] | {"sample": None}}

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imbframe.compiled import Bools, Floats, Ints, Labels
+from imbframe.compiled import Floats, Ints, Labels
 from imbframe.engine.answers import Answers, Outcome
 from imbframe.engine.features.catalogue import Catalogue
 from imbframe.engine.features.stage import FeatureStage
 from imbframe.engine.fields.batch import Batch
+from imbframe.engine.fields.entity_key import EntityKey
 from imbframe.engine.fields.parser import BatchParser, Parsed
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import Classes
@@ -19,33 +20,52 @@ from imbframe.engine.models.refit import Fitter
 from imbframe.engine.models.served import ServedModel, wrap_errors
 from imbframe.engine.models.spec import ModelSpec, saved_form
 from imbframe.engine.reasons.explainer import Explainer
+from imbframe.engine.replication.layout import ProfileLayout
 from imbframe.engine.rows import NULL, Predictions, RecordMetadata, Rows
+from imbframe.errors import UserError
 
 _DRAWS = 1_000_003
 
-# Gives parsed records, with these keys, their places in a stream; and says which are no repeats.
-Enter = Callable[[Parsed, Ints], tuple[Rows, Bools]]
+# Makes rows with derived features of parsed records, which have these keys.
+Derive = Callable[[Parsed, Ints], Rows]
 
 
 class Snapshot(NamedTuple):
-    """A model, with the schema, the derived features and the classes that it was trained with."""
+    """A model, with the schema, the derived features and the classes that it was trained with.
+
+    Attributes:
+        key: That of the entities' hashes, if there are profiles.
+        profiles: The id of the `ProfileLayout` that a scorer needs for it, if any.
+    """
 
     schema: Schema
     stage: FeatureStage
     classes: Classes
     model: ServedModel
+    key: EntityKey | None = None
+    profiles: str | None = None
 
     @classmethod
     def untrained(cls, model: ServedModel, state: dict[str, Any] | None = None) -> "Snapshot":
-        """One whose features keep no profiles. `state` has all but the model."""
+        """One whose profiles are empty. `state` has all but the model."""
         settings, state = model.spec.settings, state or {}
-        schema = Schema(settings)
+        key = EntityKey(settings, state["key"]) if state.get("key") else None
+        schema = Schema(settings, key.value if key else b"")
         schema.set_state(state.get("schema", []))
-        catalogue = Catalogue(settings, model.spec.registry, stateful=False)
+        catalogue = Catalogue(settings, model.spec.registry, stateful=key is not None)
         stage = FeatureStage(catalogue, schema, {}, state.get("features", {}))
         stage.run_for_inputs()
-        model.layout = stage.layout_for(model.spec)
-        return cls(schema, stage, Classes(settings, state.get("classes")), model)
+        model.layout, classes = (
+            stage.layout_for(model.spec),
+            Classes(settings, state.get("classes")),
+        )
+        if (layout := ProfileLayout.of(stage, set(stage.input_names))) and layout.id != state[
+            "profiles"
+        ]:
+            raise UserError(
+                "Its profiles differ. Give this process the learner's plugins and settings."
+            )
+        return cls(schema, stage, classes, model, key, state.get("profiles"))
 
     @classmethod
     def restore(
@@ -77,7 +97,7 @@ class Predictor:
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.schema, self.stage, self.classes, self.model = snapshot
+        self.schema, self.stage, self.classes, self.model, self._key, _ = snapshot
         self.reasons, self.explains_all = self.schema.settings.reasons, False
         self.observer: Callable[[Floats, Predictions], None] | None = None
         self._explainer: Explainer | None = None
@@ -86,17 +106,21 @@ class Predictor:
     def untrained(cls, spec: ModelSpec) -> "Predictor":
         return cls(Snapshot.untrained(ServedModel(spec)))
 
-    def process(self, batch: Batch, enter: Enter | None = None) -> Outcome:
-        """Answer a whole batch with the present model. Features with profiles need `enter`."""
+    def process(self, batch: Batch, derive: Derive | None = None) -> Outcome:
+        """Answer a whole batch with the present model. Features with profiles need `derive`."""
         parser = self.parse(batch)
         parsed = parser.take(len(batch))
         at, X = parsed.indices, parsed.X
-        keys = hash_ids(parser.ids)[at] if self._audit_share or enter else at
-        if enter or self.stage.input_names:
-            rows, is_new = (enter or _without_history)(parsed, keys)
-            rows.derived = self.stage.derive(rows, is_new)
-            X = self.stage.inputs(rows)
+        keys = hash_ids(parser.ids)[at] if self._audit_share or derive else at
+        if derive or self.stage.input_names:
+            X = self.stage.inputs((derive or self._derive_alone)(parsed, keys))
         return Outcome(parser.ids, parser.rejected, [self.predict(at, X, keys, batch)])
+
+    def replay(self, batch: Batch, derive: Derive) -> None:
+        """Update the profiles with records that have had their answers."""
+        parser, counted = self.parse(batch), self.schema.unreadable.copy()
+        parsed, self.schema.unreadable = parser.take(len(batch)), counted
+        derive(parsed, hash_ids(parser.ids)[parsed.indices])
 
     def parse(self, batch: Batch) -> BatchParser:
         return BatchParser(batch, self.schema)
@@ -159,13 +183,21 @@ class Predictor:
     def _audit_share(self) -> float:
         return self.schema.settings.late_labels.audit
 
+    @property
+    def profile_layout(self) -> ProfileLayout | None:
+        """That of the profiles which the model needs, if it needs any."""
+        return ProfileLayout.of(self.stage, set(self._built_features()))
+
     def get_snapshot(self) -> dict[str, Any]:
-        """What another process needs, to predict as this one does now."""
+        """What another process needs besides the profiles, to predict as this one does now."""
+        layout = self.profile_layout
         return {
             "schema": self.schema.get_state(),
-            "features": self.stage.get_state(),
+            "features": self.stage.get_state() | {"inputs": self._built_features()},
             "classes": self.classes.get_state(),
             "model": self.model.get_state(serving_only=True),
+            "profiles": layout and layout.id,
+            "key": self._key.get_state(is_used=True) if layout and self._key else None,
         }
 
     def swap(self, snapshot: Snapshot) -> None:
@@ -173,10 +205,15 @@ class Predictor:
         counts = self.schema.unreadable
         snapshot.schema.unreadable.update({name: counts[name] for name in snapshot.schema.kinds})
         snapshot.model.budget_tokens = self.model.budget_tokens
-        self.schema, self.stage, self.classes, self.model = snapshot
+        self.schema, self.stage, self.classes, self.model, self._key, _ = snapshot
 
+    def _built_features(self) -> list[str]:
+        """The model's derived features, but for any that are no longer built."""
+        used = {name for name, _ in self.model.pipeline.features} if self.model.pipeline else ()
+        return [name for name in self.stage.columns.names if name in used]
 
-def _without_history(parsed: Parsed, keys: Ints) -> tuple[Rows, Bools]:
-    newest = np.full(len(keys), 2**62)
-    rows = Rows.parsed(parsed.X, newest, keys, RecordMetadata.numbered(0, len(keys)), newest)
-    return rows, np.ones(len(keys), bool)
+    def _derive_alone(self, parsed: Parsed, keys: Ints) -> Rows:
+        newest = np.full(len(keys), 2**62)
+        rows = Rows.parsed(parsed.X, newest, keys, RecordMetadata.numbered(0, len(keys)), newest)
+        rows.derived = self.stage.derive(rows, np.ones(len(keys), bool))
+        return rows

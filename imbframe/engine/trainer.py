@@ -17,6 +17,7 @@ from imbframe.engine.labels.classes import Classes
 from imbframe.engine.labels.coverage import Coverage, assess, imputed_rows, strata_of
 from imbframe.engine.labels.join import Entered, LabelJoin
 from imbframe.engine.labels.pending import Joined
+from imbframe.engine.labels.shedding import LoadShedder
 from imbframe.engine.labels.slots import AMEND, LEARN, PRESUME, RELABEL, SCORE
 from imbframe.engine.models.model_set import ModelSet
 from imbframe.engine.monitoring.diagnostics import Diagnostics
@@ -50,6 +51,7 @@ class Trainer:
         self._settings, self._models, self._classes, self._join = settings, models, classes, join
         self._selector, self._stage = selector, selector.stage
         self.chunks = ChunkBuffer(settings.chunk, state.get("chunk"))
+        self.shedder = LoadShedder(settings.chunk, state.get("sampled"))
         self.admission = ClassAdmission(classes, state.get("admission"))
         self._diagnostics, self._on_chunk = Diagnostics(settings, classes), on_chunk
         self.rows_learned: int = state.get("learned", 0)
@@ -97,7 +99,11 @@ class Trainer:
     def get_state(self) -> dict[str, Any]:
         chunk, admission = self.chunks.get_state(), self.admission.get_state()
         learned = {"learned": self.rows_learned, "learned_to": self.learned_to}
-        return {"chunk": chunk, "admission": admission} | learned
+        return {
+            "chunk": chunk,
+            "admission": admission,
+            "sampled": self.shedder.get_state(),
+        } | learned
 
     def _handle(self, joined: Joined) -> None:
         """Act on the rows in order. Corrections need the rows before them to be in the chunk."""
@@ -169,6 +175,7 @@ class Trainer:
         )
         if not were_classes.all():
             self._score(rows[~were_classes])
+        labelled = self._sampled(labelled, coverage)
         if len(labelled) > 1:
             history = self._history(labelled, coverage)
             rows, chunk = self._with_imputed(labelled, rows, coverage)
@@ -184,6 +191,14 @@ class Trainer:
             self._diagnostics.check(Chunk(X, y, labelled.weights), fields, self.rows_learned)
         self._join.note_chunk()
         self._on_chunk()
+
+    def _sampled(self, rows: Rows, coverage: Coverage | None) -> Rows:
+        """Those to learn now, which are fewer or none under load. Selective labels are all kept."""
+        codes = self._classes.codes(rows.label_ids)
+        is_normal = (codes == self._models.champion.normal_code) & (coverage is None)
+        rng = np.random.default_rng([self._settings.seed, self.admission.reviewed])
+        due = self.shedder.add(rows, is_normal, rng) or Rows.empty()
+        return due.where(self._classes.codes(due.label_ids) >= 0)
 
     def _history(self, labelled: Rows, coverage: Coverage | None) -> Chunk | None:
         """Review the features. Returns what a model with new ones can start from, if anything.

@@ -28,7 +28,7 @@ def warm_up(spec: ModelSpec, *, late_labels: bool = False) -> None:
     _run(ModelSpec(spec.name, settings, spec.registry), _records(ids), late_labels=late_labels)
 
 
-def warm_up_features(spec: ModelSpec) -> None:
+def warm_up_features(spec: ModelSpec, *, has_scorers: bool = False) -> None:
     """Compile the kernels of the feature builders in its settings, and of their selection."""
     own = spec.settings.features
     windows = ["sum of a by card over 1h"] * bool(own.windows)
@@ -39,7 +39,10 @@ def warm_up_features(spec: ModelSpec) -> None:
     times = ids.astype("M8[m]")
     records = _records(ids).replacing(others | {"time": times, "opened": times[::-1]})
     if own.builders != []:
-        _run(ModelSpec("window-boosting", settings, spec.registry), records, late_labels=True)
+        model = ModelSpec("window-boosting", settings, spec.registry)
+        _run(model, records, late_labels=True)
+        if has_scorers:
+            _run(model, records[:_CHUNK], late_labels=False, has_scorers=True)
 
 
 def _settings(own: EngineSettings, **changes: Any) -> EngineSettings:
@@ -56,9 +59,13 @@ def _records(ids: Ints) -> Columns:
     return Columns({"id": ids, "label": (ids % 4 == 0) * 1, **features})
 
 
-def _run(spec: ModelSpec, labelled: Columns, *, late_labels: bool) -> None:
+def _run(
+    spec: ModelSpec, labelled: Columns, *, late_labels: bool, has_scorers: bool = False
+) -> None:
     store: Store = {}
-    start = partial(Engine, [spec], store, label_topics=["labels"] * late_labels)
+    start = partial(
+        Engine, [spec], store, label_topics=["labels"] * late_labels, has_scorers=has_scorers
+    )
     later = labelled.replacing({"id": np.arange(len(labelled)) + len(labelled)})
     # The rows may not suit the model.
     with quiet_engine(), suppress(Exception), warnings.catch_warnings(action="ignore"):

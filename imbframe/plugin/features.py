@@ -142,6 +142,8 @@ class FeatureGroup:
         uses_labels: Whether the events include labels.
         use: A "candidate" reaches the models if it proves helpful, a "default" feature unless it
             proves useless, and others "always".
+        is_slow: For a group with only the whole stream's profile: whether a copy of that which is
+            some seconds old does as well. Only then is it used with scorers.
         wordings: By feature, the plainest first. Without one, a reason states its name.
     """
 
@@ -150,6 +152,7 @@ class FeatureGroup:
     state: Mapping[Key, DTypeLike] = field(default_factory=dict)
     uses_labels: bool = False
     use: Use = "candidate"
+    is_slow: bool = False
     wordings: Mapping[str, Wording] = field(default_factory=dict)
 
 

@@ -101,17 +101,26 @@ def test_a_scorer_builds_the_features_that_need_no_profiles():
         Snapshot.restore(make_engine(features={"builders": []}).models.champion.spec, state)
 
 
-def test_a_learner_serves_no_model_that_needs_profiles(caplog):
+def test_a_learner_of_some_partitions_serves_no_model_that_needs_profiles(caplog):
     records = raw_stream(1600)
     answer(engine := make_engine(store := {}), records[:1000])
     engine.save()
-    with pytest.raises(UserError, match="features that this process does not build"):
-        Snapshot.restore(engine.models.champion.spec, engine.predictor.get_snapshot())
-
     with caplog.at_level(logging.WARNING):
-        learner = make_engine(store, has_scorers=True)
+        learner = make_engine(store, has_scorers=True, is_partial=True)
     assert "ecisd starts anew, since scorers cannot build" in caplog.text
     answers = answer(learner, records[1000:])
     assert [a["prediction"] is None for a in answers] == [True] * 200 + [False] * 400
     assert answers[-1]["version"] > engine.models.champion.version
     assert (used(learner), learner.stage.profiles.tables) == (set(), {})
+
+
+def test_a_model_that_is_split_keeps_its_profiles_and_loses_only_the_whole_streams(caplog):
+    records, windows = raw_stream(1200), {"windows": ["count over 1h", "count by card over 1h"]}
+    answer(engine := make_engine(store := {}, features=windows), records[:1000])
+    engine.save()
+    learner = make_engine(store, features=windows, has_scorers=True)
+    assert "ecisd goes on without count over 1h, which scorers cannot build" in caplog.text
+    assert None not in [own["prediction"] for own in answer(learner, records[1000:])]
+    built = learner.stage.columns.names
+    assert {"count by card over 1h", "amount / usual amount by card"} <= set(built)
+    assert [name for name in built if name.endswith((" labels", "count over 1h"))] == []

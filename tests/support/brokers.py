@@ -75,8 +75,8 @@ class Broker:
         producer.begin_transaction()
         return producer
 
-    def send(self, topic, records, producer=None, **options):
-        """Records are dicts, keyed by their ids, or raw bytes. `_time` is a record's timestamp."""
+    def send(self, topic, records, producer=None, by="id", **options):
+        """Records are dicts, keyed by the field `by`, or raw bytes. `_time` is the timestamp."""
         producer, failures = self.producer if producer is None else producer, []
         options["on_delivery"] = lambda error, _: error and failures.append(error)
         for record in records:
@@ -84,7 +84,7 @@ class Broker:
             if isinstance(record, dict):
                 record = dict(record)
                 stamp = {"timestamp": int(record.pop("_time") * 1000)} if "_time" in record else {}
-                value, key = json.dumps(record), str(record.get("id"))
+                value, key = json.dumps(record), str(record.get(by))
             while len(producer) > 50_000:
                 producer.poll(0.01)
             producer.produce(topic, value, **{"key": key} | stamp | options)

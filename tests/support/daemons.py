@@ -121,11 +121,11 @@ class ThreadDaemon(Daemon):
 class ProcessDaemon(Daemon):
     """`imbframe run`, given its settings as variables, and logging to the file `log`."""
 
-    def __init__(self, log, popen=None, **settings):
+    def __init__(self, log, popen=None, module="imbframe", variables=None, **settings):
         self.port, self._log = free_port(), log
-        variables = as_variables({"metrics_port": self.port} | settings)
+        variables = as_variables({"metrics_port": self.port} | settings) | (variables or {})
         with log.open("w") as file:
-            command = [sys.executable, "-m", "imbframe", "run"]
+            command = [sys.executable, "-m", module, "run"]
             self.process = spawn(
                 command, **{"env": os.environ | variables, "stderr": file} | (popen or {})
             )
@@ -163,6 +163,7 @@ class Deployment:
         self.broker, self._directory, self._started = broker, directory, started
         self.name, self.state = f"site-{uuid.uuid4().hex[:8]}", directory / "state"
         self.input, self.output = f"{self.name}-in", f"{self.name}-out"
+        self.profiles = f"{self.name}.profiles"
         self.dead_letters, self.snapshots = f"{self.output}.dead-letters", f"{self.name}.snapshots"
         options = {"in": {"partitions": partitions}, "out": {}, "dead": {}} | (create or {})
         for key, topic in (("in", self.input), ("out", self.output), ("dead", self.dead_letters)):

@@ -47,7 +47,14 @@ def write_csv(path, records):
 
 
 def make_engine(
-    store=None, *, late=False, registry=None, fitters=None, has_scorers=False, **settings
+    store=None,
+    *,
+    late=False,
+    registry=None,
+    fitters=None,
+    has_scorers=False,
+    is_partial=False,
+    **settings,
 ):
     models = model_specs(
         EngineSettings(**{"model": ["ecisd"], "chunk": 200} | settings),
@@ -55,6 +62,7 @@ def make_engine(
     )
     topics = ["labels"] if late is True else late or ()
     options = {"label_topics": topics, "fitters": fitters, "has_scorers": has_scorers}
+    options["is_partial"] = is_partial
     return Engine(models, {} if store is None else store, **options)
 
 

@@ -22,7 +22,7 @@ from imbframe.daemon.settings import PREFIX
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster
 from imbframe.io.kafka.embedded import embedded_broker
-from imbframe.io.kafka.feed import Feeder
+from imbframe.io.kafka.feed import Feeder, at_rate
 from imbframe.io.kafka.topics import TopicSpec, create_topic
 
 MODELS = ("blend", "ecisd")
@@ -47,7 +47,7 @@ class DemoRunner:
     def __init__(self, cluster: Cluster, daemon: "subprocess.Popen[str]") -> None:
         self._cluster, self._daemon = cluster, daemon
         self.brokers, self.port, self._last_log = cluster.brokers, 0, ""
-        self._feeder = Feeder(cluster, _INPUT, rate=RATE, partition=0)
+        self._feeder = Feeder(cluster, _INPUT, pace=at_rate(RATE), partition=0)
         self._log = map(self._read_log, daemon.stderr or ())
         self._log_reader = Thread(target=lambda: list(self._log), daemon=True)
 

@@ -24,10 +24,18 @@ class Catalogue:
 
     Args:
         stateful: Whether groups may have profiles.
+        has_scorers: Whether only those are offered that scorers can reproduce from a copy.
     """
 
-    def __init__(self, settings: EngineSettings, registry: Registry, *, stateful: bool) -> None:
-        self.stateful, self._builders = stateful, {}
+    def __init__(
+        self,
+        settings: EngineSettings,
+        registry: Registry,
+        *,
+        stateful: bool,
+        has_scorers: bool = False,
+    ) -> None:
+        self.stateful, self.has_scorers, self._builders = stateful, has_scorers, {}
         chosen = settings.features.builders
         entries = sorted(
             (e for e in registry if e.kind == _KIND), key=lambda e: e.source != BUILT_IN
@@ -45,10 +53,15 @@ class Catalogue:
         proposed = (self._groups_of(name, stream) for name in self._builders)
         groups, taken = [], set(taken)
         for group in (group for rank in zip_longest(*proposed) for group in rank if group):
-            if (self.stateful or not group.state) and taken.isdisjoint(group.features):
+            if self._is_offered(group, stream) and taken.isdisjoint(group.features):
                 groups.append(group)
                 taken.update(group.features)
         return groups
+
+    def allows_profiles(self, stream: Stream) -> bool:
+        """With scorers, a stream must have a use for them, and times that a scorer can tell."""
+        is_copied = (stream.entities or stream.texts or stream.windows) and not stream.counts_rows
+        return self.stateful and bool(is_copied or not self.has_scorers)
 
     def features_of(
         self, groups: list[FeatureGroup], stream: Stream, allows: Callable[[str], bool]
@@ -70,6 +83,12 @@ class Catalogue:
             for name, wording in group.wordings.items()
             if all(map(allows, wording.fields))
         }
+
+    def _is_offered(self, group: FeatureGroup, stream: Stream) -> bool:
+        tolerates_lag = group.is_slow or any(map(any, group.state))
+        return not group.state or (
+            self.allows_profiles(stream) and (tolerates_lag or not self.has_scorers)
+        )
 
     def _groups_of(self, name: str, stream: Stream) -> list[FeatureGroup]:
         try:

@@ -31,6 +31,7 @@ class ProfileStore:
     Attributes:
         failures: How often a group has raised an exception.
         save_seconds: How long the last `save` took.
+        observer: Is told of each table's slots for some events, before any group changes them.
     """
 
     def __init__(self, settings: FeatureSettings, store: Store, state: dict[str, Any]) -> None:
@@ -42,6 +43,7 @@ class ProfileStore:
         self._sections: dict[Key, str] = {}
         self._arrays: dict[tuple[int, Key], str] = {}  # the names, by a group's identity and key
         self.failures, self.save_seconds, self._last_logged = 0, 0.0, -np.inf
+        self.observer: Callable[[Key, Located], None] | None = None
 
     def set_groups(self, groups: Sequence[FeatureGroup]) -> None:
         """Run these from now on. The profiles of any others are deleted."""
@@ -77,7 +79,10 @@ class ProfileStore:
         slots, evictions = {}, {}
         for key in dict.fromkeys(key for group in groups for key in group.state):
             has_labels = any(group.uses_labels for group in groups if key in group.state)
-            slots[key], evictions[key] = self._locate(key, events, salt, has_labels=has_labels)
+            located = self._locate(key, events, salt, has_labels=has_labels)
+            slots[key], evictions[key] = located
+            if self.observer:
+                self.observer(key, located)
         for start, stop in _pieces(slots, evictions, len(events)):
             for key, at in evictions.items():
                 if len(at):
@@ -92,6 +97,9 @@ class ProfileStore:
                     group, parts[group.uses_labels], chosen[group.uses_labels], slots, sink
                 )
 
+    def array_name(self, group: FeatureGroup, key: Key) -> str:
+        return self._arrays[id(group), key]
+
     def label_statistics(self) -> dict[str, Any]:
         """A copy of the profiles that labels change, for up to `_COPIED` entities of each table."""
         return {
@@ -104,12 +112,14 @@ class ProfileStore:
         for key, names in self._label_arrays().items():
             self.tables[key].restore(names, copies.get(self._sections[key], {}))
 
-    def save(self) -> dict[str, Any]:
-        """Write the tables. Returns the rest of the state."""
+    def save(self) -> None:
+        """Write the tables."""
         start = monotonic()
         for table in self.tables.values():
             table.save()
         self.save_seconds = monotonic() - start
+
+    def get_state(self) -> dict[str, Any]:
         return {"numbers": dict(self._numbers), "next": self._next}
 
     def _label_arrays(self) -> dict[Key, list[str]]:
@@ -149,7 +159,10 @@ class ProfileStore:
         if any(each.min(initial=0) < 0 for each in own):
             has_keys = np.min(own, axis=0) >= 0
             events, at, own = events[has_keys], at[has_keys], [each[has_keys] for each in own]
-        arrays = (self.tables[key].arrays[self._arrays[id(group), key]] for key in group.state)
+        arrays = (  # a scorer's are of plain bytes
+            self.tables[key].arrays[self._arrays[id(group), key]].view(dtype)
+            for key, dtype in group.state.items()
+        )
         try:
             if len(at):
                 sink(group, at, group.transform(events, *map(Profiles, arrays, own)))

@@ -20,6 +20,7 @@ from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.labels.admission import FEWEST_ROWS
 from imbframe.engine.labels.classes import NO_LABEL, Classes
 from imbframe.engine.models.model_set import ModelSet
+from imbframe.engine.models.served import ServedModel
 from imbframe.engine.rows import Rows
 from imbframe.errors import listing
 from imbframe.methods.base.chunker import Chunk
@@ -130,12 +131,10 @@ class FeatureSelector:
         stage.set_fields(self._schema)
         stage.describe(with_fields(stage.stream, self._schema))
         unbuilt = saved.difference(*(group.features for group in stage.proposed))
-        for model in self._models if not stage.catalogue.stateful else ():
-            if lost := sorted(unbuilt & {name for name, _ in model.features_in_use()}):
-                log.warning(
-                    "%s starts anew, since scorers cannot build %s.", model.name, listing(lost)
-                )
-                model.discard()
+        is_limited = stage.catalogue.has_scorers or not stage.catalogue.stateful
+        for model in self._models if is_limited else ():
+            if lost := listing(sorted(unbuilt & {name for name, _ in model.features_in_use()})):
+                self._do_without(model, lost)
         self._apply()
         self._check_windows()
 
@@ -180,6 +179,15 @@ class FeatureSelector:
         state = msgspec.to_builtins(self._state, order="deterministic")
         return {"state": state, "sample": self._sample.get_state()}
 
+    def _do_without(self, model: ServedModel, lost: str) -> None:
+        """Features that scorers cannot build are missing from now on, unless no profile is left."""
+        stream = self.stage.stream
+        if (stream.entities or stream.texts) and not self.stage.catalogue.allows_profiles(stream):
+            log.warning("%s starts anew, since scorers cannot build %s.", model.name, lost)
+            model.discard()
+        else:
+            log.warning("%s goes on without %s, which scorers cannot build.", model.name, lost)
+
     def _as_template(self, stream: Stream) -> Stream:
         if self._template.counts_rows != stream.counts_rows and self.stage.catalogue.stateful:
             log.warning(
@@ -194,8 +202,9 @@ class FeatureSelector:
         for name in self.stage.stream.windows if self.stage.stream.half_lives else ():
             if name not in self.wanted:
                 log.warning(
-                    "The window %r is not built. It needs the role all, the builder windows, a "
-                    "numeric field to aggregate and an entity, category or number as its key.",
+                    "The window %r is not built. It needs the builder windows, a numeric field to "
+                    "aggregate, and an entity, category or number as its key. With scorers it must "
+                    "have a key, and the learner must read every partition.",
                     name,
                 )
 

@@ -34,11 +34,12 @@ class FeatureStage:
         places: Each field's columns in that.
         layout: That of `inputs`.
         proposed: All the groups that the builders offer for `stream`.
+        salt: Keys the hashes of the profiles' keys.
         class_ids: The label id of each of `stream.classes`.
     """
 
     def __init__(self, catalogue: Catalogue, schema: Schema, store: Store, state: dict[str, Any]):
-        self.catalogue, self._salt = catalogue, schema.hasher.salt
+        self.catalogue, self.salt = catalogue, schema.hasher.salt
         self.clock = msgspec.convert(state.get("clock", {}), EventClock)
         self.columns = DerivedColumns(state.get("columns"))
         self.profiles = ProfileStore(schema.settings.features, store, state.get("profiles", {}))
@@ -133,18 +134,20 @@ class FeatureStage:
         )
 
     def get_state(self) -> dict[str, Any]:
-        """All but the profiles."""
+        """All but the tables of profiles."""
         return {
             "clock": msgspec.to_builtins(self.clock),
             "columns": self.columns.get_state(),
             "class_ids": list(self.class_ids),
             "stream": msgspec.to_builtins(self.stream),
             "inputs": list(self.input_names),
+            "profiles": self.profiles.get_state(),
         }
 
     def save(self) -> dict[str, Any]:
         """Write the profiles to the store. Returns the rest of the state."""
-        return self.get_state() | {"profiles": self.profiles.save()}
+        self.profiles.save()
+        return self.get_state()
 
     def _run(
         self,
@@ -170,7 +173,7 @@ class FeatureStage:
             columns, first = self._copied[id(group)]
             copy_columns(result, columns, row_of.take(at), derived, first)
 
-        self.profiles.run(groups, events, self._salt, keep)
+        self.profiles.run(groups, events, self.salt, keep)
         return derived
 
     def _updated(self, rows: Rows) -> Rows:

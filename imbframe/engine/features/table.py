@@ -42,6 +42,7 @@ class ProfileTable:
     Attributes:
         arrays: The profiles of each group of features.
         evicted: How many entries have been, since it was loaded.
+        last_saved: The slots that had changed, at the last save.
     """
 
     def __init__(self, section: str, capacity: int, store: Store) -> None:
@@ -52,10 +53,16 @@ class ProfileTable:
         self.arrays: dict[str, NDArray[Any]] = {}
         self._is_dirty, self._links = np.zeros(len(self), bool), np.zeros(len(self), np.int32)
         self._heads = np.zeros(0, np.int32)
+        self.last_saved: Ints = np.empty(0, np.int64)
         self._undo: list[tuple[Ints, dict[str, NDArray[Any]]]] | None = None
 
     def __len__(self) -> int:
         return int(self._counters[_SIZE])
+
+    @property
+    def keys(self) -> Ints:
+        """By slot."""
+        return self._own["keys"]
 
     def set_arrays(self, dtypes: Mapping[str, DTypeLike]) -> None:
         """Keep these arrays, of which new ones hold zeros."""
@@ -131,7 +138,8 @@ class ProfileTable:
         self._is_dirty[: len(self)] = True
 
     def save(self) -> None:
-        if len(dirty := np.flatnonzero(self._is_dirty)):
+        self.last_saved = dirty = np.flatnonzero(self._is_dirty)
+        if len(dirty):
             self._log.header["counters"] = self._counters.copy()
             self._log.save(self._own | self.arrays, len(self), dirty)
             self._is_dirty[dirty] = False

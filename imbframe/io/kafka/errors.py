@@ -27,6 +27,7 @@ Cause = Literal[
     "codec",
     "records",
     "snapshot",
+    "profiles",
     "group",
     "scorers",
 ]

@@ -5,6 +5,7 @@ overflow the bound on pending rows or on early labels.
 """
 
 import logging
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -63,6 +64,9 @@ class EventTimeMerger:
         self._receive(messages, self._now())
         buffers = {partition: self._buffers[partition] for partition in self._source.positions}
         horizon = min((self._horizon(*item) for item in buffers.items()), default=np.inf)
+        allowed = {p: self._allowed(p, buffer) for p, buffer in buffers.items()}
+        held_at = [b.times[allowed[p]] for p, b in buffers.items() if allowed[p] < len(b.times)]
+        horizon = min([horizon, *held_at])
         record_times = [
             buffer.times[:_MAX_RUN]
             for p, buffer in buffers.items()
@@ -72,7 +76,9 @@ class EventTimeMerger:
             horizon = min(horizon, np.partition(np.concatenate(record_times), limit)[limit])
         out: tuple[list[Timed], list[Timed]] = [], []
         for partition, buffer in buffers.items():
-            if count := int(np.searchsorted(buffer.times[:_MAX_RUN], horizon, "right")):
+            if count := int(
+                np.searchsorted(buffer.times[: min(allowed[partition], _MAX_RUN)], horizon, "right")
+            ):
                 part = buffer.messages[:count], buffer.times[:count]
                 out[partition[0] in self._label_topics].append(part)
                 buffer.messages, buffer.times = buffer.messages[count:], buffer.times[count:]
@@ -80,7 +86,7 @@ class EventTimeMerger:
                 self._source.mark_consumed(part[0][-1:])
             self._throttle(partition, buffer)
         self._source.skip_markers(p for p, buffer in buffers.items() if not buffer.messages)
-        self._busy = any(out)
+        self._busy, self._source.is_held = any(out), bool(held_at) and horizon >= min(held_at)
         records, labels = (_merged(parts) for parts in out)
         self.stream_time = max(self.stream_time, records[1].max(initial=-np.inf))
         return records, labels
@@ -153,6 +159,12 @@ class EventTimeMerger:
             buffer.size += sum(map(len, group))
             buffer.times = np.concatenate([buffer.times, times])
             buffer.fetched, buffer.last_active = (group[-1].offset() or 0) + 1, monotonic()
+
+    def _allowed(self, partition: Partition, buffer: PartitionBuffer) -> int:
+        """How many of a partition's messages are below its limit."""
+        if (limit := self._source.limits.get(partition, buffer.fetched)) >= buffer.fetched:
+            return len(buffer.messages)
+        return bisect_left(buffer.messages, limit, key=lambda message: message.offset() or 0)
 
     def _horizon(self, partition: Partition, buffer: PartitionBuffer) -> float:
         """The time beyond which this partition may hold messages that it cannot emit yet."""

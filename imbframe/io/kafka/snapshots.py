@@ -21,7 +21,7 @@ _ASSEMBLIES = 4  # snapshots whose parts are awaited at a time
 
 
 class Refused(ValueError):
-    """A snapshot that must not be used."""
+    """A snapshot, or a message of profiles, that must not be used."""
 
 
 class _Part(msgspec.Struct):
@@ -32,11 +32,15 @@ class _Part(msgspec.Struct):
     data: bytes
 
 
+def signing_key(name: str, key: str) -> bytes:
+    return f"{name}\0{key}".encode()
+
+
 class Snapshots:
     """The digest is an HMAC under `key` and the daemon's name; without a key, a checksum."""
 
     def __init__(self, topic: str, name: str, key: str) -> None:
-        self.topic, self._key = topic, f"{name}\0{key}".encode()
+        self.topic, self._key = topic, signing_key(name, key)
         self._published = 0
         self._parts: dict[tuple[bytes, int], dict[int, bytes]] = {}
 

@@ -94,6 +94,9 @@ class Source:
             were fetched before, and have not been taken, must be dropped.
         losses: How often messages were found to be gone. The caller resets it.
         behind: Whether the last fetch left messages waiting.
+        limits: For some partitions, the offset from which the merge is to emit nothing yet. Any
+            thread may replace it.
+        is_held: Whether the merge has lately been held up by a limit.
     """
 
     def __init__(
@@ -104,8 +107,9 @@ class Source:
         self._skip_lost = skip_lost
         self.positions: dict[Partition, Position] = {}
         self.ends: dict[Partition, int] = {}
+        self.limits: dict[Partition, int] = {}
         self.moved: set[Partition] = set()
-        self.losses, self.behind = 0, False
+        self.losses, self.behind, self.is_held = 0, False, False
         self._topic_ids: dict[str, str] = {}  # of the topics that are read
         self._checked_topics: object = None
         self._unverified: set[Partition] = set()  # whose last message is being read again
@@ -169,6 +173,14 @@ class Source:
             if self.moved:
                 messages = [m for m in messages if partition_of(m) not in self.moved]
         return messages
+
+    def available(self) -> dict[Partition, int]:
+        """How many offsets of each partition could be taken now. An open transaction's cannot."""
+        ends, limits = self._metadata.ends.stable, self.limits
+        return {
+            p: max(min(ends.get(p, 0), limits.get(p, ends.get(p, 0))) - max(at.offset, 0), 0)
+            for p, at in self.positions.items()
+        }
 
     def mark_consumed(self, messages: list[Message]) -> None:
         """Count these messages as read."""

@@ -28,6 +28,7 @@ class TokenScores:
                     partial(_scores, code, partial(Events.tokens, name=name)),
                     {WHOLE_STREAM: _model(TOKEN_BITS)},
                     uses_labels=True,
+                    is_slow=True,
                     use="default",
                     wordings={feature: wording},
                 )
@@ -38,6 +39,7 @@ class TokenScores:
                     partial(_scores, code, partial(_category_tokens, categories)),
                     {WHOLE_STREAM: _model(_CATEGORY_BITS)},
                     uses_labels=True,
+                    is_slow=True,
                     wordings={
                         feature: Wording(tuple(categories), describe, "with other categories")
                     },
