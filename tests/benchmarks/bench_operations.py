@@ -23,7 +23,7 @@ RUNS, RUN_ROWS = 100, 200_000
 
 
 def reasons():
-    models = ["blend", "ecisd", "random-forest", "logreg"]
+    models = ["blend", "ecisd", "logreg"]
     heading("First reasons that name the cause", "stream", *(f"`{name}`" for name in models))
     for name, make in (("payments", caused_payments), ("60 sensors", caused_faults)):
         shares = []

@@ -147,8 +147,10 @@ def test_the_cards_features_are_one_engines_through_moves_rewinds_and_new_scorer
         )
     # A terminal's count may lack other scorers' records, but holds none twice.
     every = np.array([r["terminal"] for r in records])
-    for number, own in found[::10]:
-        assert own[WINDOWS[2]] <= (every[: number + 1] == every[number]).sum()
+    is_read = np.arange(len(records)) < WARM
+    for number, own in found:
+        is_read[number] = True
+        assert own[WINDOWS[2]] <= (every[is_read] == every[number]).sum()
 
 
 def test_labels_and_other_entities_come_from_the_learner_and_the_answers_are_its_own():

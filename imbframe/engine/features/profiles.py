@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from time import monotonic
 from typing import Any
@@ -32,6 +33,8 @@ class ProfileStore:
         failures: How often a group has raised an exception.
         save_seconds: How long the last `save` took.
         observer: Is told of each table's slots for some events, before any group changes them.
+        counted: The keys whose tables may hold the records already. To a group with no other keys
+            they are repeats.
     """
 
     def __init__(self, settings: FeatureSettings, store: Store, state: dict[str, Any]) -> None:
@@ -44,6 +47,7 @@ class ProfileStore:
         self._arrays: dict[tuple[int, Key], str] = {}  # the names, by a group's identity and key
         self.failures, self.save_seconds, self._last_logged = 0, 0.0, -np.inf
         self.observer: Callable[[Key, Located], None] | None = None
+        self.counted: set[Key] = set()
 
     def set_groups(self, groups: Sequence[FeatureGroup]) -> None:
         """Run these from now on. The profiles of any others are deleted."""
@@ -159,6 +163,8 @@ class ProfileStore:
         if any(each.min(initial=0) < 0 for each in own):
             has_keys = np.min(own, axis=0) >= 0
             events, at, own = events[has_keys], at[has_keys], [each[has_keys] for each in own]
+        if group.state and self.counted.issuperset(group.state):
+            events = replace(events, weights=np.zeros(len(events)))
         arrays = (  # a scorer's are of plain bytes
             self.tables[key].arrays[self._arrays[id(group), key]].view(dtype)
             for key, dtype in group.state.items()

@@ -44,15 +44,20 @@ class _Partition:
 
 @dataclass
 class _PartitionClocks(EventClock):
-    """A clock for each partition, since under a backlog they are read at different times."""
+    """A clock for each partition, since under a backlog they are read at different times.
 
-    parts: list[tuple[_Partition, Ints]] = field(default_factory=list)
+    Attributes:
+        parts: Each partition, its rows, and which of those are repeats. Any other record moves the
+            clock, even one that the learner has counted.
+    """
+
+    parts: list[tuple[_Partition, Ints, Bools]] = field(default_factory=list)
 
     def bounded(self, stated: Floats, is_past: Bools) -> tuple[Floats, Floats]:
         times, filled = np.empty((2, len(stated)))
-        for partition, rows in self.parts:
+        for partition, rows, is_repeat in self.parts:
             self.recent = partition.times
-            times[rows], filled[rows] = super().bounded(stated[rows], is_past[rows])
+            times[rows], filled[rows] = super().bounded(stated[rows], is_repeat)
             partition.times = self.recent
         return times, filled
 
@@ -129,13 +134,15 @@ class Replica:
                 .T[:, codes]
             )
             salted = np.where(keys == NO_KEY, NO_KEY, keys ^ salts)
-            is_new = self._recent.enter(replace(rows, keys=salted)) & (offsets >= included)
+            is_first = self._recent.enter(replace(rows, keys=salted))
+            is_new = is_first & (offsets >= included)
             is_shared = (offsets >= counted) & (not is_replay)
             own = [partition for _, partition in partitions]
             rows.derived = np.empty((size, len(stage.columns.names)), np.float32)
             for shares in (False, True):
                 if len(at := np.flatnonzero(is_shared == shares)):
                     part = rows if len(at) == size else rows[at]
+                    self._set_clocks(stage, own, codes[at], ~is_first[at])
                     rows.derived[at] = self._run(
                         stage, part, is_new[at], own, codes[at], shares=shares
                     )
@@ -172,11 +179,10 @@ class Replica:
                     for n in table.layout.label_free
                 )
 
-        parts = [(own, np.flatnonzero(codes == code)) for code, own in enumerate(partitions)]
-        self._attach(stage).parts, stage.profiles.observer = (
-            [p for p in parts if len(p[1])],
-            observe,
-        )
+        stage.profiles.tables, stage.profiles.observer = dict(self.tables), observe
+        stage.profiles.counted = {
+            key for key, own in self.tables.items() if not (shares or isinstance(own, OwnedTable))
+        }
         derived, offsets = stage.derive(rows, is_new), rows.sources[:, 2]
         for array, slots, values in undo:
             array[slots] = values
@@ -185,14 +191,17 @@ class Replica:
             if isinstance(table := self.tables[key], OwnedTable):
                 is_changed = is_new & (slots >= 0)
                 table.mark(slots[is_changed], owners[is_changed], offsets[is_changed])
-        for partition, at in parts if shares else ():
-            partition.counted_to = max(partition.counted_to, int(offsets[at].max(initial=-1)) + 1)
+        for code, partition in enumerate(partitions if shares else ()):
+            last = int(offsets[codes == code].max(initial=-1))
+            partition.counted_to = max(partition.counted_to, last + 1)
         return derived
 
-    def _attach(self, stage: FeatureStage) -> _PartitionClocks:
-        """Have a snapshot's stage use these tables. One partition's records are further apart."""
-        stage.profiles.tables = dict(self.tables)
+    def _set_clocks(
+        self, stage: FeatureStage, partitions: list[_Partition], codes: Ints, is_repeat: Bools
+    ) -> None:
+        """One partition's records are further apart than the stream's, so its bound is wider."""
         if not isinstance(clock := stage.clock, _PartitionClocks):
             ahead = min(clock.ahead * max(len(self.offsets), 1), clock.behind)
             stage.clock = clock = _PartitionClocks(clock.source, clock.name, ahead, clock.behind)
-        return clock
+        parts = ((own, np.flatnonzero(codes == code)) for code, own in enumerate(partitions))
+        clock.parts = [(own, at, is_repeat[at]) for own, at in parts if len(at)]
