@@ -16,6 +16,15 @@ x-imbframe: &imbframe
     kafka:
       condition: service_healthy
 
+x-settings: &settings
+  IMBFRAME_BROKERS: kafka:19092
+  IMBFRAME_INPUT: payments
+  IMBFRAME_LABELS: payment-labels
+  IMBFRAME_OUTPUT: predictions
+  IMBFRAME_MODEL: blend,ecisd,hoeffding-tree
+  IMBFRAME_ENTITY: card,merchant
+  IMBFRAME_ON_LOST_OFFSETS: skip
+
 services:
   kafka:
     image: apache/kafka:4.1.1
@@ -35,9 +44,10 @@ services:
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_NUM_PARTITIONS: 4
       KAFKA_LOG_DIRS: /var/lib/kafka/data
-      # The feed never ends, so each topic keeps 256 MiB.
-      KAFKA_LOG_RETENTION_BYTES: 268435456
+      # The feed never ends, so each partition keeps 128 MiB.
+      KAFKA_LOG_RETENTION_BYTES: 134217728
       KAFKA_LOG_SEGMENT_BYTES: 67108864
     healthcheck:
       test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "kafka:19092", --list]
@@ -45,18 +55,23 @@ services:
       timeout: 15s
       start_period: 60s
 
-  imbframe:
+  learner:
     <<: *imbframe
     ports: ["127.0.0.1:9747:9747"]
     volumes: ["state:/var/lib/imbframe"]
     stop_grace_period: 30s
     environment:
-      IMBFRAME_BROKERS: kafka:19092
-      IMBFRAME_INPUT: payments
-      IMBFRAME_LABELS: payment-labels
-      IMBFRAME_OUTPUT: predictions
-      IMBFRAME_MODEL: blend,ecisd,hoeffding-tree
-      IMBFRAME_ON_LOST_OFFSETS: skip
+      <<: *settings
+      IMBFRAME_ROLE: learner
+
+  scorer:
+    <<: *imbframe
+    deploy:
+      replicas: 2
+    stop_grace_period: 30s
+    environment:
+      <<: *settings
+      IMBFRAME_ROLE: scorer
 
   feed:
     <<: *imbframe
@@ -65,7 +80,8 @@ services:
     command:
       - >-
         python /payments.py |
-        entrypoint feed - --topic payments --labels payment-labels --delay 2000 --rate 500
+        entrypoint feed - --topic payments --key card
+        --labels payment-labels --delay 2000 --rate 500
     environment:
       IMBFRAME_BROKERS: kafka:19092
     healthcheck:

@@ -273,6 +273,7 @@ def service() -> list[Json]:
         name.replace("_", " "): f"sum({rate(f'{name}_total')})"
         for name in ("dead_letters", "rewinds", "lost_positions", "snapshots_refused")
     }
+    evictions = rate("profile_evictions_total")
     fits = rate("fits_total", MODEL, 'outcome!="done"')
     return [
         stat("Ready", "Daemons that are ready.", {"{{role}}": by_role(metric("ready"))}, width=6),
@@ -330,14 +331,14 @@ def service() -> list[Json]:
         ),
         graph(
             "Profiles",
-            "Entities and pairs that have one, over all fields.",
-            {"profiles": f"sum({metric('profiles')}) or vector(0)"},
+            "Entities and pairs that have one, over all fields, in the daemon that has most.",
+            {"profiles": f"max(sum by (instance) ({metric('profiles')})) or vector(0)"},
             "short",
         ),
         graph(
             "Evicted profiles",
             "If regulars lose their history, raise features.max_entities.",
-            {"evictions": f"sum({rate('profile_evictions_total')}) or vector(0)"},
+            {"evictions": f"max(sum by (instance) ({evictions})) or vector(0)"},
             "cps",
         ),
         graph(
@@ -348,6 +349,24 @@ def service() -> list[Json]:
                 "failures": f"max({metric('feature_failures_total')})",
             },
             "short",
+        ),
+        graph(
+            "Scorers' profiles ahead of the learner's",
+            "Messages that a scorer has read, and the other scorers' profiles lack as yet.",
+            per_instance("profile_lag_records"),
+            "short",
+        ),
+        graph(
+            "Entities that key the input",
+            "1 for an entity whose profiles scorers keep exact. Empty without a learner.",
+            per_instance("keyed_by", "field"),
+            "short",
+        ),
+        graph(
+            "Normal rows learned",
+            "Under 100% while labels outrun a learner. It still learns every rare row.",
+            per_instance("learning_sample_ratio"),
+            "percentunit",
         ),
         graph("Fit time", "Of the last chunk or refit.", per_instance("fit_seconds", "model"), "s"),
         graph(
@@ -400,11 +419,11 @@ def service() -> list[Json]:
             "cps",
         ),
         graph(
-            "Checkpoint and snapshot age",
-            "Both grow while there is nothing new to save.",
+            "Age of checkpoints, snapshots and profiles",
+            "All grow while there is nothing new to save.",
             {
                 f"{name} · {{{{instance}}}}": f"time() - {metric(f'{name}_timestamp_seconds')}"
-                for name in ("checkpoint", "snapshot")
+                for name in ("checkpoint", "snapshot", "profiles")
             },
             "s",
         ),

@@ -25,8 +25,9 @@ spec:
         - name: imbframe
           args: [run, /etc/imbframe/imbframe.toml, --role, scorer]
           resources:
-            requests: { cpu: 500m, memory: 1Gi }
-            limits: { memory: 1Gi }
+            # Each holds all profiles, and twice over while the learner restarts.
+            requests: { cpu: 500m, memory: 2Gi }
+            limits: { memory: 2Gi }
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

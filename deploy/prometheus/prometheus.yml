@@ -8,4 +8,6 @@ scrape_configs:
   # ImbframeDown watches the jobs whose names begin with "imbframe".
   - job_name: imbframe
     static_configs:
-      - targets: ["imbframe:9747"] # the Compose service; for systemd, 127.0.0.1:9747
+      - targets: ["learner:9747"] # the Compose service; for systemd, 127.0.0.1:9747
+    dns_sd_configs:
+      - { names: [scorer], type: A, port: 9747 } # each replica of that Compose service

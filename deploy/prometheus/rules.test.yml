@@ -359,3 +359,35 @@ tests:
             exp_annotations:
               summary: The scorers of b have no learner.
               action: Start the learner on its volume. Until then, the scorers keep using their last snapshot.
+
+  - name: old profiles matter only to a scorer that has read past them
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_profiles_timestamp_seconds{instance="bad"}', values: 0x30 }
+      - { series: 'imbframe_profile_lag_records{instance="bad"}', values: 0+100x30 }
+      - { series: 'imbframe_profiles_timestamp_seconds{instance="well"}', values: 0+60x30 }
+      - { series: 'imbframe_profile_lag_records{instance="well"}', values: 100x30 }
+      - { series: 'imbframe_profiles_timestamp_seconds{instance="idle"}', values: 0x30 }
+      - { series: 'imbframe_profile_lag_records{instance="idle"}', values: 0x30 }
+    alert_rule_test:
+      - alertname: ImbframeProfilesStale
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad }
+            exp_annotations:
+              summary: bad has had no profiles from its learner for 30m 0s.
+              action: Its profiles lack recent labels and other scorers' records. Check that the learner runs, and this scorer's log for refused messages.
+
+  - name: a learner that samples for an hour, and one that did so for a burst
+    interval: 1m
+    input_series:
+      - { series: 'imbframe_learning_sample_ratio{instance="bad"}', values: 0.25x70 }
+      - { series: 'imbframe_learning_sample_ratio{instance="well"}', values: 1x50 0.5x19 }
+    alert_rule_test:
+      - alertname: ImbframeLearnerSampling
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad }
+            exp_annotations:
+              summary: Labels outrun bad, which learns 25% of the normal rows.
+              action: It still learns every rare row. To learn all rows, give it a faster core, fewer challengers or a faster model.

@@ -225,3 +225,21 @@ groups:
         annotations:
           summary: "The model of {{ $labels.instance }} is {{ $value | humanizeDuration }} older than its learner's."
           action: Its log says why snapshots are refused. Give it the learner's version, model settings and snapshot_key.
+
+      - alert: ImbframeProfilesStale
+        expr: >-
+          (time() - imbframe_profiles_timestamp_seconds > 600)
+          and (imbframe_profile_lag_records > 0)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has had no profiles from its learner for {{ $value | humanizeDuration }}."
+          action: Its profiles lack recent labels and other scorers' records. Check that the learner runs, and this scorer's log for refused messages.
+
+      - alert: ImbframeLearnerSampling
+        expr: imbframe_learning_sample_ratio < 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Labels outrun {{ $labels.instance }}, which learns {{ $value | humanizePercentage }} of the normal rows."
+          action: It still learns every rare row. To learn all rows, give it a faster core, fewer challengers or a faster model.

@@ -4,7 +4,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import product
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from tests.support.brokers import Traffic
 from tests.support.chaos import FAILURES, await_answers, tally
 from tests.support.crashes import kill_repeatedly
 from tests.support.daemons import Deployment
+from tests.support.failing_fleet import Fleet, run_with_kills
 from tests.support.servers import until
 
 MODELS = ("ecisd", "blend")
@@ -73,6 +74,25 @@ def cluster(rounds=2, rate=1000):
     for delivery, count, rewound in zip(deliveries, counts, rewinds, strict=True):
         row(delivery, *count, rewound)
     assert (counts[0][0], counts[1]) == (0, (0, 0))
+
+
+def random_kills(seconds=600, rate=300):
+    """Both deliveries run at once, each as a learner and three scorers."""
+    deliveries = "at-least-once", "exactly-once"
+    with apache_kafka(3) as kafka, ExitStack() as stack:
+        folders = [Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in deliveries]
+        fleets = [
+            stack.enter_context(closing(Fleet(kafka, *own)))
+            for own in zip(folders, deliveries, strict=True)
+        ]
+        sent, killed = run_with_kills(kafka, fleets, seconds, rate, pause=12)
+        verdicts = [own.verdict(sent) for own in fleets]
+    columns = "Records", "Unanswered", "Repeated", "Counts checked", "Wrong counts", "Learned"
+    heading(f"Random kills for {seconds} s: {dict(killed)}", "Delivery", *columns)
+    for delivery, verdict in zip(deliveries, verdicts, strict=True):
+        row(delivery, *(f"{count:,}" for count in verdict))
+    assert {(own.unanswered, own.miscounted, own.learned) for own in verdicts} == {(0, 0, sent)}
+    assert verdicts[1].answered_twice == 0
 
 
 def rebalances(scorers=6, changes=12, rate=3000):
@@ -246,6 +266,6 @@ def waiting(rows=5_000_000):
 
 
 if __name__ == "__main__":
-    RUNS = {run.__name__: run for run in (kills, cluster, rebalances, fleet, endurance, waiting)}
+    RUNS = "random_kills", "kills", "cluster", "rebalances", "fleet", "endurance", "waiting"
     for name in sys.argv[1:] or RUNS:
-        RUNS[name]()
+        globals()[name]()

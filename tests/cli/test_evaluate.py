@@ -176,6 +176,22 @@ def test_a_file_that_gives_no_figures_says_why(imbframe, tmp_path, records, mess
     assert message in imbframe("evaluate", write_csv(tmp_path / "data.csv", records), *QUICK).err
 
 
+def test_feed_keys_by_a_field_and_paces_by_event_time(imbframe, tmp_path, kafka, monkeypatch):
+    waits, topic = [], kafka.topic("keyed", 3)
+    monkeypatch.setattr("imbframe.io.kafka.feed.monotonic", lambda: sum(waits))
+    monkeypatch.setattr("imbframe.io.kafka.feed.sleep", waits.append)
+    records = [
+        {"Card": f"c{n % 2}", "at": f"2024-03-01 {hour:02}:00:00", "label": 0}
+        for n, hour in enumerate([1, 2, 2, 5, 4, 9])
+    ]
+    command = "feed", write_csv(tmp_path / "data.csv", records), "--brokers", kafka.address
+    assert imbframe(*command, "--topic", topic, "--key", "card", "--speed", "3600").code == 0
+    assert waits == [1, 3, 4]
+    keys = {json.loads(own.value())["id"]: own.key() for own in kafka.read(topic, 6)}
+    assert keys == {n: b"c%d" % (n % 2) for n in range(6)}
+    assert imbframe(*command, "--topic", topic, "--key", "shop").code == 1
+
+
 def test_feed_can_send_the_labels_apart(imbframe, tmp_path, kafka):
     topic, labels, records = kafka.topic("in"), kafka.topic("labels"), stream(300)
     arguments = "--brokers", kafka.address, "--topic", topic, "--labels", labels, "--delay", 100

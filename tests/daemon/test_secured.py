@@ -95,6 +95,20 @@ def test_each_documented_acl_is_needed_and_is_named_when_it_is_missing(own_kafka
         assert wanted in problem
 
 
+def test_the_acls_for_profiles_are_enough_and_check_names_each(own_kafka, demanding):
+    site, roles = demanding, ROLES[1:]
+    usual = {role: documented_acls(site, role) for role in roles}
+    site.settings["entity"] = ["colour"]
+    own_kafka.create(site.profiles, cleanup_policy="compact")
+    for role in roles:
+        for acl in (acl for acl in documented_acls(site, role) if acl not in usual[role]):
+            (problem,) = problems(site, **least_privileged(own_kafka, site, role, without=[acl]))
+            assert "the ACL {} on the {} '{}'".format(*acl) in problem
+    *_, scorer = (site.start(**least_privileged(own_kafka, site, role)) for role in roles)
+    site.send(stream(1000), by="colour")
+    scorer.await_metric("profiles", 3, key="colour")
+
+
 def test_check_lists_every_missing_acl_even_where_describing_is_allowed(own_kafka, demanding):
     user, login = own_kafka.new_user()
     needed = documented_acls(demanding, "all")

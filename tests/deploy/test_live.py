@@ -34,7 +34,7 @@ def live(tmp_path_factory, own_kafka):
     records, labels = broker.topic("records", 2), broker.topic("labels")
     shared = {"brokers": broker.address, "input": [records], "labels": labels, "model": MODELS}
     shared |= {"checkpoint_interval": 0.2, "snapshot_interval": 0.2, "kafka": QUICK_GROUP}
-    shared |= {"decision": {"bands": {"approve": 0, "review": 0.2}}}
+    shared |= {"decision": {"bands": {"approve": 0, "review": 0.2}}, "entity": ["card"]}
     split = shared | {"name": "split", "output": broker.topic("answers", 2)}
     whole = {"name": "whole", "output": "other", "input": [broker.topic("few")], "labels": None}
 
@@ -51,14 +51,14 @@ def live(tmp_path_factory, own_kafka):
         learner, *scorers, _ = (daemon.await_ready() for daemon in daemons)
 
         def send(rows):
-            broker.send(records, unlabelled(rows))
+            broker.send(records, unlabelled(rows), by="card")
             broker.send(labels, labels_of(rows))
 
         def scraped(query):
             until(lambda: server.query(query), what=query)
 
         # Rates need the first scrapes to come before the last rows.
-        rows = stream(ROWS + 2000)
+        rows = [own | {"card": f"c{n % 97}"} for n, own in enumerate(stream(ROWS + 2000))]
         broker.send(whole["input"][0], rows[:1500])
         for start in range(0, ROWS, 2000):
             send(rows[start : start + 2000])

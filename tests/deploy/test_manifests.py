@@ -24,7 +24,9 @@ def test_compose_is_valid_with_ports_on_loopback_and_mounts_that_exist(tmp_path)
     stack = json.loads(passes("docker-compose", "-f", COMPOSE, "config", "--format", "json"))
     services = stack["services"].values()
     assert {port["host_ip"] for s in services for port in s.get("ports", ())} == {"127.0.0.1"}
-    paths = [Path(v["source"]) for s in services for v in s["volumes"] if v["type"] == "bind"]
+    paths = [
+        Path(v["source"]) for s in services for v in s.get("volumes", ()) if v["type"] == "bind"
+    ]
     paths += [
         Path(s["build"]["context"], s["build"]["dockerfile"]) for s in services if "build" in s
     ]
@@ -37,7 +39,7 @@ def test_compose_is_valid_with_ports_on_loopback_and_mounts_that_exist(tmp_path)
 @pytest.mark.slow
 def test_the_compose_feed_sends_what_the_compose_daemon_learns(own_kafka, monkeypatch, tmp_path):
     """Their own command and settings, outside containers and without the pace."""
-    for name, value in SERVICES["imbframe"]["environment"].items():
+    for name, value in SERVICES["learner"]["environment"].items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("IMBFRAME_BROKERS", own_kafka.address)
     settings = load_settings()
@@ -128,7 +130,7 @@ def test_a_daemon_compiles_nothing_after_the_images_build_step(
     (tmp_path / "bin").mkdir()
     passes("sh", shutil.copy(DEPLOY / "docker/entrypoint", tmp_path / "bin"), "--version")
 
-    models = SERVICES["imbframe"]["environment"]["IMBFRAME_MODEL"].split(",")
+    models = SERVICES["learner"]["environment"]["IMBFRAME_MODEL"].split(",")
     site, records = deploy(own_kafka, model=models, labels=own_kafka.topic("labels")), stream(6000)
     for part in (records[:3000], records[3000:]):  # the second start reads the state
         daemon = site.start(process=True)

@@ -14,8 +14,11 @@ def documented_acls(site, role):
     names["LABELS"] = settings.get("labels")
     applies = {"yes": True, "": False, "with labels": "labels" in settings}
     applies["exactly once"] = settings.get("delivery") == "exactly-once"
+    applies["with profiles"] = "entity" in settings
     acls = []
-    for line in re.findall(r"^\| (?:Read|Write) \|.*", (ROOT / "docs/kafka.md").read_text(), re.M):
+    for line in re.findall(
+        r"^\| (?:Read|Write|Describe) \|.*", (ROOT / "docs/kafka.md").read_text(), re.M
+    ):
         operation, resource, name, *needs = (cell.strip(" `") for cell in line.split("|")[1:-1])
         if applies[needs[ROLES.index(role)]]:
             acls.append((operation, resource, re.sub("[A-Z]+", lambda m: names[m[0]], name)))
