@@ -5,8 +5,10 @@ the `Trainer`, score, chunk, learn.
 """
 
 import logging
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -104,7 +106,10 @@ class Engine:
             Snapshot(self.schema, self.stage, self.classes, self.models.champion, self._key)
         )
         parts = settings, self.models, self.classes, self.join, self.selector
-        self.trainer = Trainer(*parts, state.get("trainer", {}), self._end_chunk)
+        on_chunk = partial(
+            Engine._end_chunk, weakref.proxy(self)
+        )  # no cycle, so it is freed at once
+        self.trainer = Trainer(*parts, state.get("trainer", {}), on_chunk)
         self._load(state)
 
     @staticmethod

@@ -12,6 +12,7 @@ import numpy as np
 
 from imbframe.io.state import StateFile
 from imbframe.packing import pack
+from tests.benchmarks.bench_profiles import send_payments
 from tests.benchmarks.harness import heading, row
 from tests.benchmarks.load import bodies, resident_megabytes, rig, shared_kafka
 from tests.support.apache_kafka import apache_kafka
@@ -247,6 +248,23 @@ def endurance(rows=20_000_000, parts=10):
             row(f"`{model}`", *spans, share, restart_seconds(site, daemon, pool, model=model))
 
 
+def entities(rows=20_000_000, parts=20):
+    """`blend` on payments whose cards come and go, so that the tables fill and stay full."""
+    columns = "Memory, MB", "State file, MB", "Of that, not history, MB", "CPU µs a record"
+    heading(f"{rows:,} payments", "Millions", "Cards", "Evictions", *columns)
+    with rig() as site:
+        daemon, spent = site.daemon(model="blend", entity="card").await_ready(), 0.0
+        rng, size = np.random.default_rng(0), rows // parts
+        for _ in range(parts):
+            newest = (site.sent + np.arange(size)) // 4
+            send_payments(site, newest - rng.exponential(50_000, size).astype(int), daemon)
+            daemon.await_metric("records_total", site.sent, 600)
+            counts = [daemon.metric(n, key="card") for n in ("profiles", "profile_evictions_total")]
+            earlier, spent = spent, daemon.metric("process_cpu_seconds_total")
+            sizes = resident_megabytes(daemon), *state_megabytes(site)
+            row(site.sent // 10**6, *counts, *sizes, 1e6 * (spent - earlier) / size)
+
+
 def waiting(rows=5_000_000):
     heading(
         f"{rows:,} rows waiting for labels",
@@ -266,6 +284,15 @@ def waiting(rows=5_000_000):
 
 
 if __name__ == "__main__":
-    RUNS = "random_kills", "kills", "cluster", "rebalances", "fleet", "endurance", "waiting"
+    RUNS = (
+        "random_kills",
+        "kills",
+        "cluster",
+        "rebalances",
+        "fleet",
+        "endurance",
+        "entities",
+        "waiting",
+    )
     for name in sys.argv[1:] or RUNS:
         globals()[name]()

@@ -71,7 +71,7 @@ def test_kept_columns_follow_the_probabilities_and_stay_text(imbframe, tmp_path)
 def test_a_predictions_file_can_do_without_labels(tmp_path):
     written, answers = PredictionFile(tmp_path / "out.csv", ["why"], has_labels=False), []
     predictions = Predictions("m", np.ones(1), np.array([1]), np.array([[0.25, 0.75]]))
-    answers.append(Answers(np.array([1]), predictions, ["ok", "bad"]))
+    answers.append(Answers(np.array([1]), predictions, ["ok", "bad"], None, np.array([0.75])))
     written.add(Outcome([None, None], {0: "unusable"}, answers), further=[[None, "+big"]])
     written.finish(["ok", "bad"])
     lines = ["row,prediction,p_bad,p_ok,why", "0,,,,", "1,bad,0.75,0.25,'+big"]
@@ -185,7 +185,8 @@ def test_feed_keys_by_a_field_and_paces_by_event_time(imbframe, tmp_path, kafka,
         for n, hour in enumerate([1, 2, 2, 5, 4, 9])
     ]
     command = "feed", write_csv(tmp_path / "data.csv", records), "--brokers", kafka.address
-    assert imbframe(*command, "--topic", topic, "--key", "card", "--speed", "3600").code == 0
+    pace = "--speed", 3600, "--time", "at"
+    assert imbframe(*command, "--topic", topic, "--key", "card", *pace).code == 0
     assert waits == [1, 3, 4]
     keys = {json.loads(own.value())["id"]: own.key() for own in kafka.read(topic, 6)}
     assert keys == {n: b"c%d" % (n % 2) for n in range(6)}

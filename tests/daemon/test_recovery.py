@@ -244,7 +244,7 @@ def test_sigterm_ends_a_process_whose_main_thread_never_returns_to_python():
     [
         ("all", MetadataPoller, "refresh"),
         ("all", OffsetCommitter, "check_not_replaced"),
-        ("scorer", SnapshotConsumer, "_add_part"),
+        ("scorer", SnapshotConsumer, "_take"),
     ],
 )
 def test_a_background_thread_that_dies_ends_the_daemon(

@@ -46,6 +46,10 @@ def test_an_answer_has_the_inputs_key_and_the_type_of_the_labels(kafka, deploy):
         "probabilities": None,
         "model": "ecisd",
         "version": 0,
+        "model_id": None,
+        "topic": site.input,
+        "partition": 0,
+        "offset": 0,
     }
     assert (last["id"], last["version"], type(last["prediction"])) == (299, 1, bool)
     assert list(last["probabilities"]) == ["false", "true"]

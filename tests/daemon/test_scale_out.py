@@ -243,7 +243,7 @@ def test_a_learner_republishes_before_retention_can_delete_its_snapshot(own_kafk
 def test_a_learner_that_cannot_see_the_retention_republishes_a_deleted_snapshot(
     own_kafka, deploy, monkeypatch
 ):
-    monkeypatch.setattr("imbframe.daemon.snapshots._WATCH_SECONDS", 0.1)
+    monkeypatch.setattr("imbframe.daemon.compacted._WATCH_SECONDS", 0.1)
     site = deploy(own_kafka, **PROMPT)
     own_kafka.create(site.snapshots)
     site.start(**least_privileged(own_kafka, site, "learner"))

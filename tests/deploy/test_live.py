@@ -91,6 +91,7 @@ def chosen(server, deployment):
 
 def without_thresholds(query):
     """An alert's query returns nothing while all is well. This returns all that it looks at."""
+    query = query.replace("[1d:1m]", "[5m:1s]")  # the daemons may not have run for a minute
     return re.sub(r"(==|[<>]=?) [\d.]+", "> -Inf", query).replace("unless count", "and count")
 
 

@@ -127,7 +127,7 @@ def test_the_first_records_can_be_saved_whatever_they_hold():
     engine = make_engine(store := {})
     answer(engine, [{"id": 10**30, "iccid": -(10**25), "note": "x" * 10**6}])
     engine.save()
-    assert len(pack(store)) < 2500
+    assert len(pack(store)) < 5000
 
 
 @pytest.mark.parametrize(

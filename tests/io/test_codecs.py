@@ -157,7 +157,7 @@ def test_a_schema_id_may_be_in_a_header_as_a_number_or_a_guid(proxy, avro):
         Message(value=body, headers=[("__value_schema_id", prefix)]),
         Message(value=body, headers=[("__value_schema_id", b"\1" + guid.bytes)]),
     ]
-    records, _, _, faults = decode(avro_codec(proxy.url), messages, EngineSettings())
+    records, _, _, faults, _ = decode(avro_codec(proxy.url), messages, EngineSettings())
     assert (list(records.values("amount")), faults) == ([12.5] * 4, {})
 
 

@@ -149,7 +149,7 @@ def test_the_first_screen_and_the_axes_give_hand_counted_figures_and_dates(tmp_p
     assert f"ran at {caught / frauds:.1%} recall and {caught / alerts:.1%} precision" in html
     assert {"Apr", "May", "Jun"} <= drawn_text(html)
     assert "A spoke is" not in html
-    assert "important features" not in html
+    assert "important features" in html
 
 
 def test_a_drift_is_marked_on_an_axis_of_dates(tmp_path):

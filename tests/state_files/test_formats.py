@@ -4,6 +4,7 @@ import json
 import lzma
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import msgspec
 import pytest
@@ -45,12 +46,7 @@ def test_a_state_file_of_this_format_opens_whole(version, tmp_path):
 
         give_labels(engine, labels_of(known["records"]))
         assert len(engine.trainer.chunks) == 70
-        for found, expected in zip(
-            answer(engine, unlabelled(known["records"])), known["answers"], strict=True
-        ):
-            assert found == expected | {
-                "probabilities": pytest.approx(expected["probabilities"], abs=1e-4)
-            }
+        assert answer(engine, unlabelled(known["records"])) == roughly(known["answers"])
 
         answer(engine, stream(230, seed=1, start=450))
         assert [model.version for model in engine.models] == [6, 6, 6]
@@ -72,10 +68,7 @@ def test_a_scorer_answers_from_a_snapshot_of_format_1_as_its_learner_did(model):
         body = reader.assemble(SimpleNamespace(value=lambda part=part: part))
     predictor.swap(Snapshot.restore(predictor.model.spec, Snapshots.open(body)))
     answers = published(predictor.process(Records(known["records"])))
-    for found, expected in zip(answers, known["answers"], strict=True):
-        assert found == expected | {
-            "probabilities": pytest.approx(expected["probabilities"], abs=1e-4)
-        }
+    assert answers == roughly(known["answers"])
 
 
 @pytest.mark.parametrize("prefix", ["", "new_"])
@@ -102,7 +95,11 @@ def released(tmp_path):
 
 
 def roughly(answers):
-    return [a | {"probabilities": pytest.approx(a["probabilities"], abs=1e-4)} for a in answers]
+    """Those of format 1 have no model id."""
+    return [
+        {"model_id": ANY} | own | {"probabilities": pytest.approx(own["probabilities"], abs=1e-4)}
+        for own in answers
+    ]
 
 
 def test_fields_of_format_1_keep_their_hashing_and_parsing(released, tmp_path):
