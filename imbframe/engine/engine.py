@@ -106,9 +106,7 @@ class Engine:
             Snapshot(self.schema, self.stage, self.classes, self.models.champion, self._key)
         )
         parts = settings, self.models, self.classes, self.join, self.selector
-        on_chunk = partial(
-            Engine._end_chunk, weakref.proxy(self)
-        )  # no cycle, so it is freed at once
+        on_chunk = partial(Engine._end_chunk, weakref.proxy(self))  # no reference cycle
         self.trainer = Trainer(*parts, state.get("trainer", {}), on_chunk)
         self._load(state)
 

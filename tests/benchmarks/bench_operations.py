@@ -160,7 +160,7 @@ def promotion_row(seed, model, *, is_better):
 
 def promotion():
     heading(
-        f"Promotions in {RUNS} runs", "model", "challenger", "promoted", "median record", "latest"
+        f"Promotions in {RUNS} runs", "model", "challenger", "promoted", "mean record", "latest"
     )
     for model in ("ecisd", "blend"):
         found = defaultdict(list)
@@ -168,7 +168,7 @@ def promotion():
             for seed in range(RUNS):
                 if at := promotion_row(seed, model, is_better=is_better):
                     found[name].append(at)
-            when = (np.median(found[name]), max(found[name])) if found[name] else ("", "")
+            when = (np.mean(found[name]), max(found[name])) if found[name] else ("", "")
             row(f"`{model}`", name, len(found[name]), *when)
 
 
