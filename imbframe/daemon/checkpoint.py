@@ -15,6 +15,7 @@ from imbframe.io.state import StateFile
 # The share of the time that saving may take, under a backlog and otherwise.
 _BUSY_SHARE, _IDLE_SHARE = 0.02, 0.1  # slower checkpoints come less often,
 _MAX_INTERVAL = 300.0  # though at least every so many seconds
+_PROFILES_SHARE = 0.25  # with profiles to publish, which are as old as the last checkpoint
 
 
 class Checkpointer:
@@ -57,7 +58,9 @@ class Checkpointer:
         # Waiting would not make the profiles cheaper: their cost, in the commit too, follows
         # their changes.
         fixed_cost = cost * (1 - self._engine.stage.profiles.save_seconds / (saved - start))
-        interval = min(fixed_cost / (_BUSY_SHARE if is_behind else _IDLE_SHARE), _MAX_INTERVAL)
+        share = _BUSY_SHARE if is_behind else _IDLE_SHARE
+        share = _PROFILES_SHARE if self._profiles and self._profiles.is_publishing else share
+        interval = min(fixed_cost / share, _MAX_INTERVAL)
         self.timer.period = max(self._session.settings.checkpoint_interval, interval)
         health.timestamps["checkpoint"] = time()
         health.counts["checkpoint_seconds"] += cost  # type: ignore[assignment]

@@ -48,6 +48,10 @@ class ProfilePublisher:
         self._watch: DeletionWatch | None = None
 
     @property
+    def is_publishing(self) -> bool:
+        return self._generation is not None
+
+    @property
     def is_due(self) -> bool:
         """Whether there is something to send, even though no record has come."""
         return self._deleted_to < self._first or bool(self._watch and self._watch.is_deleted)

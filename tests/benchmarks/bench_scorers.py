@@ -1,7 +1,6 @@
 """Scorers with profiles: their quality beside one daemon's, their start, and their throughput."""
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -94,8 +93,7 @@ def quality():
     columns = "kills", "one daemon", "three scorers", "values beside the daemon's", "equal"
     heading("Average precision", "stream", *columns, "beside the learner's", "equal")
     for name, stream in card_streams().items():
-        if name in os.environ.get("STREAMS", name):
-            row(name, *quality_of(stream))
+        row(name, *quality_of(stream))
 
 
 def start():
