@@ -1,5 +1,5 @@
-# Needs only Python 3.11 or later: uv goes into .uv/, and the locked dependencies into .venv/.
-# The tests on Apache Kafka skip without Java 17 and Maven, and the daemon's benchmarks need them.
+# Needs only Python 3.15 or later: uv goes into .uv/, and the locked dependencies into .venv/.
+# The tests on Apache Kafka skip without Java 25 and Maven, and the daemon's benchmarks need them.
 PYTHON ?= python3
 UV := .uv/bin/uv
 RUN := $(UV) run --locked --python $(PYTHON)
@@ -54,4 +54,4 @@ reproduce: plugins .bench/capymoa
 
 $(UV):
 	$(PYTHON) -m venv .uv
-	.uv/bin/pip install --quiet "uv>=0.9"
+	.uv/bin/pip install --quiet "uv>=0.14"

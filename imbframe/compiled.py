@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 from zlib import crc32
 
 import numba
@@ -22,25 +22,23 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Labels = NDArray[Any]
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile `function`: cached on disk, without the GIL, with IEEE arithmetic."""
     return _compile(function, fastmath=False)  # unset, it is inherited from the first caller
 
 
-def vector_kernel(function: F) -> F:
+def vector_kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile like `kernel`, but let sums be reordered to vectorise. NaN is still respected."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
 
 
-def inlined(function: F) -> F:
+def inlined[F: Callable[..., Any]](function: F) -> F:
     """Compile a helper that is inlined into each calling kernel, with that kernel's options."""
     return _compile(function, inline="always")
 
 
-def _compile(function: F, **options: Any) -> F:
+def _compile[F: Callable[..., Any]](function: F, **options: Any) -> F:
     function.__qualname__ += f"_{_dependency_checksum(function.__globals__):08x}"  # the cache key
     try:
         compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)

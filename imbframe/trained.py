@@ -37,7 +37,7 @@ def load(
     *,
     version: int | str | None = None,
     config: str | PathLike[str] | None = None,
-) -> "TrainedModel":
+) -> TrainedModel:
     """The champion of a state directory, as of its last checkpoint. The daemon may be running.
 
     Parameters

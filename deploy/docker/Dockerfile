@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/docker/Dockerfile -t imbframe .
-FROM python:3.11-slim-bookworm AS base
+FROM python:3.15-slim-trixie AS base
 # numba keys its cache by CPU. Naming one makes the kernels built here fit every machine.
 ARG CPU=generic
 ENV PATH=/opt/imbframe/bin:$PATH \
@@ -10,7 +10,7 @@ FROM base AS build
 ENV UV_PROJECT_ENVIRONMENT=/opt/imbframe \
     UV_COMPILE_BYTECODE=1 \
     UV_PYTHON_DOWNLOADS=never
-RUN pip install --no-cache-dir "uv>=0.9"
+RUN pip install --no-cache-dir "uv>=0.14"
 WORKDIR /src
 COPY pyproject.toml uv.lock README.md ./
 RUN uv sync --frozen --no-dev --extra protobuf --extra registry --no-install-project

@@ -10,6 +10,7 @@ import typer
 
 from imbframe.cli import demo, evaluate, feed, plugins, predict, run, state
 from imbframe.errors import UserError
+lazy from imbframe.daemon import logs
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (demo.demo, run.run, run.check, evaluate.evaluate, predict.predict, feed.feed):
@@ -33,8 +34,6 @@ def _imbframe(
     ] = False,
 ) -> None:
     """Classify imbalanced, drifting streams. Start with: imbframe demo"""
-    from imbframe.daemon import logs
-
     logs.configure("bare")
 
 

@@ -9,6 +9,13 @@ from typer import Option
 from imbframe.cli import options
 from imbframe.cli.options import text
 from imbframe.errors import UserError
+lazy from imbframe.cli import terminal
+lazy from imbframe.cli.destination import open_destination
+lazy from imbframe.cli.evaluation import Evaluation
+lazy from imbframe.cli.plan import Flags
+lazy from imbframe.cli.source import table_options
+lazy from imbframe.daemon.settings import load_settings
+lazy from imbframe.io.tables import open_table
 
 
 def evaluate(
@@ -72,14 +79,6 @@ def evaluate(
             "--report needs matplotlib. Install the extra 'report': in imbframe's folder, "
             'pip install ".[report]".'
         )
-
-    from imbframe.cli import terminal
-    from imbframe.cli.destination import open_destination
-    from imbframe.cli.evaluation import Evaluation
-    from imbframe.cli.plan import Flags
-    from imbframe.cli.source import table_options
-    from imbframe.daemon.settings import load_settings
-    from imbframe.io.tables import open_table
 
     settings = load_settings(
         config, label=label, id=id, time=time, entity=entity, model=model, chunk=chunk

@@ -5,6 +5,13 @@ from typing import Annotated
 from imbframe.cli import options
 from imbframe.cli.options import text
 from imbframe.errors import UserError
+lazy from imbframe.cli import terminal
+lazy from imbframe.cli.source import FileSource, table_options
+lazy from imbframe.daemon import logs
+lazy from imbframe.daemon.runtime import build_cluster
+lazy from imbframe.daemon.settings import load_settings
+lazy from imbframe.io.kafka.feed import AtEventTime, Feeder, Pace, at_rate
+lazy from imbframe.io.tables import open_table
 
 
 def feed(
@@ -37,14 +44,6 @@ def feed(
         raise UserError("--delay needs a topic for the labels. Give --labels.")
     if rate and speed:
         raise UserError("--rate and --speed both set the pace. Give one.")
-
-    from imbframe.cli import terminal
-    from imbframe.cli.source import FileSource, table_options
-    from imbframe.daemon import logs
-    from imbframe.daemon.runtime import build_cluster
-    from imbframe.daemon.settings import load_settings
-    from imbframe.io.kafka.feed import AtEventTime, Feeder, Pace, at_rate
-    from imbframe.io.tables import open_table
 
     settings = load_settings(config, brokers=brokers, label=label, id=id, time=time)
     settings.require("brokers")

@@ -8,6 +8,11 @@ from typing import Annotated
 
 import typer
 
+lazy from imbframe.cli.terminal import announce_compilation, show, table
+lazy from imbframe.plugin.conformance.case import Uncheckable, cases_of, failures
+lazy from imbframe.plugin.registry import Registry
+lazy from imbframe.plugin.template import write_plugin
+
 log = logging.getLogger(__name__)
 
 app = typer.Typer(help="List, check and write plugins.", no_args_is_help=True)
@@ -18,9 +23,6 @@ def list_components(
     name: Annotated[str | None, typer.Argument(help="Show this component's parameters.")] = None,
 ) -> None:
     """Show each component, and where it comes from."""
-    from imbframe.cli.terminal import show, table
-    from imbframe.plugin.registry import Registry
-
     registry = Registry()
     entries = [registry.find(name)] if name else list(registry)
     rows = [(e.name, e.kind, e.source, e.component.describe()) for e in entries]
@@ -42,10 +44,6 @@ def check(
     ] = None,
 ) -> None:
     """Run the conformance kit, and say what to fix. Exits with 1 if anything fails."""
-    from imbframe.cli.terminal import announce_compilation, show
-    from imbframe.plugin.conformance.case import Uncheckable, cases_of, failures
-    from imbframe.plugin.registry import Registry
-
     announce_compilation()
     registry = Registry()
     problems = registry.problems_of(name) if name else registry.problems
@@ -71,9 +69,6 @@ def new(
     name: Annotated[Path, typer.Argument(help="The folder to write, named as the classifier.")],
 ) -> None:
     """Write an installable plugin, with a small stream learner, a feature builder and tests."""
-    from imbframe.plugin.registry import Registry
-    from imbframe.plugin.template import write_plugin
-
     model = write_plugin(name, Registry())
     print(f"Wrote {name}. Next:\n")
     print(f"    pip install -e {quote(str(name.resolve()))}")

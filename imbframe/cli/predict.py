@@ -5,6 +5,12 @@ from typing import Annotated
 
 from imbframe.cli import options
 from imbframe.cli.options import check_output, text
+lazy from imbframe.cli import terminal
+lazy from imbframe.cli.prediction import write_predictions
+lazy from imbframe.cli.source import table_options
+lazy from imbframe.daemon.settings import load_settings
+lazy from imbframe.io.tables import open_table
+lazy from imbframe.trained import open_checkpoint
 
 
 def predict(
@@ -26,13 +32,6 @@ def predict(
 ) -> None:
     """Answer a file's rows as the daemon would after its last checkpoint. It may be running."""
     check_output(predictions, file)
-
-    from imbframe.cli import terminal
-    from imbframe.cli.prediction import write_predictions
-    from imbframe.cli.source import table_options
-    from imbframe.daemon.settings import load_settings
-    from imbframe.io.tables import open_table
-    from imbframe.trained import open_checkpoint
 
     given = load_settings(config, state=state, reasons=reasons)
     terminal.announce_compilation()

@@ -3,18 +3,22 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from imbframe.cli import options
 from imbframe.cli.options import text
+lazy from imbframe.cli.signals import stopping_on_signals
+lazy from imbframe.cli.terminal import announce_compilation
+lazy from imbframe.daemon import logs
+lazy from imbframe.daemon.check import Preflight
+lazy from imbframe.daemon.health import Health
+lazy from imbframe.daemon.run import run as run_daemon
+lazy from imbframe.daemon.settings import Settings, load_settings
 
-if TYPE_CHECKING:
-    from imbframe.daemon.settings import Settings
 
-
-def _settings(
+def _flags(
     config: Annotated[
         Path | None, typer.Argument(metavar="[CONFIG.toml]", help="A settings file.")
     ] = None,
@@ -37,35 +41,26 @@ def _settings(
         str | None, text("at-least-once|exactly-once", "[default: at-least-once]")
     ] = None,
     log_format: Annotated[str | None, text("text|json", "[default: text]")] = None,
-) -> "Settings":
-    flags = locals().copy()
-    from imbframe.daemon.settings import load_settings
-
-    return load_settings(flags.pop("config"), **flags)
+) -> None:
+    """The parameters that `run` and `check` share."""
 
 
-def _with_daemon_flags(work: Callable[["Settings"], None]) -> Callable[..., None]:
-    """A command that has the parameters of `_settings`, and gives `work` their result."""
+def _with_daemon_flags(work: Callable[[Settings], None]) -> Callable[..., None]:
+    """A command that has the parameters of `_flags`, and gives `work` the settings."""
 
     def command(**flags: Any) -> None:
-        work(_settings(**flags))
+        work(load_settings(flags.pop("config"), **flags))
 
     command.__name__, command.__doc__ = work.__name__, work.__doc__
-    signature = inspect.signature(_settings).replace(return_annotation=None)
+    signature = inspect.signature(_flags)
     command.__signature__ = signature  # type: ignore[attr-defined]
     command.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
     return command
 
 
 @_with_daemon_flags
-def run(settings: "Settings") -> None:
+def run(settings: Settings) -> None:
     """Answer each record of Kafka topics, learn from the labelled ones, and export metrics."""
-    from imbframe.cli.signals import stopping_on_signals
-    from imbframe.cli.terminal import announce_compilation
-    from imbframe.daemon import logs
-    from imbframe.daemon.health import Health
-    from imbframe.daemon.run import run as run_daemon
-
     logs.configure(settings.log_format, settings.log_level, settings.secrets)
     announce_compilation()
     with stopping_on_signals(health := Health()):
@@ -73,11 +68,8 @@ def run(settings: "Settings") -> None:
 
 
 @_with_daemon_flags
-def check(settings: "Settings") -> None:
+def check(settings: Settings) -> None:
     """Try the settings of `run` on the cluster, and list every problem. Publishes nothing."""
-    from imbframe.daemon import logs
-    from imbframe.daemon.check import Preflight
-
     level = "debug" if settings.log_level == "debug" else "warning"
     logs.configure("bare", level, settings.secrets)
     problems = 0

@@ -4,28 +4,29 @@ from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
+lazy import msgspec
 
 from imbframe.cli import options
+lazy from imbframe.cli.terminal import show, table
+lazy from imbframe.daemon import logs
+lazy from imbframe.daemon.seek import parse_target, seek
+lazy from imbframe.daemon.settings import load_settings
+lazy from imbframe.daemon.summary import summarise
+lazy from imbframe.engine.history import roll_back
+lazy from imbframe.io.state import StateFile
 
 app = typer.Typer(
     help="Look into a daemon's state, or move it to another model or offset.", no_args_is_help=True
 )
 
 
-@app.command()
-def show(
+@app.command("show")
+def show_state(
     state: options.State = None,
     config: options.Config = None,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Describe the last checkpoint. The daemon may be running."""
-    import msgspec
-
-    from imbframe.cli.terminal import show, table
-    from imbframe.daemon.settings import load_settings
-    from imbframe.daemon.summary import summarise
-    from imbframe.io.state import StateFile
-
     directory = load_settings(config, state=state).state
     with StateFile(directory, create=False, read_only=True) as store:
         summary = summarise(store)
@@ -48,18 +49,14 @@ def rollback(
     config: options.Config = None,
 ) -> None:
     """Go back to earlier models, after bad labels. The daemon must be stopped."""
-    from imbframe.daemon.settings import load_settings
-    from imbframe.engine.history import roll_back
-    from imbframe.io.state import StateFile
-
     with StateFile(load_settings(config, state=state).state, create=False) as store:
         entry = roll_back(store, version)
         store.commit()
     print(f"The models are back as of {_plain('time', entry['time'])}. Start the daemon again.")
 
 
-@app.command()
-def seek(
+@app.command("seek")
+def seek_offsets(
     to: Annotated[
         str, typer.Argument(metavar="PLACE", help="earliest, latest, an offset, or an ISO time.")
     ],
@@ -78,11 +75,6 @@ def seek(
     role: options.Role = None,
 ) -> None:
     """Skip ahead in the topics, or go back to replay them. The daemon must be stopped."""
-    from imbframe.cli.terminal import show, table
-    from imbframe.daemon import logs
-    from imbframe.daemon.seek import parse_target, seek
-    from imbframe.daemon.settings import load_settings
-
     target = parse_target(to)
     settings = load_settings(
         config, state=state, brokers=brokers, input=input, name=name, role=role

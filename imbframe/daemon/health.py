@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from math import inf
 from random import uniform
 from time import monotonic, sleep
-from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from imbframe.io.threads import Task
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 LATENCY_BUCKETS = np.array([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300])
 STUCK_AFTER = 120.0  # seconds without a heartbeat
@@ -109,7 +107,7 @@ class Health:
                 self._logged, self._logged_at = reason, now
                 log.warning("Not ready. %s.", reason.message)
 
-    def retry(self, work: Callable[[], Result]) -> Result:
+    def retry[Result](self, work: Callable[[], Result]) -> Result:
         """Call `work` until it raises no `TransientError`, and be unready meanwhile."""
         failures, before, start = 0, self.waiting_for, monotonic()
         try:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from time import monotonic
-from typing import TypeVar
 
 from confluent_kafka import Message
 
@@ -28,7 +27,6 @@ from imbframe.plugin import Codec
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 POLL_SECONDS = 0.25
 TRANSACTION_SECONDS = 0.1
@@ -99,7 +97,7 @@ class Session:
         """Work until asked to stop, and commit."""
         raise NotImplementedError
 
-    def retry(self, work: Callable[[], Result]) -> Result:
+    def retry[Result](self, work: Callable[[], Result]) -> Result:
         """Call `work`, which changes nothing when it fails, until it succeeds."""
 
         def attempt() -> Result:

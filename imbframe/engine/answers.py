@@ -31,7 +31,7 @@ class Answers:
     bands: Labels | None = None
     reasons: Labels | None = None
 
-    def __getitem__(self, rows: Any) -> "Answers":
+    def __getitem__(self, rows: Any) -> Answers:
         by_row = ("indices", "predictions", "scores", "is_audited", "bands", "reasons")
         given = {name: own for name in by_row if (own := getattr(self, name)) is not None}
         return replace(self, **{name: own[rows] for name, own in given.items()})

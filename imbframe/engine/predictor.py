@@ -46,7 +46,7 @@ class Snapshot(NamedTuple):
     profiles: str | None = None
 
     @classmethod
-    def untrained(cls, model: ServedModel, state: dict[str, Any] | None = None) -> "Snapshot":
+    def untrained(cls, model: ServedModel, state: dict[str, Any] | None = None) -> Snapshot:
         """One whose profiles are empty. `state` has all but the model."""
         settings, state = model.spec.settings, state or {}
         key = EntityKey(settings, state["key"]) if state.get("key") else None
@@ -70,7 +70,7 @@ class Snapshot(NamedTuple):
     @classmethod
     def restore(
         cls, spec: ModelSpec, state: dict[str, Any], fitter: Fitter | None = None
-    ) -> "Snapshot":
+    ) -> Snapshot:
         """From `Predictor.get_snapshot`. That holds only numbers and text: the code is `spec`'s."""
         state = upgrade_snapshot(state)
         snapshot = cls.untrained(model := ServedModel(spec, fitter), state)
@@ -103,7 +103,7 @@ class Predictor:
         self._explainer: Explainer | None = None
 
     @classmethod
-    def untrained(cls, spec: ModelSpec) -> "Predictor":
+    def untrained(cls, spec: ModelSpec) -> Predictor:
         return cls(Snapshot.untrained(ServedModel(spec)))
 
     def process(self, batch: Batch, derive: Derive | None = None) -> Outcome:

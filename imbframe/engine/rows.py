@@ -26,13 +26,13 @@ class RecordMetadata(NamedTuple):
     sources: Ints
 
     @classmethod
-    def numbered(cls, start: int, size: int) -> "RecordMetadata":
+    def numbered(cls, start: int, size: int) -> RecordMetadata:
         """For the rows of a file, whose numbers serve as offsets."""
         sources = np.zeros((size, 3), np.int64)
         sources[:, 2] = np.arange(start, start + size)
         return cls(np.ones(size), np.zeros(size), sources)
 
-    def take(self, rows: Ints) -> "RecordMetadata":
+    def take(self, rows: Ints) -> RecordMetadata:
         return RecordMetadata(self.weights[rows], self.times[rows], self.sources.take(rows, axis=0))
 
 
@@ -61,26 +61,26 @@ class Predictions:
     scores: Floats | None = None
 
     @classmethod
-    def null(cls, model: str, size: int, version: int = 0, code: int = NULL) -> "Predictions":
+    def null(cls, model: str, size: int, version: int = 0, code: int = NULL) -> Predictions:
         return cls(model, np.full(size, version), np.full(size, code), np.empty((size, 0)))
 
     @property
     def is_null(self) -> bool:
         return not self.probabilities.shape[1]
 
-    def among_nulls(self, is_own: Bools) -> "Predictions":
+    def among_nulls(self, is_own: Bools) -> Predictions:
         """These predictions at the rows that are marked, and null ones at the others."""
         null = Predictions.null(self.model, 1, int(self.versions[0]))
         rows = np.where(is_own, np.cumsum(is_own) - 1, len(self.codes))
         return Predictions.concatenate([self, null])[rows]
 
-    def __getitem__(self, rows: Any) -> "Predictions":
+    def __getitem__(self, rows: Any) -> Predictions:
         scores = None if self.scores is None else self.scores[rows]
         columns = self.versions[rows], self.codes[rows], self.probabilities[rows]
         return Predictions(self.model, *columns, scores)
 
     @staticmethod
-    def concatenate(parts: Sequence["Predictions"]) -> "Predictions":
+    def concatenate(parts: Sequence[Predictions]) -> Predictions:
         scores = [part.scores for part in parts if part.scores is not None]
         return Predictions(
             parts[0].model,
@@ -120,7 +120,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.label_ids)
 
-    def __getitem__(self, rows: Any) -> "Rows":
+    def __getitem__(self, rows: Any) -> Rows:
         X, labels, keys, weights, times, sources, numbers = (c[rows] for c in self._columns())
         predictions = {model: own[rows] for model, own in self.predictions.items()}
         derived = self.derived[rows]
@@ -129,16 +129,16 @@ class Rows:
     @staticmethod
     def parsed(
         X: Floats, label_ids: Ints, keys: Ints, metadata: RecordMetadata, numbers: Ints
-    ) -> "Rows":
+    ) -> Rows:
         """Rows that have no derived features and no predictions yet."""
         return Rows(X, label_ids, keys, *metadata, numbers, {}, np.empty((len(X), 0), np.float32))
 
     @staticmethod
-    def empty() -> "Rows":
+    def empty() -> Rows:
         none = np.empty(0, np.int64)
         return Rows.parsed(np.empty((0, 0)), none, none, RecordMetadata.numbered(0, 0), none)
 
-    def where(self, is_wanted: Bools) -> "Rows":
+    def where(self, is_wanted: Bools) -> Rows:
         """The rows that are marked, without a copy if all are."""
         return self if is_wanted.all() else self[is_wanted]
 
@@ -146,7 +146,7 @@ class Rows:
         return self.predictions.get(model) or Predictions.null(model, len(self))
 
     @staticmethod
-    def concatenate(parts: Sequence["Rows"]) -> "Rows":
+    def concatenate(parts: Sequence[Rows]) -> Rows:
         """Join rows, which may be from before and after a new feature, class or model."""
         features, *others = zip(*(part._columns() for part in parts), strict=True)
         labels, keys, weights, times, sources, numbers = map(np.concatenate, others)
@@ -165,7 +165,7 @@ class Rows:
         return arrays | predictions_to_arrays(*self.predictions.values())
 
     @staticmethod
-    def from_arrays(arrays: Arrays) -> "Rows":
+    def from_arrays(arrays: Arrays) -> Rows:
         arrays, predictions = from_format_1(arrays), {}
         for name, matrix in arrays.items():
             if (model := name.removeprefix("predictions/")) != name:

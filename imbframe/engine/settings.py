@@ -89,7 +89,7 @@ class Window(NamedTuple):
     seconds: float
 
     @classmethod
-    def parse(cls, text: str) -> "Window":
+    def parse(cls, text: str) -> Window:
         match = _WINDOW.fullmatch(name := text.strip())
         if not match or not (match[2] or match[1].lower() == "count"):
             raise ValueError(

@@ -36,7 +36,7 @@ def avro_reader(schema: str, referenced: list[str]) -> Callable[[bytes], bytes]:
     def to_json(body: bytes) -> bytes:
         try:
             record = schemaless_reader(BytesIO(body), usual, None)
-        except (OverflowError, ValueError):
+        except OverflowError, ValueError:
             record = schemaless_reader(BytesIO(body), clamping, None)
         return _ENCODER.encode(record)
 

@@ -34,7 +34,7 @@ class FramedCodec(JsonCodec):
     """A codec for messages that name their schema. `to_json` takes that prefix and the body."""
 
     def __init__(
-        self, to_json: Callable[[bytes, bytes], bytes], registry: "_Registry | None" = None
+        self, to_json: Callable[[bytes, bytes], bytes], registry: _Registry | None = None
     ) -> None:
         super().__init__()
         self._to_json, self._registry = to_json, registry
@@ -88,7 +88,7 @@ def protobuf_codec(url: str, **properties: Any) -> FramedCodec:
 
 
 def _by_writers_schema(
-    registry: "_Registry", make_reader: Callable[[str, dict[str, str]], Callable[[bytes], bytes]]
+    registry: _Registry, make_reader: Callable[[str, dict[str, str]], Callable[[bytes], bytes]]
 ) -> FramedCodec:
     """`make_reader` takes a schema's text, and the texts of those that it refers to, by name."""
     client = registry.client

@@ -3,15 +3,14 @@
 import threading
 from collections.abc import Callable
 from time import monotonic
-from typing import Generic, Self, TypeVar
+from typing import Self
 
-Result = TypeVar("Result")
 Heartbeat = Callable[[], None]  # called during any long wait; raises if the wait is to be given up
 
 _WAKE_SECONDS = 0.1
 
 
-class Task(Generic[Result]):
+class Task[Result]:
     """A call that runs on a daemon thread, so that one that never returns cannot block the exit."""
 
     def __init__(self, name: str, work: Callable[[], Result]) -> None:

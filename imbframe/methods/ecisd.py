@@ -187,7 +187,7 @@ class ECISD(StreamClassifier):
         """
         by_rarity = (1 - np.eye(len(priors))) / np.where(priors, priors, np.inf)[:, None]
         costs = cost.over(self._labels) if (cost := self._cost) else by_rarity
-        return np.asarray(costs / max(priors @ costs.max(axis=1), _ALPHA))
+        return np.asarray(costs / np.maximum(priors @ costs.max(axis=1), _ALPHA))
 
     def _oversample(self, chunk: Chunk, rng: np.random.Generator) -> Chunk:
         """SMOTE and Tomek links. A synthetic row has the weight of its seed."""

@@ -85,7 +85,7 @@ class Events:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: Any) -> "Events":
+    def __getitem__(self, rows: Any) -> Events:
         own = self.times, self.stated_times, self.weights, self.is_label, self.classes, self._rows
         times, stated, weights, is_label, classes, at = (column[rows] for column in own)
         return Events(times, stated, weights, is_label, classes, self._X, at, self._places)

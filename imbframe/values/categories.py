@@ -3,14 +3,12 @@
 import re
 from collections.abc import Callable
 from math import nan
-from typing import Any, TypeVar
+from typing import Any
 from unicodedata import normalize
 from zlib import crc32
 
 from imbframe.values.missing import BLANK
 from imbframe.values.numerals import MAX_EXACT
-
-Result = TypeVar("Result")
 
 _NUMERAL = re.compile(r"-?(0|[1-9]\d{0,15})(\.0+|\.\d{0,15}[1-9])?", re.ASCII)
 _WHOLE = re.compile(r"-?\d+\.0+", re.ASCII)
@@ -61,7 +59,7 @@ def _hash(text: str) -> float:
     return float(crc32(text.encode(errors="replace")))
 
 
-class BoundedCache(dict[Any, Result]):
+class BoundedCache[Result](dict[Any, Result]):
     """A bounded cache of a function, which is quicker to look up than `lru_cache`."""
 
     def __init__(self, function: Callable[[Any], Result]) -> None:

@@ -8,14 +8,14 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-Column: TypeAlias = NDArray[Any] | list[Any]
-NamedColumns: TypeAlias = dict[str, Column]
+type Column = NDArray[Any] | list[Any]
+type NamedColumns = dict[str, Column]
 
 _ARRAYS = ({np.dtype(np.float64)}, {np.dtype(np.int64)})
 _decode_object = msgspec.json.Decoder(dict).decode

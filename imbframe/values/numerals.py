@@ -82,7 +82,7 @@ def plain_numbers(cells: list[str], mark: str | None, *, as_float: bool = False)
     for array in _json_arrays(cells):
         try:
             numbers = (_FLOATS if as_float else _NUMBERS).decode(array)
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             continue
         if len(numbers) == len(cells):
             if not as_float:

@@ -67,7 +67,7 @@ class Parser:
     is_format_1: bool = False
 
     @classmethod
-    def of_format_1(cls, kind: Kind) -> "Parser":
+    def of_format_1(cls, kind: Kind) -> Parser:
         return cls(kind, ".", is_unix_time=True, is_format_1=True)
 
     @property

@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import islice, repeat
 from operator import contains
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 from zlib import crc32
 
 import numpy as np
@@ -31,7 +31,6 @@ from imbframe.values.tokens import word_count
 
 # A code is digits that identify something, such as the postcode 00701.
 ValueType = Literal["missing", "number", "code", "date", "text"]
-Choice = TypeVar("Choice", bound=str)
 
 SAMPLE_ROWS = 1000  # from which a file's, a stream's or a DataFrame's parsers are first inferred
 _TOLERATED = 0.02  # the share of other values that never changes a column's kind
@@ -85,7 +84,7 @@ class Profile:
     numbers: Any = None
 
     @classmethod
-    def of(cls, values: Column) -> "Profile":
+    def of(cls, values: Column) -> Profile:
         """The profile of a whole sample. Plain numbers and dates are taken all at once."""
         profile, values = cls(), listed(values)
         types = set(map(type, values))
@@ -224,7 +223,7 @@ def overridden(parser: Parser, given: Parser) -> Parser:
     return replace(parser, decimal=decimal, date_order=order)
 
 
-def _only(shown: set[Choice], default: Choice | None) -> Choice | None:
+def _only[Choice: str](shown: set[Choice], default: Choice | None) -> Choice | None:
     """The one that has been shown; `default` if none has; None if several have."""
     return default if not shown else min(shown) if len(shown) == 1 else None
 

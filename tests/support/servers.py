@@ -50,7 +50,7 @@ def spawn(command, **options):
 @cache
 def java():
     version = re.search(r"\d+", passes("java", "--version"))
-    return tool("java") if int(version[0]) >= 17 else missing("Java 17 or later")
+    return tool("java") if int(version[0]) >= 25 else missing("Java 25 or later")
 
 
 def kafka_jars():

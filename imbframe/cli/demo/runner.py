@@ -44,7 +44,7 @@ class Status:
 class DemoRunner:
     """Feeds payments to a running daemon, and follows its log, answers and metrics."""
 
-    def __init__(self, cluster: Cluster, daemon: "subprocess.Popen[str]") -> None:
+    def __init__(self, cluster: Cluster, daemon: subprocess.Popen[str]) -> None:
         self._cluster, self._daemon = cluster, daemon
         self.brokers, self.port, self._last_log = cluster.brokers, 0, ""
         self._feeder = Feeder(cluster, _INPUT, pace=at_rate(RATE), partition=0)

@@ -26,7 +26,7 @@ class Capacity:
     period: str
 
     @classmethod
-    def parse(cls, text: str) -> "Capacity":
+    def parse(cls, text: str) -> Capacity:
         """Read a capacity as a user writes it.
 
         >>> Capacity.parse("100/day"), Capacity.parse("5 per 8h").seconds
@@ -66,16 +66,16 @@ class Catch:
     @classmethod
     def of(
         cls, blocks: Ints, shares: Floats, sizes: Floats, positives: Floats, amounts: Floats
-    ) -> "Catch":
+    ) -> Catch:
         """From groups of rows, of each of which a share is flagged."""
         columns = shares * sizes, shares * positives, shares * amounts, positives, amounts
         return cls(*(np.bincount(blocks, own, BLOCKS).astype(np.float64) for own in columns))
 
     @classmethod
-    def empty(cls) -> "Catch":
+    def empty(cls) -> Catch:
         return cls(*np.zeros((5, BLOCKS)))
 
-    def __add__(self, other: "Catch") -> "Catch":
+    def __add__(self, other: Catch) -> Catch:
         return Catch(*map(np.add, vars(self).values(), vars(other).values()))
 
     @property

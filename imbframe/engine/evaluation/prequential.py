@@ -49,7 +49,7 @@ class Result:
     drifts: list[int] = field(default_factory=list)
 
     @classmethod
-    def of(cls, model: str, pool: Pool, labels: list[Any], terms: Bools | None = None) -> "Result":
+    def of(cls, model: str, pool: Pool, labels: list[Any], terms: Bools | None = None) -> Result:
         """The metrics of the rows in a pool."""
         quality, (_, truth, _, proba) = pool.quality(labels, terms), pool.sample()
         rows = truth, with_columns(proba, len(labels)), pool.weights()

@@ -36,7 +36,7 @@ class Records:
     def __len__(self) -> int:
         return len(self._records)
 
-    def __getitem__(self, rows: slice) -> "Records":
+    def __getitem__(self, rows: slice) -> Records:
         return Records(self._records[rows])
 
     def values(self, name: str) -> Column:
@@ -54,7 +54,7 @@ class Columns:
     def __len__(self) -> int:
         return self._size
 
-    def __getitem__(self, rows: slice) -> "Columns":
+    def __getitem__(self, rows: slice) -> Columns:
         if rows.indices(self._size) == (0, self._size, 1):
             return self
         return Columns({name: column[rows] for name, column in self._columns.items()})
@@ -63,10 +63,10 @@ class Columns:
     def names(self) -> list[str]:
         return list(self._columns)
 
-    def renamed(self, names: Mapping[Any, str]) -> "Columns":
+    def renamed(self, names: Mapping[Any, str]) -> Columns:
         return Columns({names.get(name, name): column for name, column in self._columns.items()})
 
-    def replacing(self, columns: Mapping[str, Any]) -> "Columns":
+    def replacing(self, columns: Mapping[str, Any]) -> Columns:
         return Columns({**self._columns, **columns})
 
     def values(self, name: str) -> Column:

@@ -94,7 +94,7 @@ class Classes:
         labels = listed(values)
         try:
             return np.fromiter(map(self._by_value.__getitem__, labels), np.int64, len(labels)), {}
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             self._forget_oldest()
             ids = np.fromiter(map(self._identify, labels), np.int64, len(labels))
         reason = "the label {} is not a number, a boolean or text of up to 100 characters"

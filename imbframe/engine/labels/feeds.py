@@ -30,7 +30,7 @@ class Mark(NamedTuple):
     labels: float = 0
     unknown: float = 0
 
-    def since(self, earlier: "Mark") -> "Mark":
+    def since(self, earlier: Mark) -> Mark:
         return Mark(*(max(own - other, 0) for own, other in zip(self, earlier, strict=True)))
 
 

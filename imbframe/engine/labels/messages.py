@@ -28,10 +28,10 @@ class LateLabels:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, rows: Any) -> "LateLabels":
+    def __getitem__(self, rows: Any) -> LateLabels:
         return LateLabels(*(column[rows] for column in vars(self).values())) if self else self
 
-    def __add__(self, later: "LateLabels") -> "LateLabels":
+    def __add__(self, later: LateLabels) -> LateLabels:
         pairs = zip(vars(self).values(), vars(later).values(), strict=True)
         return LateLabels(*map(np.concatenate, pairs))
 
@@ -54,7 +54,7 @@ class LabelChanges(NamedTuple):
     positions: Ints
 
     @classmethod
-    def inline(cls, rows: Rows) -> "LabelChanges":
+    def inline(cls, rows: Rows) -> LabelChanges:
         """The rows' own labels, each of which is known from the next record on."""
         rows = rows if (is_labelled := rows.label_ids >= 0).all() else rows[is_labelled]
         return cls(rows, np.full(len(rows), NO_LABEL), rows.numbers + 1)

@@ -51,7 +51,7 @@ class _Labels(NamedTuple):
     causes: Ints
 
     @classmethod
-    def merged(cls, parts: list["_Labels"]) -> "_Labels":
+    def merged(cls, parts: list[_Labels]) -> _Labels:
         if len(parts) == 1:
             return parts[0]
         order = np.argsort(np.concatenate([part.positions for part in parts]), kind="stable")

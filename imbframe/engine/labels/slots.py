@@ -50,7 +50,7 @@ class Slots(NamedTuple):
     weight: NDArray[np.float32]
 
     @classmethod
-    def empty(cls, size: int) -> "Slots":
+    def empty(cls, size: int) -> Slots:
         types = (
             np.int64,
             np.int32,

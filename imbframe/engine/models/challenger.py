@@ -181,7 +181,7 @@ class Challenger:
         comparison = {f"comparison/{self.model.name}": self.comparison.get_state()}
         return {} if self._restoring else {**self.model.sections(), **comparison}
 
-    def _submit_or_skip(self, job: Callable[[], Any], rows: int) -> "Future[Any]":
+    def _submit_or_skip(self, job: Callable[[], Any], rows: int) -> Future[Any]:
         """Submit a job, or skip its rows if the queue is full."""
         if self._jobs and self._jobs.qsize() >= _MAX_QUEUED_JOBS:
             self.model.stats.counts["skipped_rows"] += rows
@@ -190,7 +190,7 @@ class Challenger:
             return skipped
         return self._submit(job)
 
-    def _submit(self, job: Callable[[], Any]) -> "Future[Any]":
+    def _submit(self, job: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
         if self._jobs:
             self._jobs.put((job, future))
@@ -203,7 +203,7 @@ class Challenger:
         while item := self._jobs.get():
             self._run(*item)
 
-    def _run(self, job: Callable[[], Any], future: "Future[Any]") -> None:
+    def _run(self, job: Callable[[], Any], future: Future[Any]) -> None:
         result = None
         with self.model.log_errors():
             result = job()

@@ -99,7 +99,7 @@ class Pipeline(ABC):
         """What tells it, as it now predicts, from any other model and from its other versions."""
         return _hashed([self.digest, self.updates])
 
-    def inherit(self, other: "Pipeline") -> None:
+    def inherit(self, other: Pipeline) -> None:
         """Take over what another, with other features, remembers of the stream's distant past."""
         return
 

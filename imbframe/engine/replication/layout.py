@@ -31,7 +31,7 @@ class ProfileLayout(NamedTuple):
     tables: list[TableLayout]
 
     @classmethod
-    def of(cls, stage: FeatureStage, features: set[str]) -> "ProfileLayout | None":
+    def of(cls, stage: FeatureStage, features: set[str]) -> ProfileLayout | None:
         """None if these features need no profiles."""
         profiles, tables = stage.profiles, dict[Key, TableLayout]()
         for group in (own for own in profiles.groups if not features.isdisjoint(own.features)):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from math import inf
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
@@ -20,7 +20,6 @@ from imbframe.plugin import TokenProvider
 # librdkafka logs each failed attempt; the daemon reports the cause once instead.
 _client_log = logging.getLogger("imbframe.librdkafka")
 
-Client = TypeVar("Client")
 Partition = tuple[str, int]
 
 _ERROR_MEMORY = 60.0  # seconds; the client repeats a connection error only twice a minute
@@ -141,7 +140,7 @@ class Cluster:
         cause = self.last_error if is_recent else error.reason.message
         return Reason("brokers", f"Kafka at {self.brokers} is not answering: {cause}")
 
-    def _make(
+    def _make[Client](
         self, kind: Callable[..., Client], defaults: Mapping[str, Any], fixed: Mapping[str, Any]
     ) -> Client:
         ours = {"bootstrap.servers": self.brokers, "error_cb": self._note, "logger": _client_log}

@@ -38,7 +38,7 @@ def dead_letter(message: Message, reason: str, topic: str, limits: TopicLimits) 
     key = spare_key if message.key() is None else message.key()
     try:
         own = list(message.headers() or ())
-    except (UnicodeDecodeError, SystemError):  # the client cannot give names that are not UTF-8
+    except UnicodeDecodeError, SystemError:  # the client cannot give names that are not UTF-8
         own = []
     whole = DeadLetter(message.value(), key, [*own, *origin, ("imbframe.reason", why)])  # type: ignore[list-item]
     if whole.size <= limits.message_bytes:

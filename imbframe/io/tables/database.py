@@ -3,6 +3,8 @@
 from functools import cache
 from typing import Any
 
+lazy import duckdb
+
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -17,8 +19,6 @@ def query(sql: str, *parameters: Any) -> list[Any]:
 
     A file is named `/dev/fd/N`, since DuckDB would expand patterns in its own name.
     """
-    import duckdb  # slow to import, and a small CSV file does not need it
-
     try:
         with _database().cursor() as cursor:
             cursor.execute("SET enable_progress_bar = false")
@@ -29,6 +29,4 @@ def query(sql: str, *parameters: Any) -> list[Any]:
 
 @cache
 def _database() -> Any:
-    import duckdb
-
     return duckdb.connect(config=_SETTINGS).execute("SET GLOBAL TimeZone = 'UTC'")

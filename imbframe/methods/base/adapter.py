@@ -102,7 +102,7 @@ class EstimatorAdapter:
             return self.scores(X).argmax(axis=1)
         return np.array([*map(self.labels.index, self.classifier.predict(self._transform(X)))])
 
-    def inherit(self, other: "EstimatorAdapter", columns: Ints, rng: np.random.Generator) -> None:
+    def inherit(self, other: EstimatorAdapter, columns: Ints, rng: np.random.Generator) -> None:
         """Take over the long memory of one for other features, if the classifier has one.
 
         `columns` gives the index among those of each of its own features, or −1.

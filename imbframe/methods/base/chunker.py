@@ -3,13 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from imbframe.compiled import Floats, Ints
-
-Table = TypeVar("Table")  # anything that has a length and can be sliced by row
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,19 +25,19 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, rows: Any) -> "Chunk":
+    def __getitem__(self, rows: Any) -> Chunk:
         keys = None if self.keys is None else self.keys[rows]
         return Chunk(self.X[rows], self.y[rows], self.weights[rows], keys)
 
     @staticmethod
-    def concatenate(parts: Sequence["Chunk"]) -> "Chunk":
+    def concatenate(parts: Sequence[Chunk]) -> Chunk:
         """A copy of the parts' rows, one after another, without their keys."""
         return Chunk(
             *map(np.concatenate, zip(*((p.X, p.y, p.weights) for p in parts), strict=True))
         )
 
 
-class Chunker(Generic[Table]):
+class Chunker[Table]:
     """A first-in, first-out buffer of rows, whose length is the number that it holds."""
 
     def __init__(self, concatenate: Callable[[Sequence[Table]], Table]) -> None:

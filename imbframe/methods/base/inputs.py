@@ -37,7 +37,7 @@ class InputSchema:
     sample: list[list[Any]] | None = None
 
     @classmethod
-    def of_mask(cls, categorical: Bools, *, is_format_1: bool = False) -> "InputSchema":
+    def of_mask(cls, categorical: Bools, *, is_format_1: bool = False) -> InputSchema:
         """For columns that have held only numbers, of which some are codes."""
         kinds: list[Kind] = ["category" if is_code else "number" for is_code in categorical]
         return cls([Parser.of_format_1(kind) if is_format_1 else Parser(kind) for kind in kinds])
@@ -117,7 +117,7 @@ class InputSchema:
         return None if is_plain and self.sample is None else msgspec.to_builtins(self)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any] | None, categorical: Bools) -> "InputSchema":
+    def from_state(cls, state: dict[str, Any] | None, categorical: Bools) -> InputSchema:
         return msgspec.convert(deepcopy(state), cls) if state else cls.of_mask(categorical)
 
 

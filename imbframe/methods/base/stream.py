@@ -268,7 +268,7 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
         try:
             labels = y if isinstance(y, list) else y.tolist()
             ids = np.fromiter(map(self._label_ids.__getitem__, labels), np.int64)
-        except (AttributeError, KeyError, TypeError):
+        except AttributeError, KeyError, TypeError:
             return None
         return ids if len(ids) == size else None
 

@@ -63,7 +63,7 @@ class Ensemble:
         members = [member.get_state(serving_only=serving_only) for member in self._members]
         return {"members": members, "stack": self.stack.get_state(serving_only=serving_only)}
 
-    def set_state(self, state: State) -> "Ensemble":
+    def set_state(self, state: State) -> Ensemble:
         for member, own in zip(self._members, state["members"], strict=True):
             member.set_state(own)
         self.stack.set_state(state["stack"])

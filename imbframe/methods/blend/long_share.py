@@ -47,7 +47,7 @@ class LongShare:
         self._rare_shares = [*self._rare_shares, 1 - totals.max() / totals.sum()][-_RECENT_CHUNKS:]
         if not len(rare):
             return
-        losses, evidence = np.zeros(len(_SHARES)), min(sizes[rare].sum(), _CHUNK_ROWS)
+        losses, evidence = np.zeros(len(_SHARES)), min(int(sizes[rare].sum()), _CHUNK_ROWS)
         for k, share in enumerate(_SHARES):
             scores = self.mix(stacked, log_long, share)
             for code in rare:

@@ -46,7 +46,7 @@ class AlertCalibration:
         self._totals: Floats = state["totals"].copy()  # chunks, rare rows, and their usual share
 
     @classmethod
-    def for_trained_model(cls) -> "AlertCalibration":
+    def for_trained_model(cls) -> AlertCalibration:
         """One that takes over only after a half-life, since there is a settled calibration."""
         calibration = cls()
         calibration._totals[1] = -_HALF_LIFE

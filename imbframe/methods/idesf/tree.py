@@ -29,7 +29,7 @@ class Presorted(NamedTuple):
     min_split: int
 
     @staticmethod
-    def from_rows(X: Floats, y: Ints, n_classes: int, min_split: int) -> "Presorted":
+    def from_rows(X: Floats, y: Ints, n_classes: int, min_split: int) -> Presorted:
         """Rank each column of `X`, once for all the trees that will be grown on it."""
         values = np.ascontiguousarray(X.T)
         ranks, places = np.empty(values.shape, dtype=np.uint32), np.arange(len(y), dtype=np.uint32)

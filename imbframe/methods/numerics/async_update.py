@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _WORKER: ContextVar[ThreadPoolExecutor | None] = ContextVar("worker", default=None)
 
@@ -26,7 +24,7 @@ def second_core() -> Iterator[None]:
             _WORKER.reset(token)
 
 
-class AsyncUpdate(Generic[T]):
+class AsyncUpdate[T]:
     """A holder of arrays that a kernel may still be writing to."""
 
     def __init__(self, value: T) -> None:

@@ -49,7 +49,7 @@ def sample_classes(y: Ints, most: int, rng: np.random.Generator) -> Ints:
 
 @kernel
 def _sample_classes(y: Ints, most: int, start: float) -> Ints:
-    sizes = class_totals(y, np.ones(len(y)), y.max() + 1 if len(y) else 0)
+    sizes = class_totals(y, np.ones(len(y)), int(y.max()) + 1 if len(y) else 0)
     rows, found = np.empty(len(y), dtype=np.int64), 0
     due = np.empty(len(sizes))
     for c in range(len(sizes)):

@@ -67,7 +67,7 @@ class LongMemory:
         return is_kept, slots
 
     def inherit(
-        self, other: "LongMemory", columns: Ints, codes: Ints, rng: np.random.Generator
+        self, other: LongMemory, columns: Ints, codes: Ints, rng: np.random.Generator
     ) -> bool:
         """Continue another memory, which has these of this one's columns, and of its classes.
 
@@ -127,7 +127,7 @@ class LongMemory:
         self.rows["y"][(self.rows["added"] > self.seen) | (self.rows["y"] >= len(self._cuts))] = -1
         self.seen = max(self.seen, state.get("table_seen", 0))  # so that no date is used twice
 
-    def _take_dates(self, other: "LongMemory") -> None:
+    def _take_dates(self, other: LongMemory) -> None:
         """Count each row as added when the other had been given all keys up to its own."""
         rows = np.sort(other.rows[other.rows["y"] >= 0], order="key")
         dates = np.append(np.maximum.accumulate(rows["added"]), other.seen)

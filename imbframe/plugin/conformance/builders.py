@@ -44,7 +44,7 @@ def make_events() -> Events:
         columns[name] = np.where(rng.random(EVENTS) < 0.1, np.nan, rng.lognormal(size=EVENTS))
     columns |= {"time": times, "opened": times - rng.exponential(1e6, EVENTS)}
     tokens = pack_tokens([f"a note on {rng.integers(5)}" for _ in range(EVENTS)])
-    X = np.column_stack([*columns.values(), np.ones(EVENTS), tokens.T])
+    X = np.column_stack([*columns.values(), np.ones(EVENTS), tokens.T]).astype(np.float64)
     places = {name: [column] for column, name in enumerate(columns)}
     places["note"] = list(range(len(columns), len(columns) + 1 + TOKEN_COLUMNS))
 

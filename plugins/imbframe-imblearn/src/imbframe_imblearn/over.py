@@ -79,7 +79,7 @@ class ADASYN(SMOTE):
     def _grow(self, X: Floats, y: Ints, k: int, target: dict[str, Any]) -> tuple[Floats, Ints]:
         try:
             return over_sampling.ADASYN(n_neighbors=k, **target).fit_resample(X, y)
-        except (RuntimeError, ValueError):  # no other-class neighbours, or all quotas round to 0
+        except RuntimeError, ValueError:  # no other-class neighbours, or all quotas round to 0
             rows, codes = super()._grow(X, y, k, target)
             self.n_fallback_ += len(codes) - len(y)
             return rows, codes
