@@ -24,7 +24,7 @@ lint: $(UV)
 soak: $(UV)
 	$(RUN) --group bench python -m tests.benchmarks.soak $(ONLY)
 
-bench: $(UV) .bench/capymoa .bench/quix
+bench: $(UV) .bench/capymoa .bench/peers
 	$(RUN) --group bench python -m tests.benchmarks --data "$(DATA)" $(ONLY)
 
 test-slow: $(UV)
@@ -48,9 +48,10 @@ reproduce: plugins .bench/capymoa
 .bench/capymoa: | $(UV)
 	$(UV) pip install --quiet --python $(PYTHON) --no-deps --target .bench capymoa==0.15.1
 
-.bench/quix: | $(UV)
-	$(UV) venv --quiet --python $(PYTHON) $@
-	$(UV) pip install --quiet --python $@ quixstreams river
+# Quix Streams pins an older Kafka client, and neither it nor Vowpal Wabbit installs on Python 3.15.
+.bench/peers: | $(UV)
+	$(UV) venv --quiet --python 3.14 $@
+	$(UV) pip install --quiet --python $@ quixstreams river vowpalwabbit
 
 $(UV):
 	$(PYTHON) -m venv .uv

@@ -11,16 +11,15 @@ from pathlib import Path
 import fastavro
 import numpy as np
 
-from tests.benchmarks.harness import heading, row
+from tests.benchmarks.harness import PEERS_PYTHON, heading, row
 from tests.benchmarks.load import bodies, cpu_seconds, rig, shaped_bodies
 from tests.support.registry import JSON_SCHEMA, apicurio, avro_body, framed
 
 ROWS, LATE = 500_000, 20_000
 REPEATS = 5  # of the bare loop and the plain daemons, for their median; the variants run once
-MODELS, QUIX_ROW = ("ecisd", "blend"), "Quix Streams, one River tree"
+MODELS, PEERS_PYTHON_ROW = ("ecisd", "blend"), "Quix Streams, one River tree"
 SHAPES = [(3, 2, 300_000), (20, 20, 150_000), (200, 2, 50_000), (2000, 2, 8000)]  # and the rows
 LOOPS = Path(__file__).with_name("loops.py")
-QUIX = Path(__file__).parents[2] / ".bench/quix/bin/python"  # it pins an older Kafka client
 
 
 def peer_rate(python, name, pool, rows, features=20):
@@ -53,10 +52,10 @@ def throughput():
     pool, untidy = bodies(ROWS)[0], bodies(ROWS, untidy=True)[0]
     late = bodies(ROWS, labelled=False)
     plain = {"bare loop": lambda: peer_rate(sys.executable, "bare", pool, ROWS)}
-    if QUIX.exists():
-        plain[QUIX_ROW] = lambda: peer_rate(QUIX, "quix", pool, ROWS // 5)
+    if PEERS_PYTHON.exists():
+        plain[PEERS_PYTHON_ROW] = lambda: peer_rate(PEERS_PYTHON, "quix", pool, ROWS // 5)
     else:
-        print(f"Skipped Quix Streams: there is no {QUIX}.")
+        print(f"Skipped Quix Streams: there is no {PEERS_PYTHON}.")
     plain |= {f"`{model}`": partial(daemon_rate, pool, model=model) for model in MODELS}
     # In turns, so that a slow spell of the machine falls on all alike.
     rounds = [[run() for run in plain.values()] for _ in range(REPEATS)]
@@ -69,7 +68,7 @@ def throughput():
         rates[f"`{model}`, as a scorer"] = rate(pool, role="scorer")
     heading("Throughput with 20 features", "", "Records a second", "÷ the bare loop", "÷ Quix")
     for name, rate in rates.items():
-        row(name, rate, rate / rates["bare loop"], rate / rates.get(QUIX_ROW, np.nan))
+        row(name, rate, rate / rates["bare loop"], rate / rates.get(PEERS_PYTHON_ROW, np.nan))
 
 
 def shapes():
@@ -80,7 +79,7 @@ def shapes():
             f"{features:,}",
             classes,
             peer_rate(sys.executable, "bare", pool, rows, features),
-            peer_rate(QUIX, "quix", pool, rows // 5) if QUIX.exists() else np.nan,
+            peer_rate(PEERS_PYTHON, "quix", pool, rows // 5) if PEERS_PYTHON.exists() else np.nan,
             *(daemon_rate(pool, rows=rows, model=model) for model in MODELS),
         )
 

@@ -2,7 +2,6 @@
 
 import logging
 import sys
-import time
 from itertools import pairwise
 
 import numpy as np
@@ -36,9 +35,8 @@ def beside_peers(title, streams):
         bands[name] = band_errors(stream, runs[0][0])
         rates.append([np.median([rate for *_, rate in runs])])
         for peer in PEERS.values():
-            start = time.process_time()
-            scores = peer(stream)
-            rates[-1].append(len(scores) / (time.process_time() - start))
+            scores, seconds = peer(stream)
+            rates[-1].append(len(scores) / seconds)
             precisions[-1].append(stream.average_precision(scores))
         precisions[-1].append(max(precisions[-1][1:]))
         row(name, *precisions[-1])

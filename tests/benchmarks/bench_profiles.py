@@ -11,9 +11,9 @@ from river import feature_extraction, stats, utils
 
 from imbframe.engine.fields.batch import Columns
 from imbframe.engine.rows import RecordMetadata, Rows
-from tests.benchmarks.bench_daemon import LOOPS, QUIX
+from tests.benchmarks.bench_daemon import LOOPS
 from tests.benchmarks.field_streams import field_streams
-from tests.benchmarks.harness import heading, row, timed
+from tests.benchmarks.harness import PEERS_PYTHON, heading, row, timed
 from tests.benchmarks.load import resident_megabytes, rig
 from tests.support.records import make_engine
 
@@ -89,7 +89,7 @@ def quix_rate(columns):
                 )
             site.sent = 50_000
             site.producer.flush()
-            command = [QUIX, LOOPS, name, site.broker.address, site.input, site.output, "0"]
+            command = [PEERS_PYTHON, LOOPS, name, site.broker.address, site.input, site.output, "0"]
             with subprocess.Popen(command, cwd=site.folder) as peer:
                 try:
                     seconds.append(1 / site.rate(lambda: peer.poll() is None))
@@ -117,7 +117,7 @@ def speed():
     profiles, count = own_rate(columns, builders=["activity", "amounts"])
     title = "count, sum and mean by card over 1h"
     row(title, windows, "River", rate := river_rate(columns, exact, is_timed=True), windows / rate)
-    if QUIX.exists():
+    if PEERS_PYTHON.exists():
         row(title, windows, "Quix Streams", rate := quix_rate(columns), windows / rate)
     rate = river_rate(columns, decayed, is_timed=False)
     row(f"{count} decayed ones, against River's 6", profiles, "River", rate, profiles / rate)

@@ -1,14 +1,21 @@
-"""What a data scientist would build for a `FieldStream`. Each peer returns every row's score.
+"""What a data scientist would build for a `FieldStream`. Each returns scores and CPU seconds.
 
 `lgbm-plain` refits LightGBM 30 times on the raw columns. `lgbm-features` adds profiles of the
 entities, and the sensors' deviations. `vw` is Vowpal Wabbit's online logistic regression.
 """
 
+import json
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+
 import lightgbm
 import numba
 import numpy as np
 import pandas as pd
-import vowpalwabbit
+
+from tests.benchmarks.harness import PEERS_PYTHON
 
 HALF_LIVES = 3600.0 * np.array([1, 24, 7 * 24, 60 * 24])
 LIGHTGBM = {"objective": "binary", "learning_rate": 0.07, "num_leaves": 31, "min_data_in_leaf": 30}
@@ -95,7 +102,7 @@ def lgbm_plain(stream, table=None):
 
 
 def vw(stream):
-    words = []
+    words, start = [], time.process_time()
     for number, (name, values) in enumerate(stream.table.drop(columns="label").items()):
         if name == "text":
             words.append(values.str.lower().str.findall("[a-z0-9]+").str.join(" "))
@@ -105,13 +112,22 @@ def vw(stream):
         codes = pd.factorize(values.dt.hour if values.dtype.kind == "M" else values)[0]
         words.append([f"f{number}={code}" for code in codes.tolist()])
     examples = [f"| {' '.join(own)}" for own in zip(*words, strict=True)]
-    model, scores = vowpalwabbit.Workspace("--loss_function logistic -b 22 -l 0.5 --quiet"), []
-    signs = (2 * stream.y - 1).tolist()
-    for row, example in enumerate(examples):
-        if row > stream.delay:
-            model.learn(f"{signs[row - stream.delay - 1]} {examples[row - stream.delay - 1]}")
-        scores.append(model.predict(example))
-    return np.array(scores)
+    seconds = time.process_time() - start
+    job = json.dumps([examples, (2 * stream.y - 1).tolist(), stream.delay])
+    script = Path(__file__).with_name("vw_peer.py")
+    scores, more = json.loads(
+        subprocess.check_output([PEERS_PYTHON, "-P", script], input=job, text=True)
+    )
+    return np.array(scores), seconds + more
 
 
-PEERS = {"lgbm-plain": lgbm_plain, "lgbm-features": lgbm_features, "vw": vw}
+def _with_seconds(peer, stream):
+    start = time.process_time()
+    return peer(stream), time.process_time() - start
+
+
+PEERS = {
+    "lgbm-plain": partial(_with_seconds, lgbm_plain),
+    "lgbm-features": partial(_with_seconds, lgbm_features),
+    "vw": vw,
+}

@@ -4,6 +4,8 @@ import os
 import time
 from pathlib import Path
 
+PEERS_PYTHON = Path(__file__).parents[2] / ".bench/peers/bin/python"  # see the Makefile
+
 
 def data_files(pattern):
     """The files under `DATA` that match `pattern`. Says so when there are none."""
