@@ -9,7 +9,7 @@ import numpy as np
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.base.sampler import Sampler
 from imbframe.methods.base.sklearn_private import Constraints, Interval
-from imbframe.methods.numerics.neighbours import are_nearest, embed, nearest, nearest_among
+from imbframe.methods.numerics.neighbours import are_nearest, embed, nearest
 
 
 @dataclass(eq=False, repr=False)
@@ -101,7 +101,7 @@ def pick_parents(
         used = rng.permutation(len(members))[: extra[code]]
         points, near = space.take(members, axis=0), used[:, None]
         if len(members) > 1:
-            near = nearest(points.take(used, axis=0), points, k, skip=used)
+            near = nearest(points.take(used, axis=0), points, k, skip=used, exact=False)
         turns = np.arange(extra[code]) % len(used)
         seeds.append(members[used[turns]])
         partners.append(members[near[turns, rng.integers(near.shape[1], size=len(turns))]])
@@ -130,33 +130,24 @@ def extend(X: Floats, seeds: Ints, partners: Ints, gaps: Floats, categorical: Bo
     return grown
 
 
-@kernel
 def tomek_links(space: Floats, y: Ints, sizes: Ints) -> Ints:
     """Pairs of rows of different classes that are each other's nearest neighbour, as (links, 2).
 
     The second row of a pair is of the class that `sizes` says is larger. Links are sought from the
     smaller classes' side, among the larger ones; only those few pairs are checked against all rows.
     """
-    ends, count = np.empty((2, len(y)), dtype=np.int64), 0
-    small, large = np.empty(len(y), dtype=np.int64), np.empty(len(y), dtype=np.int64)
-    for c in range(len(sizes)):
-        own = others = 0
-        for i, code in enumerate(y):
-            small[own] = large[others] = i
-            own += code == c
-            others += (sizes[code] > sizes[c]) | ((sizes[code] == sizes[c]) & (code > c))
-        if own and others:
-            chosen = nearest_among(space, small[:own], large[:others])
-            for row, candidate in enumerate(_closest_candidates(space, small[:own], chosen)):
-                if candidate >= 0:
-                    ends[0, count], ends[1, count] = candidate, row
-                    count += 1
+    ranks = np.argsort(np.argsort(sizes, kind="stable"))[y]
+    pairs = [np.empty((2, 0), np.int64)]
+    for rank in np.flatnonzero(np.bincount(ranks))[:-1]:
+        small, large = np.flatnonzero(ranks == rank), np.flatnonzero(ranks > rank)
+        found = nearest(space.take(small, axis=0), space.take(large, axis=0), 1, exact=False)
+        closest = _closest_candidates(space, small, large[found[:, 0]])
+        rows = np.flatnonzero(closest >= 0)
+        pairs.append(np.array([closest[rows], rows]))
+    ends = np.concatenate(pairs, axis=1)
     for end in range(2):
-        confirmed, count = are_nearest(space, ends[end, :count], ends[1 - end, :count]), 0
-        for i in range(len(confirmed)):
-            ends[0, count], ends[1, count] = ends[0, i], ends[1, i]
-            count += confirmed[i]
-    return ends[:, :count].T
+        ends = ends.compress(are_nearest(space, ends[end], ends[1 - end]), axis=1)
+    return ends.T
 
 
 @kernel

@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
+from unittest.mock import patch
 
 import numpy as np
 from imblearn import combine
@@ -22,6 +23,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from imbframe import ADWEBDO, AWELM, FSLDL, IDESF, SMOTETomek
+from imbframe.methods.numerics import approximate_search
 from imbframe.methods.smote import tomek_links
 from imbframe.metrics import gmean
 from tests.benchmarks.harness import data_files, heading, row, timed
@@ -48,11 +50,12 @@ def skewed(rows, width, classes=2):
 
 
 def same_links(X, y):
-    """The number of rows that imbalanced-learn finds in links, and whether ours are those rows."""
+    """The number of links that imbalanced-learn finds, and their Jaccard index with ours."""
     kept = TomekLinks(sampling_strategy="all")
     kept.fit_resample(X, y)
     theirs = np.setdiff1d(np.arange(len(y)), kept.sample_indices_)
-    return len(theirs) // 2, np.array_equal(theirs, np.unique(tomek_links(X, y, np.bincount(y))))
+    ours = tomek_links(X, y, np.bincount(y))
+    return len(theirs) // 2, len(np.intersect1d(theirs, ours)) / len(np.union1d(theirs, ours))
 
 
 def smote_tomek_row(rows, width, repeats):
@@ -67,7 +70,7 @@ def smote_tomek_row(rows, width, repeats):
 def smote_tomek_speed():
     heading(
         "SMOTETomek, up to equal classes; links compared before oversampling",
-        *("Data", "imbframe, ms", "imbalanced-learn, ms", "Times as fast", "Links", "The same"),
+        *("Data", "imbframe, ms", "imbalanced-learn, ms", "Times as fast", "Links", "Agreement"),
     )
     SMOTETomek().fit(*skewed(200, 10))  # loads the kernels
     smote_tomek_row(1000, 10, repeats=20)
@@ -105,6 +108,28 @@ def fit_across_shapes():
         name = repr(method)
         method.set_params(random_state=0).fit(*skewed(200, 10))  # loads the kernels
         row(name, *(timed(partial(method.fit, *table))[0] for table in tables))
+
+
+def growth():
+    sizes = 2000, 20_000, 200_000
+    heading("Seconds by rows of 20 features", "Method", *(f"{n:,}" for n in sizes), "×", "×")
+    tables = [skewed(rows, 20) for rows in sizes]
+    for method in (ADWEBDO, AWELM, SMOTETomek):
+        seconds = [timed(partial(method(random_state=0).fit, *table), 3)[0] for table in tables]
+        row(method.__name__, *seconds, *np.divide(seconds[1:], seconds[:-1]))
+
+
+def approximation(rows=40_000):
+    heading(f"G-mean after a fit on {rows:,} × 20", "Method", "Exact neighbours", "Approximate")
+    X, y = skewed(2 * rows, 20)
+    steps = {"AWELM": [AWELM(random_state=0)]}
+    for sampler in (ADWEBDO, SMOTETomek):
+        steps[f"{sampler.__name__}, 5-NN"] = [sampler(random_state=0), KNeighborsClassifier()]
+    for name, own in steps.items():
+        with patch.object(approximate_search, "EXACT_POINTS", np.inf):
+            exact = make_pipeline(*own).fit(X[:rows], y[:rows]).predict(X[rows:])
+        approximate = make_pipeline(*own).fit(X[:rows], y[:rows]).predict(X[rows:])
+        row(name, gmean(y[rows:], exact), gmean(y[rows:], approximate))
 
 
 def mean_gmean(tables, *steps):
@@ -160,6 +185,8 @@ if __name__ == "__main__":
     fit_cost(50_000, 20)
     fit_cost(5000, 500)
     fit_across_shapes()
+    growth()
+    approximation()
     smote_tomek_speed()
     keel_quality()
     rare_class_features()

@@ -122,3 +122,35 @@ def test_many_narrow_points_have_the_same_neighbours_with_their_ties(levels):
         assert_array_equal(nearest(X[rows], X, k, skip=rows), expected[:, :k])
     assert are_nearest(X, rows, expected[:, 0].copy()).all()
     assert not are_nearest(X, rows, expected[:, 1].copy()).any()
+
+
+@pytest.fixture(scope="module")
+def many():
+    """Too many for an exact search: 20 dimensions, of which 8 are independent."""
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(12_000, 8)) @ rng.normal(size=(8, 20))
+
+
+def test_an_approximate_search_finds_most_neighbours_in_their_order(many):
+    rows = np.arange(0, len(many), 10)
+    exact, found = (nearest(many[rows], many, 5, rows, exact=own) for own in (True, False))
+    assert 0.9 < (exact[:, :, None] == found[:, None]).any(axis=2).mean() < 1
+    assert (found != rows[:, None]).all()
+    assert (np.diff(np.linalg.norm(many[found] - many[rows, None], axis=2)) > 0).all()
+    assert_array_equal(nearest(many[rows], many, 5, rows, exact=False), found)
+
+
+@pytest.mark.parametrize("distinct", [1, 3, 4000])
+@pytest.mark.parametrize("k", [1, 30])
+def test_an_approximate_search_fills_every_place_among_copies(many, distinct, k):
+    X, rows = many[np.arange(len(many)) % distinct], np.arange(600)
+    found = nearest(X[rows], X, k, rows, exact=False)
+    assert found.min() >= 0
+    assert all(len({row, *own}) == k + 1 for row, own in zip(rows, found, strict=True))
+    assert_array_equal(X[found[:, 0]], X[rows])
+
+
+def test_approximate_counts_of_other_classes_are_nearly_the_exact_ones(many):
+    y, rows = (many[:, 0] > 2) * 1, np.arange(len(many))
+    exact = (y[nearest(many, many, 5, rows)] != y[:, None]).sum(axis=1)
+    assert np.mean(count_other_class_neighbours(many, y, 5) == exact) > 0.97
