@@ -6,7 +6,6 @@ from functools import lru_cache, wraps
 from typing import Any
 from uuid import UUID
 
-import msgspec
 from confluent_kafka import Message
 
 from imbframe.io.json_codec import JsonCodec
@@ -15,9 +14,9 @@ from imbframe.values.columns import Column
 
 try:
     from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
-    from confluent_kafka.schema_registry.json_schema import JSONDeserializer
 
     from imbframe.io.avro import avro_reader
+    from imbframe.io.json_schema import json_schema_reader
 except ImportError as missing:
     raise ImportError(f'{missing}. Install imbframe with its extra "registry".') from missing
 
@@ -26,8 +25,6 @@ _REFUSED_LOOKUP = (400, 403, 404, 422)  # statuses that a healthy registry can g
 _LOOKUPS = ("get_schema", "get_schema_by_guid", "get_version")
 _PREFIX_SIZES = {b"\0": 5, b"\1": 17}  # by the first byte: a number follows, or a GUID
 _SCHEMA_ID_HEADER = "__value_schema_id"  # holds the prefix, if the producer has left it out
-# No subject is looked up, since a message names its own schema.
-_BY_WRITER = {"subject.name.strategy": lambda *_: None}
 
 
 class FramedCodec(JsonCodec):
@@ -116,14 +113,12 @@ def _by_writers_schema(
 
 
 def json_schema_codec(url: str | None = None, **properties: Any) -> FramedCodec:
-    """With a `url`, each record is checked against its schema, which is a hundred times slower."""
+    """With a `url`, each record is checked against its schema."""
     if url is None:
         if properties:
             raise ValueError(f"{', '.join(properties)} can only be given with the registry's url")
         return FramedCodec(lambda _, body: body)
-    registry = _Registry(url, properties)
-    read = JSONDeserializer(None, schema_registry_client=registry.client, conf=_BY_WRITER)
-    return FramedCodec(lambda prefix, body: msgspec.json.encode(read(prefix + body)), registry)
+    return _by_writers_schema(_Registry(url, properties), json_schema_reader)
 
 
 class _Registry:

@@ -17,7 +17,7 @@ from tests.support.registry import JSON_SCHEMA, apicurio, avro_body, framed
 
 ROWS, LATE = 500_000, 20_000
 REPEATS = 5  # of the bare loop and the plain daemons, for their median; the variants run once
-MODELS, PEERS_PYTHON_ROW = ("ecisd", "blend"), "Quix Streams, one River tree"
+MODELS, QUIX_ROW = ("ecisd", "blend"), "Quix Streams, one River tree"
 SHAPES = [(3, 2, 300_000), (20, 20, 150_000), (200, 2, 50_000), (2000, 2, 8000)]  # and the rows
 LOOPS = Path(__file__).with_name("loops.py")
 
@@ -53,7 +53,7 @@ def throughput():
     late = bodies(ROWS, labelled=False)
     plain = {"bare loop": lambda: peer_rate(sys.executable, "bare", pool, ROWS)}
     if PEERS_PYTHON.exists():
-        plain[PEERS_PYTHON_ROW] = lambda: peer_rate(PEERS_PYTHON, "quix", pool, ROWS // 5)
+        plain[QUIX_ROW] = lambda: peer_rate(PEERS_PYTHON, "quix", pool, ROWS // 5)
     else:
         print(f"Skipped Quix Streams: there is no {PEERS_PYTHON}.")
     plain |= {f"`{model}`": partial(daemon_rate, pool, model=model) for model in MODELS}
@@ -68,7 +68,7 @@ def throughput():
         rates[f"`{model}`, as a scorer"] = rate(pool, role="scorer")
     heading("Throughput with 20 features", "", "Records a second", "÷ the bare loop", "÷ Quix")
     for name, rate in rates.items():
-        row(name, rate, rate / rates["bare loop"], rate / rates.get(PEERS_PYTHON_ROW, np.nan))
+        row(name, rate, rate / rates["bare loop"], rate / rates.get(QUIX_ROW, np.nan))
 
 
 def shapes():

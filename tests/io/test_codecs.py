@@ -16,6 +16,7 @@ from imbframe.daemon.decoder import decode
 from imbframe.engine.settings import EngineSettings
 from imbframe.io.avro import avro_reader
 from imbframe.io.json_codec import JsonCodec
+from imbframe.io.json_schema import json_schema_reader
 from imbframe.io.schema_registry import avro_codec, json_schema_codec
 from imbframe.plugin import CodecUnavailable
 from tests.support.registry import JSON_SCHEMA, avro_body, framed, proxy_to
@@ -171,8 +172,30 @@ def test_json_schema_is_enforced_if_a_registry_is_named(registry):
     codec = json_schema_codec(registry.url)
     schema_id, _ = registry.register(JSON_SCHEMA | {"required": ["amount"]}, "JSON")
     assert codec.decode(framed(schema_id, b'{"amount": 3}')) == {"amount": 3}
-    with pytest.raises(ValueError, match="'amount' is a required property"):
+    with pytest.raises(ValueError, match='"amount" is a required property'):
         codec.decode(framed(schema_id, b'{"other": 3}'))
+
+
+@pytest.mark.parametrize("identity", [{}, {"$id": "https://schemas.example/v1/payment.json"}])
+def test_json_schema_follows_its_references_in_the_registry(identity):
+    schema = JSON_SCHEMA | identity | {"properties": {"amount": {"$ref": "money.json"}}}
+    read = json_schema_reader(json.dumps(schema), {"money.json": '{"minimum": 0}'})
+    assert read(b'{"amount": 3}') == b'{"amount": 3}'
+    with pytest.raises(ValueError, match="-3 is less than the minimum"):
+        read(b'{"amount": -3}')
+
+
+def test_json_schema_fetches_nothing_from_elsewhere(tmp_path):
+    (other := tmp_path / "money.json").write_text("{}")
+    with pytest.raises(ValueError, match="not among the schema's references"):
+        json_schema_reader(json.dumps({"$ref": other.as_uri()}), {})
+
+
+def test_json_schema_formats_are_annotations():
+    read = json_schema_reader(
+        json.dumps(JSON_SCHEMA | {"properties": {"at": {"format": "date"}}}), {}
+    )
+    assert read(b'{"at": "4 May 2026"}')
 
 
 def test_any_bytes_are_a_record_or_the_messages_fault(registry, avro):
