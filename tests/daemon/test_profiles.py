@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from imbframe.daemon import checkpoint, pacing
 from imbframe.daemon import learner as learner_module
-from imbframe.daemon import pacing
 from imbframe.engine.models.served import ServedModel
 from tests.support import echo
 from tests.support.apache_kafka import apache_kafka
@@ -90,6 +90,17 @@ def test_the_learner_waits_for_its_scorers_so_a_backlog_has_no_hindsight(site):
     site.start(role="scorer")
     assert_counts(site, 1000, 4000)
     learner.await_metric("records_total", 4000)
+
+
+def test_profiles_stay_fresh_where_checkpoints_would_be_put_off(site, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_BUSY_SHARE", 1e-9)
+    monkeypatch.setattr(checkpoint, "_IDLE_SHARE", 1e-9)
+    site.send(RECORDS[:1000], by="card")
+    learner, scorer = (site.start(role=role) for role in ("learner", "scorer"))
+    for start in (1000, 1500, 2000):
+        site.send(RECORDS[start : start + 500], by="card")
+        learner.await_metric("records_total", start + 500)
+        scorer.await_metric("profiles_timestamp_seconds", time.time())
 
 
 def test_a_daemon_is_split_with_its_profiles_and_joined_again(site):

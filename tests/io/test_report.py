@@ -202,7 +202,7 @@ def test_curves_agree_with_scikit_learn():
     model = result(truth, proba, [0, 1, 2])
     curves = curves_of(model, [0, 1, 2], 1000, [0, 1, 2])
     hits = np.eye(3)[truth]
-    observed, stated = calibration_curve(hits.ravel(), proba.ravel(), n_bins=10)
+    observed, stated = calibration_curve(hits.ravel(), proba.ravel(), n_bins=10, strategy="uniform")
 
     assert model.average_precision == pytest.approx(average_precision_score(hits, proba))
     assert np.trapezoid(curves.precisions, RECALLS) == pytest.approx(model.average_precision, 0.01)

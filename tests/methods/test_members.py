@@ -63,7 +63,7 @@ def test_softmax_regression_agrees_with_scikit_learn(rng):
     beta = np.zeros((3, 7))
     for _ in range(3):
         fit_softmax(beta, Z, y, weights, np.zeros(3), 2.0, 30)
-    reference = LogisticRegression(C=0.5, tol=1e-8).fit(Z, y, sample_weight=weights)
+    reference = LogisticRegression(alpha=2, tol=1e-8).fit(Z, y, sample_weight=weights)
     ours = special.softmax(Z @ beta[:, :-1].T + beta[:, -1], axis=1)
     assert_allclose(ours, reference.predict_proba(Z), atol=0.01)
 
