@@ -40,8 +40,9 @@ def inlined[F: Callable[..., Any]](function: F) -> F:
 
 def _compile[F: Callable[..., Any]](function: F, **options: Any) -> F:
     function.__qualname__ += f"_{_dependency_checksum(function.__globals__):08x}"  # the cache key
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
-        compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+        compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError as error:
         raise UserError(
             "Compiled kernels cannot be cached beside the package or in your cache directory. "

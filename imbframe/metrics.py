@@ -73,28 +73,41 @@ def geometric_mean(recalls: Floats) -> float:
     return float(np.prod(present ** (1 / len(present)))) if len(present) > 1 else np.nan
 
 
-@kernel
 def pair_aucs(codes: Ints, scores: Floats, weights: Floats | None = None) -> Floats:
     """The AUC of each pair of classes present in `codes`, which index the columns of `scores`."""
+    order = np.argsort(scores[np.arange(len(codes)), codes])  # numba takes seconds to compile it
+    weights = np.ones(len(codes)) if weights is None else weights
+    return sorted_pair_aucs(codes, scores, weights, order)
+
+
+@kernel
+def sorted_pair_aucs(codes: Ints, scores: Floats, weights: Floats, order: Ints) -> Floats:
+    """`pair_aucs`, given the `order` of the rows by their own class's score."""
     rows, classes = scores.shape
     wins = np.zeros((classes, classes))  # [i, j]: pairs that column i ranks i above j; ties half
-    sizes = np.zeros(classes)
+    sizes, values = np.zeros(classes), np.empty(rows)
+    lowest = np.zeros(rows + 1)  # [n]: the weight of a class's n lowest scores
     for i in range(classes):
-        own = scores[:, i][codes == i]
-        lowest = np.arange(len(own) + 1.0)  # [n]: the weight of the n lowest of those
-        if weights is not None:
-            lowest[1:] = np.cumsum(weights[codes == i][np.argsort(own)])
-        own, sizes[i] = np.sort(own), lowest[-1]
-        for row in range(rows if len(own) else 0):
+        count = 0
+        for row in order:
+            if codes[row] == i:
+                values[count], lowest[count + 1] = scores[row, i], lowest[count] + weights[row]
+                count += 1
+        own, sizes[i] = values[:count], lowest[count]
+        for row in range(rows if count else 0):
             if codes[row] != i:
                 below = not_above = _count_below(own, scores[row, i], False)
-                if below < len(own) and own[below] == scores[row, i]:
+                if below < count and own[below] == scores[row, i]:
                     not_above = _count_below(own, scores[row, i], True)
                 won = sizes[i] - (lowest[below] + lowest[not_above]) / 2
-                wins[i, codes[row]] += won if weights is None else won * weights[row]
-    present = np.flatnonzero(sizes)
-    pairs = [(i, j) for i in present for j in present if i < j]
-    return np.array([(wins[i, j] + wins[j, i]) / (2 * sizes[i] * sizes[j]) for i, j in pairs])
+                wins[i, codes[row]] += won * weights[row]
+    aucs, count = np.empty(classes * classes), 0
+    for i in range(classes):
+        for j in range(i + 1, classes):
+            if sizes[i] and sizes[j]:
+                aucs[count] = (wins[i, j] + wins[j, i]) / (2 * sizes[i] * sizes[j])
+                count += 1
+    return aucs[:count]
 
 
 @inlined

@@ -5,6 +5,7 @@ import gc
 import logging
 import sys
 from typing import Annotated
+lazy from importlib.metadata import version as installed_version
 
 import typer
 
@@ -21,9 +22,7 @@ app.add_typer(state.app, name="state")
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(version("imbframe"))
+        print(installed_version("imbframe"))
         raise typer.Exit
 
 

@@ -9,7 +9,7 @@ from typer import Option
 from imbframe.cli import options
 from imbframe.cli.options import text
 from imbframe.errors import UserError
-lazy from imbframe.cli import terminal
+lazy from imbframe.cli.compilation import watch_compilation
 lazy from imbframe.cli.destination import open_destination
 lazy from imbframe.cli.evaluation import Evaluation
 lazy from imbframe.cli.plan import Flags
@@ -85,7 +85,7 @@ def evaluate(
     )
     layout = table_options(settings, format, delimiter, decimal, header, date_order, encoding)
     flags = Flags(delay, label_time, baseline or [], amount, capacity, keep or [])
-    terminal.announce_compilation()
+    watch_compilation(settings.model)
     with open_table(file, layout) as table, open_destination(state, settings) as saved_to:
         evaluation = Evaluation(table, saved_to.settings, as_json=json)
         if folds:

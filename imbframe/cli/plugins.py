@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-lazy from imbframe.cli.terminal import announce_compilation, show, table
+lazy from imbframe.cli.compilation import watch_compilation
+lazy from imbframe.cli.terminal import show, table
 lazy from imbframe.plugin.conformance.case import Uncheckable, cases_of, failures
 lazy from imbframe.plugin.registry import Registry
 lazy from imbframe.plugin.template import write_plugin
@@ -44,7 +45,7 @@ def check(
     ] = None,
 ) -> None:
     """Run the conformance kit, and say what to fix. Exits with 1 if anything fails."""
-    announce_compilation()
+    watch_compilation()
     registry = Registry()
     problems = registry.problems_of(name) if name else registry.problems
     for problem in problems:

@@ -6,6 +6,7 @@ from typing import Annotated
 from imbframe.cli import options
 from imbframe.cli.options import check_output, text
 lazy from imbframe.cli import terminal
+lazy from imbframe.cli.compilation import watch_compilation
 lazy from imbframe.cli.prediction import write_predictions
 lazy from imbframe.cli.source import table_options
 lazy from imbframe.daemon.settings import load_settings
@@ -34,7 +35,7 @@ def predict(
     check_output(predictions, file)
 
     given = load_settings(config, state=state, reasons=reasons)
-    terminal.announce_compilation()
+    watch_compilation()
     continuation = open_checkpoint(given.state, given, version, evicts=True)
     settings, model = continuation.predictor.schema.settings, continuation.predictor.model
     layout = table_options(settings, format, delimiter, decimal, header, date_order, encoding)

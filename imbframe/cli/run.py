@@ -9,8 +9,8 @@ import typer
 
 from imbframe.cli import options
 from imbframe.cli.options import text
+lazy from imbframe.cli.compilation import watch_compilation
 lazy from imbframe.cli.signals import stopping_on_signals
-lazy from imbframe.cli.terminal import announce_compilation
 lazy from imbframe.daemon import logs
 lazy from imbframe.daemon.check import Preflight
 lazy from imbframe.daemon.health import Health
@@ -62,7 +62,7 @@ def _with_daemon_flags(work: Callable[[Settings], None]) -> Callable[..., None]:
 def run(settings: Settings) -> None:
     """Answer each record of Kafka topics, learn from the labelled ones, and export metrics."""
     logs.configure(settings.log_format, settings.log_level, settings.secrets)
-    announce_compilation()
+    watch_compilation(settings.model)
     with stopping_on_signals(health := Health()):
         run_daemon(settings, health)
 

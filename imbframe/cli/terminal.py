@@ -1,11 +1,9 @@
-"""Prints the commands' tables and progress bars, and the notice that kernels are compiling."""
+"""Prints the commands' tables and progress bars."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from numba.core import event
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -13,8 +11,6 @@ from rich.table import Table
 from rich.text import Text
 
 from imbframe.daemon.logs import printable
-
-log = logging.getLogger(__name__)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
@@ -60,23 +56,6 @@ def progress() -> Iterator[Callable[[str, float | None], None]]:
         yield lambda text, done: bar.update(
             task, description=printable(text), completed=done, total=None if done is None else 1
         )
-
-
-def announce_compilation() -> None:
-    """Log one line when numba first compiles a kernel, to explain the wait."""
-    event.register("numba:compile", _CompileListener())
-
-
-class _CompileListener(event.Listener):
-    announced = False
-
-    def on_start(self, _: Any) -> None:
-        if not _CompileListener.announced:
-            _CompileListener.announced = True
-            log.info("Compiling the kernels. This takes a minute or two, and is done only once.")
-
-    def on_end(self, _: Any) -> None:
-        return
 
 
 def _console() -> Console:

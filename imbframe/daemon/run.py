@@ -45,9 +45,9 @@ def run(settings: Settings, health: Health) -> None:
         stack.enter_context(serving(settings, exporter, health))
         runtime.cluster.connect(settings.connect_timeout, health.heartbeat)
         late_labels = bool(settings.labels or settings.late_labels.default is not None)
+        warm_up_features(runtime.model_specs[0], has_scorers=settings.role == "learner")
         for spec in runtime.model_specs[: 1 if store is None else None]:
             warm_up(spec, late_labels=late_labels)
-        warm_up_features(runtime.model_specs[0], has_scorers=settings.role == "learner")
         health.last_heartbeat, health.started = monotonic(), True
         stack.enter_context(threadpool_limits(1))  # the matrices are small, and idle threads spin
         stack.enter_context(second_core())

@@ -101,9 +101,9 @@ class PrequentialEvaluator:
 
     def run(self, batches: Iterable[Columns]) -> Iterator[tuple[Columns, Outcome]]:
         """Yield each batch with its outcome."""
+        warm_up_features(self.engine.models.champion.spec)
         for model in self.engine.models:
             warm_up(model.spec, late_labels=self.engine.join.waits)
-        warm_up_features(self.engine.models.champion.spec)
         for batch, event_times in self._timed(batches):
             self.times = event_times
             times = event_times if self._ages_rows else np.zeros(len(batch))

@@ -116,13 +116,18 @@ def _corrections(
     """
     gains, steps = np.zeros((len(columns), _BLOCKS)), np.zeros((len(columns), _BLOCKS, BINS))
     for k, column in enumerate(columns):
-        sums, own = np.zeros((_BLOCKS, BINS, 2)), bins[column]
+        sums, own, others = np.zeros((_BLOCKS, BINS, 2)), bins[column], np.empty((BINS, 2))
         for i in range(len(y)):
             sums[blocks[i], own[i], 0] += y[i] - p[i]
             sums[blocks[i], own[i], 1] += p[i] * (1 - p[i])
-        total = sums.sum(axis=0)
         for block in range(_BLOCKS):
-            _fit_steps(total - sums[block], steps[k, block])
+            for b in range(BINS):
+                residual = weight = 0.0
+                for other in range(_BLOCKS):
+                    residual += sums[other, b, 0] * (other != block)
+                    weight += sums[other, b, 1] * (other != block)
+                others[b, 0], others[b, 1] = residual, weight
+            _fit_steps(others, steps[k, block])
             for b, step in enumerate(steps[k, block]):
                 gains[k, block] += step * (sums[block, b, 0] - step * sums[block, b, 1] / 2)
     return gains, steps

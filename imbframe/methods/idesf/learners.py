@@ -10,7 +10,7 @@ from sklearn.base import clone
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.idesf.swarm import Fitness
 from imbframe.methods.idesf.tree import Presorted, SplitCache, Tree, empty_cache, grow, leaf_proba
-from imbframe.metrics import pair_aucs, polar_area
+from imbframe.metrics import pair_aucs, polar_area, sorted_pair_aucs
 
 _CACHE_CELLS = 1 << 19  # pairs of node and feature, at 24 bytes each
 
@@ -41,7 +41,10 @@ def _tree_aucareas(data: Presorted, cache: SplitCache, X: Floats, y: Ints, masks
     areas = np.empty(len(masks))
     for i in range(len(masks)):
         feature, threshold, left, sizes = grow(data, cache, masks[i])
-        areas[i] = polar_area(pair_aucs(y, leaf_proba(feature, threshold, left, sizes, X)))
+        proba, own = leaf_proba(feature, threshold, left, sizes, X), np.empty(len(y))
+        for row, code in enumerate(y):
+            own[row] = proba[row, code]
+        areas[i] = polar_area(sorted_pair_aucs(y, proba, np.ones(len(y)), np.argsort(own)))
     return areas
 
 

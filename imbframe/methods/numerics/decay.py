@@ -44,12 +44,11 @@ def class_totals(y: Ints, weights: Floats, classes: int) -> Floats:
 
 def sample_classes(y: Ints, most: int, rng: np.random.Generator) -> Ints:
     """A systematic sample of at most `most` rows of each class, as indices in their order."""
-    return _sample_classes(y, most, rng.random())
+    return _sample_classes(y, np.bincount(y), most, rng.random())
 
 
 @kernel
-def _sample_classes(y: Ints, most: int, start: float) -> Ints:
-    sizes = class_totals(y, np.ones(len(y)), int(y.max()) + 1 if len(y) else 0)
+def _sample_classes(y: Ints, sizes: Ints, most: int, start: float) -> Ints:
     rows, found = np.empty(len(y), dtype=np.int64), 0
     due = np.empty(len(sizes))
     for c in range(len(sizes)):
