@@ -11,6 +11,7 @@ from pathlib import Path
 import fastavro
 import numpy as np
 
+from tests.benchmarks.field_streams import card_streams
 from tests.benchmarks.harness import PEERS_PYTHON, heading, row
 from tests.benchmarks.load import bodies, cpu_seconds, rig, shaped_bodies
 from tests.support.registry import JSON_SCHEMA, apicurio, avro_body, framed
@@ -22,23 +23,25 @@ SHAPES = [(3, 2, 300_000), (20, 20, 150_000), (200, 2, 50_000), (2000, 2, 8000)]
 LOOPS = Path(__file__).with_name("loops.py")
 
 
+def loop_rate(site, python, name, *arguments):
+    site.producer.flush()
+    command = [python, LOOPS, name, site.broker.address, site.input, site.output, *arguments]
+    with subprocess.Popen(command, cwd=site.folder) as peer:
+        try:
+            return site.rate(lambda: peer.poll() is None)
+        finally:
+            peer.kill()
+
+
 def peer_rate(python, name, pool, rows, features=20):
     with rig() as site:
         site.send(pool, rows)
-        site.producer.flush()
-        places = site.broker.address, site.input, site.output
-        with subprocess.Popen(
-            [python, LOOPS, name, *places, str(features)], cwd=site.folder
-        ) as peer:
-            try:
-                return site.rate(lambda: peer.poll() is None)
-            finally:
-                peer.kill()
+        return loop_rate(site, python, name, *[str(features)] * (name == "bare"))
 
 
-def daemon_rate(pool, labels=None, rows=ROWS, encode=bytes, **settings):
+def daemon_rate(pool, labels=None, rows=ROWS, *, delay=LATE, encode=bytes, keys=None, **settings):
     with rig() as site:
-        site.send(pool, rows, labels=labels, delay=LATE, encode=encode)
+        site.send(pool, rows, labels=labels, delay=delay, encode=encode, keys=keys)
         site.producer.flush()
         if settings.get("role") == "scorer":
             learner = site.daemon(**settings | {"role": "learner", "partitions": [0]}).await_ready()
@@ -69,6 +72,26 @@ def throughput():
     heading("Throughput with 20 features", "", "Records a second", "÷ the bare loop", "÷ Quix")
     for name, rate in rates.items():
         row(name, rate, rate / rates["bare loop"], rate / rates.get(QUIX_ROW, np.nan))
+
+
+def payment_bodies(stream):
+    """The records, as `bodies` gives them."""
+    table = stream.table.drop(columns="label")
+    lines = table.to_json(orient="records", lines=True, date_format="iso").encode().splitlines()
+    return [line[1:] for line in lines], stream.y.tolist()
+
+
+def payments():
+    heading("Raw payments with late labels", "Stream", "Quix", *MODELS, "`blend` ÷ Quix")
+    for name, stream in card_streams().items():
+        pool, labels = payment_bodies(stream)
+        order = {"delay": stream.delay, "keys": stream.table[stream.entities[0]].tolist()}
+        with rig() as site:
+            site.send(pool, ROWS // 4, labels=labels, **order)
+            peer = loop_rate(site, PEERS_PYTHON, "quix-payments", site.labels, stream.amounts[0])
+        settings = order | {"entity": stream.entities}
+        own = [daemon_rate(pool, labels, len(pool), model=model, **settings) for model in MODELS]
+        row(name, peer, *own, own[-1] / peer)
 
 
 def shapes():
@@ -108,11 +131,13 @@ def codecs(rows=100_000):
             row(name, rate(encode=encode, codec=codec, parameters=parameters))
 
 
-def latency(rate, models, seconds=30):
+def latency(rate, models, stream=None, seconds=30):
     """Milliseconds from sending a record to reading its answer; then the idle share of a core."""
-    pool, sent, received = bodies(rate * seconds)[0], [], {}
+    pool, labels = payment_bodies(stream) if stream else (bodies(rate * seconds)[0], None)
+    pool, sent, received = pool[: rate * seconds], [], {}
     with rig() as site, site.broker.reader(site.output, wait_ms=100) as reader:
-        daemon = site.daemon(model=models).await_ready()
+        settings = {"entity": stream.entities, "labels": site.labels} if stream else {}
+        daemon = site.daemon(model=models, **settings).await_ready()
 
         def listen():
             while len(received) < len(pool) and daemon.running:
@@ -131,7 +156,7 @@ def latency(rate, models, seconds=30):
             now = time.perf_counter()
             due = min(int((now - start) * rate), len(pool)) - site.sent
             sent += [now] * due
-            site.send(pool, due)
+            site.send(pool, due, labels=labels, delay=stream and stream.delay)
             time.sleep(0.005)
         listener.join()
         time.sleep(6)  # for the last checkpoint
@@ -155,8 +180,10 @@ def latencies():
     challengers = ["ecisd", "idesf", "adwebdo+fsldl+awelm"]
     for rate, models in ((5000, ["ecisd"]), (5000, ["blend"]), (2000, challengers)):
         row(", ".join(f"`{model}`" for model in models), f"{rate:,}", *latency(rate, models))
+    for name, stream in card_streams().items():
+        row(f"`blend` on {name}, labels late", "5,000", *latency(5000, ["blend"], stream))
 
 
 if __name__ == "__main__":
-    for table in (throughput, shapes, codecs, latencies):
-        table()
+    for part in sys.argv[1:] or ("throughput", "payments", "shapes", "codecs", "latencies"):
+        globals()[part]()

@@ -13,7 +13,7 @@ from imbframe.engine.fields.batch import Columns
 from imbframe.engine.models.spec import model_specs
 from imbframe.engine.settings import EngineSettings
 from imbframe.plugin.registry import Registry
-from tests.benchmarks.field_streams import batches, field_streams, replay
+from tests.benchmarks.field_streams import batches, card_streams, replay
 from tests.benchmarks.harness import heading, row
 from tests.support.planted import caused_faults, caused_payments, fixed_concept, named_causes
 from tests.support.records import answer, make_engine
@@ -48,10 +48,6 @@ def cost_of_reasons():
             ]
             without, given = np.median(rates, axis=0)
             row(name, f"`{model}`", without, given, given / without)
-
-
-def card_streams():
-    return {name: own for name, own in field_streams().items() if name in ("handbook", "sparkov")}
 
 
 def changes(table, stream):

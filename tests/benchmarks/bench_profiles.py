@@ -1,7 +1,6 @@
 """Profiles: their speed beside River and Quix Streams, and their cost with millions of entities."""
 
 import logging
-import subprocess
 import sys
 import time
 from datetime import datetime, timedelta
@@ -11,7 +10,7 @@ from river import feature_extraction, stats, utils
 
 from imbframe.engine.fields.batch import Columns
 from imbframe.engine.rows import RecordMetadata, Rows
-from tests.benchmarks.bench_daemon import LOOPS
+from tests.benchmarks.bench_daemon import loop_rate
 from tests.benchmarks.field_streams import field_streams
 from tests.benchmarks.harness import PEERS_PYTHON, heading, row, timed
 from tests.benchmarks.load import resident_megabytes, rig
@@ -88,13 +87,7 @@ def quix_rate(columns):
                     timestamp=int(1000 * (at - START + time.time() - 86_400)),
                 )
             site.sent = 50_000
-            site.producer.flush()
-            command = [PEERS_PYTHON, LOOPS, name, site.broker.address, site.input, site.output, "0"]
-            with subprocess.Popen(command, cwd=site.folder) as peer:
-                try:
-                    seconds.append(1 / site.rate(lambda: peer.poll() is None))
-                finally:
-                    peer.kill()
+            seconds.append(1 / loop_rate(site, PEERS_PYTHON, name))
     return 1 / (seconds[0] - seconds[1])
 
 

@@ -8,14 +8,14 @@ import time
 import numpy as np
 
 from tests.benchmarks import recorded_daemon
-from tests.benchmarks.bench_operations import card_streams
 from tests.benchmarks.bench_profiles import send_payments
+from tests.benchmarks.field_streams import card_streams
 from tests.benchmarks.harness import heading, row, timed
 from tests.benchmarks.load import resident_megabytes, rig
 from tests.support.daemons import QUICK_GROUP
 from tests.support.servers import until
 
-RATE, ENTITIES, TRAINED = 2000, 1_000_000, 100_000
+RATE, ENTITIES, TRAINED = 1000, 1_000_000, 100_000
 # A stream's months pass in minutes, so the intervals are a tenth of the defaults.
 PROMPT = {"checkpoint_interval": 0.5, "snapshot_interval": 1, "kafka": QUICK_GROUP}
 

@@ -59,6 +59,10 @@ def field_streams():
     }
 
 
+def card_streams():
+    return {name: own for name, own in field_streams().items() if name in ("handbook", "sparkov")}
+
+
 def batches(table):
     numeric = {name for name in table if table[name].dtype.kind in "ifM"}
     whole = Columns({n: table[n].to_numpy() if n in numeric else table[n].tolist() for n in table})

@@ -76,13 +76,13 @@ class Rig:
         self._stack.callback(daemon.kill)
         return daemon
 
-    def send(self, pool, count, *, labels=None, delay=0, encode=bytes):
+    def send(self, pool, count, *, labels=None, delay=0, encode=bytes, keys=None):
         """The next `count` records, going round the pool; with `labels`, those `delay` late too."""
         produce, numbers = self.producer.produce, range(self.sent, self.sent + count)
         # Beforehand, or a slow `encode` would make tiny batches, which slow the broker down.
         values = [encode(b'{"id":"t-%d",%b' % (n, pool[n % len(pool)])) for n in numbers]
         for number, value in zip(numbers, values, strict=True):
-            produce(self.input, value, b"t-%d" % number)
+            produce(self.input, value, keys[number] if keys else b"t-%d" % number)
             if labels and number >= delay:
                 key, label = b"t-%d" % (number - delay), labels[(number - delay) % len(pool)]
                 produce(self.labels, b'{"id":"%b","label":%d}' % (key, label), key)

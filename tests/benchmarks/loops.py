@@ -1,22 +1,23 @@
-"""The daemon's peers, each run as `python loops.py NAME BROKERS INPUT OUTPUT FEATURES`."""
+"""The daemon's peers, each run as `python loops.py NAME BROKERS INPUT OUTPUT [ARGUMENT...]`."""
 
 import sys
+import time
+from datetime import datetime
 from functools import partial
 
-FEATURES = [f"x{j}" for j in range(int(sys.argv[5]))]
 CONSUMER = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 10}
 
 
-def bare(brokers, source, target):
+def bare(brokers, source, target, features):
     """The ceiling: consume, decode to a matrix, encode and produce, with no real model."""
     import msgspec
     import numpy as np
     from confluent_kafka import Consumer, Producer
 
-    fields = [*((name, float) for name in FEATURES), ("id", str), ("label", int)]
+    fields = [*((f"x{j}", float) for j in range(int(features))), ("id", str), ("label", int)]
     decode = msgspec.json.Decoder(msgspec.defstruct("Record", fields, gc=False)).decode
     answer = msgspec.defstruct("Answer", ["id", "prediction", "probabilities", "model", "version"])
-    encode, weights = msgspec.json.Encoder().encode, np.ones(len(FEATURES))
+    encode, weights = msgspec.json.Encoder().encode, np.ones(int(features))
     options = {"bootstrap.servers": brokers, "log_level": 0}
     consumer = Consumer(options | CONSUMER | {"group.id": target, "auto.offset.reset": "earliest"})
     producer = Producer(options | {"queue.buffering.max.messages": 1_000_000})
@@ -68,6 +69,46 @@ def quix_windows(brokers, source, target, *, has_windows=True):
     app.run()
 
 
+def quix_payments(brokers, source, target, labels, amount):
+    """Each card's count, sum and mean over a day, and a River tree that learns from late labels.
+
+    Only the windows survive a restart: the tree and the waiting rows are in memory.
+    """
+    from quixstreams.dataframe.windows import Count, Last, Mean, Sum
+    from river.tree import HoeffdingTreeClassifier
+
+    tree, waiting, early_labels = HoeffdingTreeClassifier(), {}, {}
+
+    def answer(window):
+        row = {name: window[name] for name in ("amount", "count", "sum", "mean")}
+        proba = tree.predict_proba_one(row)
+        if (label := early_labels.pop(window["id"], None)) is None:
+            waiting[window["id"]] = row
+        else:
+            tree.learn_one(row, label)
+        return {"id": window["id"], "probabilities": {str(c): p for c, p in proba.items()}}
+
+    def learn(message):
+        if row := waiting.pop(message["id"], None):
+            tree.learn_one(row, message["label"])
+        else:
+            early_labels[message["id"]] = message["label"]
+
+    def milliseconds(record, *_):
+        return int(1000 * datetime.fromisoformat(record["time"]).timestamp())
+
+    app = quix_application(brokers, target)
+    app.dataframe(app.topic(labels)).update(learn)
+    own = {"id": Last("id"), "amount": Last(amount)}
+    usual = {"count": Count(), "sum": Sum(amount), "mean": Mean(amount)}
+    payments = app.dataframe(app.topic(source, timestamp_extractor=milliseconds))
+    windows = payments.sliding_window(86_400_000).agg(**own, **usual).current()
+    # Answers are stamped anew, or the broker would delete them as years old.
+    answers = windows.apply(answer).set_timestamp(lambda *_: int(1000 * time.time()))
+    answers.to_topic(app.topic(target))
+    app.run()
+
+
 def quix_application(brokers, group):
     from quixstreams import Application
 
@@ -76,6 +117,11 @@ def quix_application(brokers, group):
 
 
 if __name__ == "__main__":
-    loops = {"bare": bare, "quix": quix, "quix-windows": quix_windows}
+    loops = {
+        "bare": bare,
+        "quix": quix,
+        "quix-windows": quix_windows,
+        "quix-payments": quix_payments,
+    }
     loops["quix-copy"] = partial(quix_windows, has_windows=False)
-    loops[sys.argv[1]](*sys.argv[2:5])
+    loops[sys.argv[1]](*sys.argv[2:])
