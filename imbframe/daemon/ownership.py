@@ -8,7 +8,7 @@ from imbframe.daemon.positions import SavedPositions, published_positions
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.session import Session
 from imbframe.io.kafka.cluster import Partition
-from imbframe.io.kafka.errors import Acl, TransientError
+from imbframe.io.kafka.errors import TransientError
 from imbframe.io.kafka.offsets import (
     Committed,
     GroupOffsets,
@@ -20,7 +20,7 @@ from imbframe.io.kafka.offsets import (
     exclusive_group_metadata,
     scorers_are_active,
 )
-from imbframe.io.kafka.probes import probe_group
+from imbframe.io.kafka.probes import has_members
 from imbframe.io.kafka.sink import OffsetsRefused
 from imbframe.io.kafka.source import Position
 from imbframe.io.state import StateFile
@@ -136,8 +136,8 @@ class GroupOwnership:
 
 def require_no_scorers(runtime: Runtime) -> None:
     """Raise if the group has members. Only a shortcut: the broker would refuse the claim."""
-    group, members = runtime.settings.offsets_group, set()
+    group, is_taken = runtime.settings.offsets_group, False
     with suppress(TransientError):
-        members = probe_group(runtime.cluster, Acl("Read", "group", group))
-    if members:
+        is_taken = has_members(runtime.cluster, group)
+    if is_taken:
         raise scorers_are_active(group)

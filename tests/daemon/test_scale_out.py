@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 from confluent_kafka import Consumer
+from confluent_kafka.admin import AdminClient
 
 from imbframe.daemon import progress
 from imbframe.engine.predictor import Predictor, Snapshot
@@ -323,6 +324,7 @@ def test_a_scorer_is_unready_outside_its_group_but_not_for_want_of_partitions(
     kafka, deploy, monkeypatch, protocol
 ):
     monkeypatch.setattr(progress, "STALL_SECONDS", 0.0)
+    monkeypatch.delattr(AdminClient, "describe_consumer_groups")  # it can abort the process
     site = fleet(kafka, deploy, kafka={"group.protocol": protocol})
     site.start(role="learner").stop()
     for _ in range(2):

@@ -107,6 +107,7 @@ def run_with_kills(kafka, fleets, seconds, rate, seed=0, pause=8.0):
                 for fleet in fleets:
                     producer.produce(fleet.site.input, json.dumps(record), record["card"])
                 sent += 1
+            producer.poll(0)
 
     for daemon in (daemon for fleet in fleets for daemon in fleet.daemons):
         daemon.await_ready()

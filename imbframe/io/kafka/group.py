@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from struct import Struct
 from time import monotonic
 from typing import Any
 
@@ -13,18 +12,15 @@ from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster, Partition
 from imbframe.io.kafka.errors import (
     Acl,
-    TransientError,
     classified,
     classify,
     consumer_event,
     error_text,
 )
-from imbframe.io.kafka.probes import probe_group
-from imbframe.io.threads import Task
 
 log = logging.getLogger(__name__)
 
-_INQUIRY_SECONDS = 2.0
+_METADATA_HEADER = Struct("=7xi")  # of librdkafka's group metadata: a tag, then the generation
 
 
 class GroupMember:
@@ -58,8 +54,7 @@ class GroupMember:
         self.commits_in_flight = 0
         self.outside_since: float | None = None
         self.last_error = ""
-        self._cluster, self._next_inquiry = cluster, 0.0
-        self._inquiry: Task[set[str]] | None = None
+        self._lost_generation = 0
         self._failure: Exception | None = None
 
     @property
@@ -75,7 +70,9 @@ class GroupMember:
         action = f"Membership of the group {self._acl.name}"
         with classified(action, self._acl):
             events = self._consumer.consume(100, timeout)
-        self._confirm_membership()
+        # Under the protocol "consumer", no callback tells a member without partitions of its join.
+        if self.outside_since and 0 < self._generation() != self._lost_generation:
+            self.outside_since = None
         failure, self._failure = self._failure, None
         if failure:
             raise failure
@@ -99,17 +96,9 @@ class GroupMember:
         self._on_revoke = None
         self._consumer.close()
 
-    def _confirm_membership(self) -> None:
-        """Under the protocol "consumer", no callback tells a member without partitions that it has
-        joined. So while that is in doubt, a thread asks the coordinator."""
-        if self._inquiry and self._inquiry.done:
-            inquiry, self._inquiry = self._inquiry, None
-            with suppress(TransientError):
-                if self._consumer.memberid() in inquiry.result():
-                    self.outside_since = None
-        elif self.outside_since and not self._inquiry and monotonic() > self._next_inquiry:
-            self._next_inquiry = monotonic() + _INQUIRY_SECONDS
-            self._inquiry = Task("membership", partial(probe_group, self._cluster, self._acl))
+    def _generation(self) -> int:
+        """The generation, or member epoch, with which it has joined. Until then, at most 0."""
+        return int(_METADATA_HEADER.unpack_from(self.group_metadata)[0])
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         paused = [TopicPartition(p.topic, p.partition, OFFSET_END) for p in partitions]
@@ -128,7 +117,7 @@ class GroupMember:
         self.assignment -= revoked
 
     def _lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self.outside_since, self._inquiry = monotonic(), None
+        self.outside_since, self._lost_generation = monotonic(), self._generation()
         self._revoked(consumer, partitions, lost=True)
 
     def _committed(self, error: KafkaError | None, partitions: list[TopicPartition]) -> None:

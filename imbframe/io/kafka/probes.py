@@ -2,7 +2,7 @@
 
 from time import monotonic
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, Message, TopicPartition
 
 from imbframe.io.kafka.cluster import Cluster, Partition
 from imbframe.io.kafka.errors import Acl, classified, classify
@@ -15,7 +15,11 @@ _LONGEST_TIMEOUT_MS = 2**31 - 1
 
 
 def probe_group(cluster: Cluster, acl: Acl) -> set[str]:
-    """Raise unless the operation on the group is allowed. Returns its members' ids."""
+    """Raise unless the operation on the group is allowed. Returns its members' ids.
+
+    Not for a running daemon: librdkafka aborts the process if a group's coordinator fails during
+    an admin request to it.
+    """
     if not cluster.has_controller:
         return set()
     with classified(f"Describing the group {acl.name}", acl):
@@ -25,6 +29,16 @@ def probe_group(cluster: Cluster, acl: Acl) -> set[str]:
         group = futures[acl.name].result(TIMEOUT + 1)
     acl.require_among(group.authorized_operations)
     return {member.member_id for member in group.members}
+
+
+def has_members(cluster: Cluster, group: str) -> bool:
+    """Whether a broker lists the group as one with members."""
+    if not cluster.has_controller:
+        return False
+    with classified("Listing groups"):
+        listed = cluster.admin.list_consumer_groups(request_timeout=TIMEOUT).result(TIMEOUT + 1)
+    idle = ConsumerGroupState.EMPTY, ConsumerGroupState.DEAD
+    return any(own.group_id == group and own.state not in idle for own in listed.valid)
 
 
 def probe_transactional_id(cluster: Cluster, acl: Acl) -> None:
