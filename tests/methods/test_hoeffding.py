@@ -62,7 +62,8 @@ def test_rows_reach_the_leaves_that_a_plain_walk_reaches():
         low, high = trees.bounds[0, node]
         return walk(row, child + (low <= row[feature] <= high)) if child else leaf
 
-    leaves = route(trees, 0, X[:500])[1]
+    at, leaves = np.empty((2, 500), np.uint32)
+    route(trees.nodes[0], trees.bounds[0], X[:500], at, leaves)
     assert leaves.tolist() == [walk(row) for row in X[:500]]
     assert len(set(leaves)) > 10
 

@@ -99,6 +99,20 @@ def test_threads_change_nothing(model):
     assert_array_equal(np.vstack(together), alone)
 
 
+@pytest.mark.parametrize("is_overwritten", [False, True])
+def test_predicting_each_chunk_first_changes_nothing_that_is_learned(model, is_overwritten):
+    X, y = rows(4 * CHUNK)
+    X[3 * CHUNK :] = X[2 * CHUNK : 3 * CHUNK]  # not predicted again, so its scores are stale
+    expected, chunk = clone(model).partial_fit(X, y).get_state(), np.empty((CHUNK, 4))
+    for start in range(0, len(X), CHUNK):
+        if start in (CHUNK, 2 * CHUNK):
+            chunk[:] = X[start : start + CHUNK] + is_overwritten
+            model.predict_proba(chunk)[:] = 0
+        chunk[:] = X[start : start + CHUNK]
+        model.partial_fit(chunk, y[start : start + CHUNK])
+    assert_equal(model.get_state(), expected)
+
+
 def test_predicting_changes_neither_the_model_nor_the_rows(model):
     X, y = rows(1500)
     state = model.fit(X, y).get_state()

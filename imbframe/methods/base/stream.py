@@ -165,7 +165,7 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
         proba = self._raw_scores(X)
         if self._decision.policy != "raw":
             proba = self._decision.probabilities(proba)
-        return spread(proba, self._columns, len(self.classes_))
+        return spread(proba, self._columns.tolist(), len(self.classes_))
 
     def predict(self, X: Any) -> Labels:
         """The class that the policy picks, which for a rare class is not the most probable one."""
@@ -260,6 +260,7 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
 
     def _reset_model(self) -> None:
         self._labels = []
+        self._last_scored: list[tuple[bytes, Floats]] = []  # at most one chunk, and its scores
         self._decision = Decision(self.policy or self._default_policy())
         self._start()
 
@@ -294,7 +295,8 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
         chunk = replace(chunk, y=np.array(codes)[chunk.y])
 
         decides = self._decision.policy != "raw"
-        scores = self._scores_before_learning(chunk.X) if decides and self.n_chunks_ else None
+        scores = self._prequential_scores(chunk.X) if decides and self.n_chunks_ else None
+        self._last_scored.clear()
         rng = np.random.default_rng([self._seed, self.n_chunks_])
         self._learn_weighted(chunk, len(self._labels), rng)
         if decides:
@@ -310,7 +312,15 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
     def _raw_scores(self, X: Any) -> Floats:
         if not hasattr(self, "classes_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call partial_fit")
-        return self._scores(read_mixed(self, X, reset=False))
+        scores = self._scores(X := read_mixed(self, X, reset=False))
+        if len(X) == self.chunk_size and self._decision.policy != "raw":
+            self._last_scored[:] = [(X.tobytes(), scores)]
+        return scores
+
+    def _prequential_scores(self, X: Floats) -> Floats:
+        """Those of the chunk that is learned next, which the caller has often just predicted."""
+        known = [scores for rows, scores in self._last_scored if rows == X.tobytes()]
+        return known[0] if known else self._scores_before_learning(X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,6 +1,5 @@
 """Validation of an estimator's labels and seed, and the reshaping of its probabilities."""
 
-from collections.abc import Sequence
 from typing import Any
 from unicodedata import normalize
 
@@ -48,9 +47,9 @@ def read_labels(y: Any, X: Floats) -> tuple[Labels, Ints]:
     return np.unique(y, return_inverse=True)
 
 
-def spread(proba: Floats, columns: Sequence[int] | Ints, width: int) -> Floats:
+def spread(proba: Floats, columns: list[int], width: int) -> Floats:
     """`proba` in those of `width` columns, with zeros in the others."""
-    if list(columns) == list(range(width)) and proba.shape[1] == width:
+    if columns == [*range(width)] and proba.shape[1] == width:
         return proba
     result = np.zeros((len(proba), width))
     for column, values in zip(columns, proba.T, strict=True):

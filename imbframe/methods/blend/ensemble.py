@@ -38,15 +38,17 @@ class Ensemble:
     ) -> None:
         self._members = [_member(model, categorical, chunk_size, seed) for model in models]
         self._long, self.stack = long, Stack(len(models) + bool(long), _STACK)
+        self._floors = np.array([_FLOOR] * len(models) + [_LONG_FLOOR] * bool(long))[:, None]
+        self._has_adapters = any(isinstance(own, EstimatorAdapter) for own in self._members)
 
     def log_probas(self, X: Floats) -> Floats:
         """The members' log probabilities, as (rows, members, classes)."""
-        scores = [member.scores(X) + _FLOOR for member in self._members]
+        scores = [member.scores(X) for member in self._members]
         if self._long:
-            classes = len(self.stack.biases)
-            scores.append(with_columns(self._long.scores(X), classes) + _LONG_FLOOR)
-        probas = np.stack(scores, axis=1)
-        if any(isinstance(member, EstimatorAdapter) for member in self._members):
+            scores.append(with_columns(self._long.scores(X), len(self.stack.biases)))
+        probas = np.concatenate(scores, axis=1).reshape(len(X), len(scores), scores[0].shape[1])
+        probas += self._floors
+        if self._has_adapters:
             # One NaN would spoil the weights for good.
             probas = np.nan_to_num(probas, nan=_FLOOR).clip(_LONG_FLOOR, 1 + _FLOOR)
         return np.log(probas, out=probas)

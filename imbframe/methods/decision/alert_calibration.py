@@ -44,6 +44,7 @@ class AlertCalibration:
         self._fitted: Floats = state["fitted"].copy()
         self._recent: list[float] = list(state["recent"])  # the last chunks' rare rows
         self._totals: Floats = state["totals"].copy()  # chunks, rare rows, and their usual share
+        self._refresh()
 
     @classmethod
     def for_trained_model(cls) -> AlertCalibration:
@@ -54,11 +55,9 @@ class AlertCalibration:
 
     def adjust(self, proba: Floats, scores: Floats, priors: Floats) -> Floats:
         """`proba`, with another split between the commonest class and the others."""
-        _, rare_rows, share = self._totals
-        trust = min(max(rare_rows, 0) / _FIRST_ROWS, 1) / (1 + (share / _COMMON) ** 4)
-        if not trust or len(priors) < 2:
+        if not self._trust or len(priors) < 2:
             return proba
-        return _adjusted(proba, _log_odds(scores, priors), _BASIS @ self._fitted, priors, trust)
+        return _adjusted(proba, scores, self._curve, priors, self._trust)
 
     def learn(self, scored: Chunk, priors: Floats) -> None:
         """Add a chunk, with its out-of-sample scores as `X`."""
@@ -78,10 +77,16 @@ class AlertCalibration:
         self._recent = [*self._recent, float(rare)][-_RECENT_CHUNKS:]
         self._totals += 1, rare, (rare / rows - self._totals[2]) / min(chunks, 50)
         self._fit()
+        self._refresh()
 
     def get_state(self) -> dict[str, Any]:
         arrays = {"counts": self._counts, "fitted": self._fitted, "totals": self._totals}
         return {name: own.copy() for name, own in arrays.items()} | {"recent": [*self._recent]}
+
+    def _refresh(self) -> None:
+        _, rare_rows, share = self._totals.tolist()
+        self._trust = min(max(rare_rows, 0) / _FIRST_ROWS, 1) / (1 + (share / _COMMON) ** 4)
+        self._curve = _BASIS @ self._fitted
 
     def _fit(self) -> None:
         """Damped Newton steps from the last fit."""
@@ -129,8 +134,8 @@ def _histogram(odds: Floats, alerts: Floats, weights: Floats) -> Floats:
 
 
 @kernel
-def _adjusted(proba: Floats, odds: Floats, curve: Floats, priors: Floats, trust: float) -> Floats:
-    normal, adjusted = np.argmax(priors), np.empty(proba.shape)
+def _adjusted(proba: Floats, scores: Floats, curve: Floats, priors: Floats, trust: float) -> Floats:
+    normal, adjusted, odds = np.argmax(priors), np.empty(proba.shape), _log_odds(scores, priors)
     for i in range(len(proba)):
         others = 0.0
         for c in range(proba.shape[1]):

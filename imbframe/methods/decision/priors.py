@@ -16,20 +16,17 @@ _LEVEL_ROWS, _LEVEL_PRIOR = 100.0, 10.0  # the correction's half-life and prior,
 
 
 class ClassPriors:
-    """Decaying counts of the classes, which are reset when a chunk contradicts them."""
+    """Decaying counts of the classes, which are reset when a chunk contradicts them.
+
+    Attributes:
+        recent: Each class's share of the rows.
+        corrected: The same, scaled so that a class's probabilities add up to its observed count.
+    """
 
     def __init__(self) -> None:
         self._counts = np.zeros((0, 3))  # rows of the class, rows of the stream, usual statistic
         self._levels = np.zeros((0, 2))  # rows of the class, and the sum of its probabilities
-
-    @property
-    def recent(self) -> Floats:
-        return _recent(self._counts)
-
-    @property
-    def corrected(self) -> Floats:
-        """The priors, scaled so that a class's probabilities add up to its observed count."""
-        return _corrected(self._counts, self._levels)
+        self.recent, self.corrected = np.zeros((2, 0))
 
     def learn(self, sizes: Floats, expected: Floats) -> bool:
         """Count a chunk, and say whether a prior jumped.
@@ -39,13 +36,19 @@ class ClassPriors:
         if new := len(sizes) - len(self._counts):
             self._counts = np.pad(self._counts, ((0, new), (0, 0)))
             self._levels = np.pad(self._levels, ((0, new), (0, 0)))
-        return _update(self._counts, self._levels, sizes, expected)
+        has_jumped = _update(self._counts, self._levels, sizes, expected)
+        self._refresh()
+        return has_jumped
 
     def get_state(self) -> dict[str, Any]:
         return {"exposure": self._counts.copy(), "audit": self._levels.copy()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._counts, self._levels = state["exposure"].copy(), state["audit"].copy()
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self.recent, self.corrected = _recent(self._counts), _corrected(self._counts, self._levels)
 
 
 @kernel

@@ -39,6 +39,7 @@ class Decision:
         self.detector, self.alerts = DriftDetector(), AlertCalibration()
         self._counts = np.zeros((0, 3))  # of each class: decaying hits, decaying rows, all rows
         self._drifting = False  # whether the last chunk showed a drift
+        self._refresh_priors()
 
     @property
     def class_rows(self) -> Floats:
@@ -78,13 +79,14 @@ class Decision:
         self.labels = list(labels)
 
         jumped = self.calibration.update_priors(sizes, balanced, validated.weights)
+        self._refresh_priors()
         changed = jumped or bool(drifted)
         self.drifts += changed and not self._drifting  # one change can span two chunks
         self._drifting = changed
         if len(validated) and not drifted:  # those scores say nothing of the model once it adapts
             self.calibration.learn(validated, in_sample=in_sample)
             if not in_sample:
-                self.alerts.learn(validated, self._usual_priors())
+                self.alerts.learn(validated, self._usual_priors)
         share = self.policy.share if isinstance(self.policy, Budget) else 1.0
         self.quantiles.learn(scored.X, share, weights * (_IN_SAMPLE_WEIGHT if in_sample else 1))
 
@@ -141,6 +143,7 @@ class Decision:
         self.alerts = AlertCalibration(saved) if saved else AlertCalibration.for_trained_model()
         self.labels, self._counts = list(state["labels"]), state["tallies"].copy()
         self.drifts, self._drifting = state["drifts"], state["drifting"]
+        self._refresh_priors()
 
     def normal_code(self, retired: Sequence[int] = ()) -> int:
         """The class that is no alert: the policy's, or else the commonest."""
@@ -152,15 +155,14 @@ class Decision:
         )
 
     def _probabilities(self, scores: Floats, balanced: Floats) -> Floats:
-        proba, usual = self.calibration.probabilities(balanced), self._usual_priors()
-        is_swapped = len(usual) > 1 and self.calibration.priors[usual.argmax()] < _SWAPPED
-        return proba if is_swapped else self.alerts.adjust(proba, scores, usual)
+        proba = self.calibration.probabilities(balanced)
+        return proba if self._is_swapped else self.alerts.adjust(proba, scores, self._usual_priors)
 
-    def _usual_priors(self) -> Floats:
-        """The classes' shares of all rows so far, which no burst turns over."""
+    def _refresh_priors(self) -> None:
+        """The usual priors are shares of all rows so far, which no burst turns over."""
         sizes = self._counts[:, 2] + 0.1
-        shares: Floats = sizes / sizes.sum()
-        return shares
+        self._usual_priors = sizes / sizes.sum()
+        self._is_swapped = len(sizes) > 1 and self.calibration.priors[sizes.argmax()] < _SWAPPED
 
 
 @kernel

@@ -80,7 +80,8 @@ def _grow(
 ) -> None:
     """Visit the leaves in the order they were made. A leaf that splits hands its rows on to its
     children, so one block can add several levels."""
-    at = route(trees, t, X)[0]
+    at, leaves = np.empty(len(y), dtype=np.uint32), np.empty(len(y), dtype=np.uint32)
+    route(trees.nodes[t], trees.bounds[t], X, at, leaves)
     keys = np.empty(len(y), dtype=np.int64)
     for i in range(len(y)):
         keys[i] = at[i]

@@ -17,7 +17,10 @@ from imbframe.methods.hoeffding.layout import (
 
 Indices = NDArray[np.uint32]  # unsigned, so that indexing needs no test for a negative
 
-_BLOCK = 512  # rows that pass through all the trees while they are in the cache
+# Rows that pass through all the trees while they are in the cache. With a power of two, the
+# classes' scores would compete for the same cache lines.
+_BLOCK = 1000
+_CACHED_GAUSSIANS = 128  # of a tree, in leaves times classes
 # Both are divided by the shrinkage. One wild value must not outvote all the other features, and
 # hundreds of features are not independent evidence.
 _FARTHEST = 9.0  # the largest z²/2 that counts
@@ -30,16 +33,19 @@ _FACTORS = 16  # probabilities that are multiplied before a logarithm is taken, 
 def vote(trees: Trees, weights: Floats, shrinkage: float, X: Floats) -> Floats:
     """The weighted mean of the trees' probabilities, as (rows, classes)."""
     classes = trees.totals.shape[1]
-    result = np.zeros((len(X), classes))
+    result = np.empty((len(X), classes))
     for start in range(0, len(X), _BLOCK):
         block = X[start : start + _BLOCK]
         scores, total = np.empty((classes, len(block))), np.zeros((classes, len(block)))
+        at, leaves, order, work = _scratch(len(block))
         for t in range(len(weights)):
-            if weights[t] > 0:
-                leaves = route(trees, t, block)[1]
-                log_likelihoods(trees, t, shrinkage, block, leaves, scores)
-                _posterior(trees, t, leaves, scores)
-                weight = weights[t]
+            weight = weights[t]
+            if weight > 0:
+                route(trees.nodes[t], trees.bounds[t], block, at, leaves)
+                _order_by_leaf(leaves, trees.leaves[t], classes, order)
+                model = trees.gaussians[t], trees.shares[t], trees.counts[t]
+                _log_likelihoods(model, shrinkage, block, leaves, order, scores, work)
+                _posterior(trees.log_priors[t], trees.tallies[t], leaves, scores, work)
                 for c in range(classes):
                     for i in range(len(block)):
                         total[c, i] += weight * scores[c, i]
@@ -56,25 +62,38 @@ def validate(trees: Trees, shrinkage: float, X: Floats, y: Ints, weights: Floats
     Each leaf also notes whether naive Bayes or its majority would have been right.
     """
     scores = np.zeros((len(trees.leaves), trees.totals.shape[1], len(X)))
+    at, leaves, order, work = _scratch(len(X))
     for t in range(len(trees.leaves)):
         if trees.leaves[t] > 0:
-            leaves = route(trees, t, X)[1]
-            log_likelihoods(trees, t, shrinkage, X, leaves, scores[t])
+            route(trees.nodes[t], trees.bounds[t], X, at, leaves)
+            _order_by_leaf(leaves, trees.leaves[t], scores.shape[1], order)
+            model = trees.gaussians[t], trees.shares[t], trees.counts[t]
+            _log_likelihoods(model, shrinkage, X, leaves, order, scores[t], work)
             advantages = _naive_bayes_advantage(trees, t, leaves, scores[t], y, weights)
-            _posterior(trees, t, leaves, scores[t])
+            _posterior(trees.log_priors[t], trees.tallies[t], leaves, scores[t], work)
             for leaf in range(len(advantages)):
                 trees.tallies[t, leaf, BAYES_ADVANTAGE] += advantages[leaf]
     return scores
 
 
 @kernel
-def route(trees: Trees, t: int, X: Floats) -> tuple[Indices, Indices]:
-    """The node at which each row ends, and that node's leaf.
+def _scratch(rows: int) -> tuple[Indices, Indices, Indices, Floats]:
+    """Arrays that serve all trees. For a single row, allocations would cost more than the work."""
+    indices = np.empty((3, rows), dtype=np.uint32)
+    for i in range(rows):
+        indices[2, i] = i
+    return indices[0], indices[1], indices[2], np.empty((2, rows))
+
+
+@kernel
+def route(nodes: Indices, bounds: Floats, X: Floats, at: Indices, leaves: Indices) -> None:
+    """Write the node at which each row ends to `at`, and that node's leaf to `leaves`.
 
     All rows descend one level at a time, so that there is no branch to mispredict.
     """
-    nodes, bounds = trees.nodes[t], trees.bounds[t]
-    at, moving = np.zeros(len(X), dtype=np.uint32), np.empty(len(X), dtype=np.uint32)
+    moving = leaves  # until the end, the rows that are not yet in a leaf
+    for i in range(len(X)):
+        at[i] = 0
     feature, child, low, high = nodes[0, FEATURE], nodes[0, CHILD], bounds[0, 0], bounds[0, 1]
     still = np.uint64(0)
     for i in range(len(X) if child else 0):  # all rows start at one node, which is quicker
@@ -94,29 +113,49 @@ def route(trees: Trees, t: int, X: Floats) -> tuple[Indices, Indices]:
             still += np.uint64(nodes[node, CHILD] != 0)
         count = np.int64(still)
     for i in range(len(X)):
-        moving[i] = nodes[at[i], LEAF]
-    return at, moving
+        leaves[i] = nodes[at[i], LEAF]
+
+
+@kernel
+def _order_by_leaf(leaves: Indices, size: int, classes: int, order: Indices) -> None:
+    """Sort the row numbers in `order`, if a tree's statistics are too many for the cache."""
+    if min(size, len(leaves)) * classes > _CACHED_GAUSSIANS:
+        starts = np.zeros(size + 1, dtype=np.int64)
+        for leaf in leaves:
+            starts[leaf + 1] += 1
+        for leaf in range(size):
+            starts[leaf + 1] += starts[leaf]
+        for i, leaf in enumerate(leaves):
+            order[starts[leaf]] = i
+            starts[leaf] += 1
 
 
 @vector_kernel
-def log_likelihoods(
-    trees: Trees, t: int, shrinkage: float, X: Floats, leaves: Indices, out: Floats
+def _log_likelihoods(
+    model: tuple[Floats, Floats, Floats],
+    shrinkage: float,
+    X: Floats,
+    leaves: Indices,
+    order: Indices,
+    out: Floats,
+    work: Floats,
 ) -> None:
     """Write ln p(row | class) in each row's leaf, up to a constant, to `out` (classes, rows)."""
-    gaussians, shares, counts = trees.gaussians[t], trees.shares[t], trees.counts[t]
+    gaussians, shares, counts = model
     numeric, categorical, codes = gaussians.shape[3], shares.shape[2], shares.shape[3]
     farthest = _FARTHEST / shrinkage
     tempering = min(1.0, np.sqrt(_INDEPENDENT_FEATURES / (shrinkage * X.shape[1])))
-    products = np.empty(len(X) if categorical else 0)
-    for c in range(len(out)):
-        for i in range(len(X)):
-            leaf, total = leaves[i], 0.0
+    for row in order:
+        leaf = leaves[row]
+        for c in range(len(out)):
+            total = 0.0
             for f in range(numeric):
-                gap = X[i, f] - gaussians[leaf, c, CENTRE, f]
+                gap = X[row, f] - gaussians[leaf, c, CENTRE, f]
                 term = gap * gap * gaussians[leaf, c, PRECISION, f]
                 term = (farthest if term > farthest else term) + gaussians[leaf, c, LOG_SPREAD, f]
                 total += term if term == term else 0.0  # a missing value says nothing
-            out[c, i] = -tempering * total
+            out[c, row] = -tempering * total
+    for c in range(len(out)):
         for start in range(0, categorical, _FACTORS):
             for i in range(len(X)):
                 leaf, product = leaves[i], 1.0
@@ -127,9 +166,9 @@ def log_likelihoods(
                     product *= (
                         count * shares[leaf, c, np.uint64(f), code] + _CATEGORY_PRIOR
                     ) * scale
-                products[i] = product
+                work[0, i] = product
             for i in range(len(X)):
-                out[c, i] += tempering * quick_log(products[i])
+                out[c, i] += tempering * quick_log(work[0, i])
 
 
 @inlined
@@ -163,20 +202,21 @@ def _naive_bayes_advantage(
 
 
 @kernel
-def _posterior(trees: Trees, t: int, leaves: Indices, scores: Floats) -> None:
+def _posterior(
+    priors: Floats, tallies: Floats, leaves: Indices, scores: Floats, work: Floats
+) -> None:
     """Turn log likelihoods into probabilities, in place."""
-    priors, tallies = trees.log_priors[t], trees.tallies[t]
-    classes, rows = scores.shape
-    top, total = np.full(rows, -np.inf), np.zeros(rows)
-    trust, prior = np.empty(trees.leaves[t]), np.empty(trees.leaves[t])
+    (classes, rows), top, trust = scores.shape, work[0], work[1]
+    for i in range(rows):  # a leaf that predicts by its majority ignores likelihoods
+        top[i], trust[i] = -np.inf, tallies[leaves[i], BAYES_ADVANTAGE] >= 0
     for c in range(classes):
-        for leaf in range(len(trust)):  # a leaf that predicts by its majority ignores likelihoods
-            trust[leaf], prior[leaf] = tallies[leaf, BAYES_ADVANTAGE] >= 0, priors[leaf, c]
-        row = scores[c]
         for i in range(rows):
-            row[i] = prior[leaves[i]] + trust[leaves[i]] * row[i]
+            scores[c, i] = priors[leaves[i], c] + trust[i] * scores[c, i]
         for i in range(rows):
-            top[i] = max(top[i], row[i])
+            top[i] = max(top[i], scores[c, i])
+    total = trust
+    for i in range(rows):
+        total[i] = 0.0
     for c in range(classes):
         for i in range(rows):
             # exp(x) = exp(x / 256) ** 256: within 0.02% to x = −40, 7 times as fast as np.exp.

@@ -166,4 +166,4 @@ class LongMemory:
 
 def as_single(X: Floats) -> Any:
     """`X` in single precision, clipped to what that can hold."""
-    return np.clip(X, -_LARGEST, _LARGEST).astype(np.float32)
+    return np.maximum(np.minimum(X, _LARGEST), -_LARGEST).astype(np.float32)

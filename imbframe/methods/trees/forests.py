@@ -22,7 +22,7 @@ def empty_trees(count: int, max_depth: int, features: int) -> Trees:
 def codes_of(X: Any, categorical: Bools, categories: Categories) -> Codes:
     """`Sample.codes`."""
     codes: Codes = (X == X).view(np.uint8)
-    if categorical.any():
+    if len(categories.values):
         codes[:, categorical] = categories.codes(X[:, categorical].astype(np.float64, copy=False))
     return codes
 

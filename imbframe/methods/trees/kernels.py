@@ -117,8 +117,9 @@ def _add_leaves(
             _descend(trees.nodes[t], trees.shapes[t, 1], block, block_codes, leaves)
             values = trees.values[t]
             for c in range(sums.shape[1]):
-                is_used = False  # of two boosted classes, the first is all zeros
-                for at in range(trees.shapes[t, 0]):
+                # Of two boosted classes, the first is all zeros. A few rows are not worth the test.
+                is_used = len(block) < trees.shapes[t, 0]
+                for at in range(0 if is_used else trees.shapes[t, 0]):
                     is_used |= values[at, c] != 0
                 for i in range(len(block) if is_used else 0):
                     block_sums[i, c] += sign * values[leaves[i], c]
