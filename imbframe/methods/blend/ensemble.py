@@ -43,9 +43,9 @@ class Ensemble:
 
     def log_probas(self, X: Floats) -> Floats:
         """The members' log probabilities, as (rows, members, classes)."""
-        scores = [member.scores(X) for member in self._members]
-        if self._long:
-            scores.append(with_columns(self._long.scores(X), len(self.stack.biases)))
+        # In the order in which they learn, since the later ones may still be at it on another core.
+        long = [with_columns(self._long.scores(X), len(self.stack.biases))] if self._long else []
+        scores = [member.scores(X) for member in self._members] + long
         probas = np.concatenate(scores, axis=1).reshape(len(X), len(scores), scores[0].shape[1])
         probas += self._floors
         if self._has_adapters:
