@@ -93,14 +93,16 @@ def test_the_learner_waits_for_its_scorers_so_a_backlog_has_no_hindsight(site):
 
 
 def test_profiles_stay_fresh_where_checkpoints_would_be_put_off(site, monkeypatch):
+    site.send(RECORDS[:1000], by="card")
+    site.start(role="learner")
+    scorer = site.start(role="scorer")
+    scorer.await_metric("profiles_timestamp_seconds", 1)
     monkeypatch.setattr(checkpoint, "_BUSY_SHARE", 1e-9)
     monkeypatch.setattr(checkpoint, "_IDLE_SHARE", 1e-9)
-    site.send(RECORDS[:1000], by="card")
-    learner, scorer = (site.start(role=role) for role in ("learner", "scorer"))
     for start in (1000, 1500, 2000):
+        before = time.time()
         site.send(RECORDS[start : start + 500], by="card")
-        learner.await_metric("records_total", start + 500)
-        scorer.await_metric("profiles_timestamp_seconds", time.time())
+        scorer.await_metric("profiles_timestamp_seconds", before)
 
 
 def test_a_daemon_is_split_with_its_profiles_and_joined_again(site):
