@@ -33,10 +33,10 @@ def loop_rate(site, python, name, *arguments):
             peer.kill()
 
 
-def peer_rate(python, name, pool, rows, features=20):
+def peer_rate(python, name, pool, rows, *arguments):
     with rig() as site:
         site.send(pool, rows)
-        return loop_rate(site, python, name, *[str(features)] * (name == "bare"))
+        return loop_rate(site, python, name, *arguments)
 
 
 def daemon_rate(pool, labels=None, rows=ROWS, *, delay=LATE, encode=bytes, keys=None, **settings):
@@ -54,7 +54,7 @@ def daemon_rate(pool, labels=None, rows=ROWS, *, delay=LATE, encode=bytes, keys=
 def throughput():
     pool, untidy = bodies(ROWS)[0], bodies(ROWS, untidy=True)[0]
     late = bodies(ROWS, labelled=False)
-    plain = {"bare loop": lambda: peer_rate(sys.executable, "bare", pool, ROWS)}
+    plain = {"bare loop": lambda: peer_rate(sys.executable, "bare", pool, ROWS, "20")}
     if PEERS_PYTHON.exists():
         plain[QUIX_ROW] = lambda: peer_rate(PEERS_PYTHON, "quix", pool, ROWS // 5)
     else:
@@ -101,7 +101,7 @@ def shapes():
         row(
             f"{features:,}",
             classes,
-            peer_rate(sys.executable, "bare", pool, rows, features),
+            peer_rate(sys.executable, "bare", pool, rows, str(features)),
             peer_rate(PEERS_PYTHON, "quix", pool, rows // 5) if PEERS_PYTHON.exists() else np.nan,
             *(daemon_rate(pool, rows=rows, model=model) for model in MODELS),
         )

@@ -23,7 +23,7 @@ from imbframe.methods.hoeffding.layout import (
     GrowthRules,
     Trees,
 )
-from imbframe.methods.hoeffding.scoring import quick_log, route
+from imbframe.methods.hoeffding.scoring import quick_log, route, stable_order
 from imbframe.methods.hoeffding.splits import choose_split
 
 _LARGEST = 1e100  # of a value learned, so that sums of squares stay finite
@@ -39,7 +39,7 @@ def train(
 ) -> None:
     """Let each tree in use learn the rows, which stand for `elapsed` rows of the stream."""
     retention = 0.5 ** (elapsed / rules.half_life)
-    by_class = _stable_order(y, np.arange(len(y)), trees.totals.shape[1])[0]
+    by_class = stable_order(y, np.arange(len(y)), trees.totals.shape[1])[0]
     for t in range(len(trees.leaves)):
         if trees.leaves[t] > 0:
             _decay(trees, t, retention)
@@ -59,21 +59,6 @@ def _decay(trees: Trees, t: int, retention: float) -> None:
             trees.counts[t, leaf, c] *= retention
 
 
-@kernel
-def _stable_order(keys: Ints, rows: Ints, size: int) -> tuple[Ints, Ints]:
-    """`rows` sorted by their keys, which are below `size`; and where each key's run starts."""
-    starts = np.zeros(size + 2, dtype=np.int64)
-    for row in rows:
-        starts[keys[row] + 2] += 1
-    for key in range(size):
-        starts[key + 2] += starts[key + 1]
-    ordered = np.empty(len(rows), dtype=np.int64)
-    for row in rows:
-        ordered[starts[keys[row] + 1]] = row
-        starts[keys[row] + 1] += 1
-    return ordered, starts
-
-
 @inlined
 def _grow(
     trees: Trees, t: int, rules: GrowthRules, X: Floats, y: Ints, weights: Floats, by_class: Ints
@@ -82,10 +67,7 @@ def _grow(
     children, so one block can add several levels."""
     at, leaves = np.empty(len(y), dtype=np.uint32), np.empty(len(y), dtype=np.uint32)
     route(trees.nodes[t], trees.bounds[t], X, at, leaves)
-    keys = np.empty(len(y), dtype=np.int64)
-    for i in range(len(y)):
-        keys[i] = at[i]
-    rows, starts = _stable_order(keys, by_class, 2 * trees.leaves[t] - 1)
+    rows, starts = stable_order(at, by_class, 2 * trees.leaves[t] - 1)
     spans = np.zeros((trees.nodes.shape[1], 2), dtype=np.int64)
     for node in range(2 * trees.leaves[t] - 1):
         spans[node, 0], spans[node, 1] = starts[node], starts[node + 1]

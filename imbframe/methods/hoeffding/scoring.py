@@ -37,12 +37,12 @@ def vote(trees: Trees, weights: Floats, shrinkage: float, X: Floats) -> Floats:
     for start in range(0, len(X), _BLOCK):
         block = X[start : start + _BLOCK]
         scores, total = np.empty((classes, len(block))), np.zeros((classes, len(block)))
-        at, leaves, order, work = _scratch(len(block))
+        at, leaves, rows, work = _scratch(len(block))
         for t in range(len(weights)):
             weight = weights[t]
             if weight > 0:
                 route(trees.nodes[t], trees.bounds[t], block, at, leaves)
-                _order_by_leaf(leaves, trees.leaves[t], classes, order)
+                order = _by_leaf(leaves, trees.leaves[t], classes, rows)
                 model = trees.gaussians[t], trees.shares[t], trees.counts[t]
                 _log_likelihoods(model, shrinkage, block, leaves, order, scores, work)
                 _posterior(trees.log_priors[t], trees.tallies[t], leaves, scores, work)
@@ -62,11 +62,11 @@ def validate(trees: Trees, shrinkage: float, X: Floats, y: Ints, weights: Floats
     Each leaf also notes whether naive Bayes or its majority would have been right.
     """
     scores = np.zeros((len(trees.leaves), trees.totals.shape[1], len(X)))
-    at, leaves, order, work = _scratch(len(X))
+    at, leaves, rows, work = _scratch(len(X))
     for t in range(len(trees.leaves)):
         if trees.leaves[t] > 0:
             route(trees.nodes[t], trees.bounds[t], X, at, leaves)
-            _order_by_leaf(leaves, trees.leaves[t], scores.shape[1], order)
+            order = _by_leaf(leaves, trees.leaves[t], scores.shape[1], rows)
             model = trees.gaussians[t], trees.shares[t], trees.counts[t]
             _log_likelihoods(model, shrinkage, X, leaves, order, scores[t], work)
             advantages = _naive_bayes_advantage(trees, t, leaves, scores[t], y, weights)
@@ -77,12 +77,10 @@ def validate(trees: Trees, shrinkage: float, X: Floats, y: Ints, weights: Floats
 
 
 @kernel
-def _scratch(rows: int) -> tuple[Indices, Indices, Indices, Floats]:
+def _scratch(rows: int) -> tuple[Indices, Indices, Ints, Floats]:
     """Arrays that serve all trees. For a single row, allocations would cost more than the work."""
-    indices = np.empty((3, rows), dtype=np.uint32)
-    for i in range(rows):
-        indices[2, i] = i
-    return indices[0], indices[1], indices[2], np.empty((2, rows))
+    indices = np.empty((2, rows), dtype=np.uint32)
+    return indices[0], indices[1], np.arange(rows), np.empty((2, rows))
 
 
 @kernel
@@ -117,17 +115,25 @@ def route(nodes: Indices, bounds: Floats, X: Floats, at: Indices, leaves: Indice
 
 
 @kernel
-def _order_by_leaf(leaves: Indices, size: int, classes: int, order: Indices) -> None:
-    """Sort the row numbers in `order`, if a tree's statistics are too many for the cache."""
-    if min(size, len(leaves)) * classes > _CACHED_GAUSSIANS:
-        starts = np.zeros(size + 1, dtype=np.int64)
-        for leaf in leaves:
-            starts[leaf + 1] += 1
-        for leaf in range(size):
-            starts[leaf + 1] += starts[leaf]
-        for i, leaf in enumerate(leaves):
-            order[starts[leaf]] = i
-            starts[leaf] += 1
+def stable_order(keys: Ints | Indices, rows: Ints, size: int) -> tuple[Ints, Ints]:
+    """`rows` sorted by their keys, which are below `size`; and where each key's run starts."""
+    starts = np.zeros(size + 2, dtype=np.int64)
+    for row in rows:
+        starts[keys[row] + 2] += 1
+    for key in range(size):
+        starts[key + 2] += starts[key + 1]
+    ordered = np.empty(len(rows), dtype=np.int64)
+    for row in rows:
+        ordered[starts[keys[row] + 1]] = row
+        starts[keys[row] + 1] += 1
+    return ordered, starts
+
+
+@kernel
+def _by_leaf(leaves: Indices, size: int, classes: int, rows: Ints) -> Ints:
+    """`rows`, sorted by their leaves if a tree's statistics are too many for the cache."""
+    is_cached = min(size, len(leaves)) * classes <= _CACHED_GAUSSIANS
+    return rows if is_cached else stable_order(leaves, rows, size)[0]
 
 
 @vector_kernel
@@ -136,7 +142,7 @@ def _log_likelihoods(
     shrinkage: float,
     X: Floats,
     leaves: Indices,
-    order: Indices,
+    order: Ints,
     out: Floats,
     work: Floats,
 ) -> None:
@@ -145,7 +151,8 @@ def _log_likelihoods(
     numeric, categorical, codes = gaussians.shape[3], shares.shape[2], shares.shape[3]
     farthest = _FARTHEST / shrinkage
     tempering = min(1.0, np.sqrt(_INDEPENDENT_FEATURES / (shrinkage * X.shape[1])))
-    for row in order:
+    for i in order:
+        row = np.uint64(i)
         leaf = leaves[row]
         for c in range(len(out)):
             total = 0.0
