@@ -5,121 +5,20 @@ learner reads the same records as its scorers, so counts of records read are sum
 """
 
 import json
-from typing import Any
 
-Json = dict[str, Any]
-Queries = dict[str, str]  # PromQL, by legend
-
-SOURCE = {"type": "prometheus", "uid": "${datasource}"}
-MODEL = 'model=~"$model"'
-WIDTH = 24
-
-
-def metric(name: str, *matchers: str) -> str:
-    selector = ", ".join(['instance=~"$instance"', *matchers])
-    return f"{name if name.startswith('process_') else f'imbframe_{name}'}{{{selector}}}"
-
-
-def rate(name: str, *matchers: str) -> str:
-    return f"rate({metric(name, *matchers)}[$__rate_interval])"
-
-
-def increase(name: str, *matchers: str, over: str = "$__range") -> str:
-    return f"increase({metric(name, *matchers)}[{over}])"
-
-
-def champion(query: str) -> str:
-    """Restrict a query to each daemon's champion, the model that publishes."""
-    return f"({query} and on (job, instance, model) {metric('info')})"
-
-
-def by_role(query: str) -> str:
-    return f"sum by (role) ({query} * on (job, instance) group_left (role) {metric('info')})"
-
-
-def latency(quantile: float) -> str:
-    return f"histogram_quantile({quantile}, sum by (le) ({rate('latency_seconds_bucket')}))"
-
-
-def confusion_counts(*filters: str) -> str:
-    """Count scored rows over the time range, each under its class after any correction."""
-    added, retracted = (
-        increase(name, *filters) for name in ("confusion_total", "confusion_retracted_total")
-    )
-    return f"clamp_min({added} - {retracted} or {added}, 0)"
-
-
-def pooled_gmean() -> str:
-    """Compute G-mean from confusion counts, which unlike G-means add up over daemons and time."""
-    cells = f"sum by (model, class, predicted) ({confusion_counts(MODEL)})"
-    rows = f"(sum by (model, class) ({cells}) > 0)"
-    diagonal = f'label_replace({rows}, "predicted", "$1", "class", "(.*)")'
-    recalls = f"sum by (model, class) ({cells} and {diagonal}) / {rows}"
-    return f"exp(avg by (model) (ln({recalls}))) and (count by (model) {rows} > 1)"
-
-
-def panel(
-    kind: str, title: str, description: str, queries: Queries, size: Json, field: Json
-) -> Json:
-    now = kind != "timeseries"
-    targets = [
-        {
-            "refId": chr(65 + i),
-            "expr": query,
-            "legendFormat": legend,
-            "instant": now,
-            "range": not now,
-        }
-        for i, (legend, query) in enumerate(queries.items())
-    ]
-    return {
-        "type": kind,
-        "title": title,
-        "description": description,
-        "datasource": SOURCE,
-        "gridPos": size,
-        "targets": targets,
-        "fieldConfig": {"defaults": field, "overrides": []},
-    }
-
-
-def stat(
-    title: str, description: str, queries: Queries, unit: str = "short", width: int = 4
-) -> Json:
-    undefined = {"type": "special", "options": {"match": "nan", "result": {"text": "undefined"}}}
-    field = {"unit": unit, "mappings": [undefined]} | ({"decimals": 3} if unit == "none" else {})
-    options = {
-        "reduceOptions": {"calcs": ["last"]},
-        "colorMode": "none",
-        "graphMode": "none",
-        "textMode": "value_and_name" if "{{" in "".join(queries) else "auto",
-    }
-    return panel("stat", title, description, queries, {"w": width, "h": 4}, field) | {
-        "options": options
-    }
-
-
-def graph(
-    title: str,
-    description: str,
-    queries: Queries,
-    unit: str = "none",
-    width: int = 8,
-    log: bool = False,
-) -> Json:
-    """Build a time series panel. Without a unit, the values are scores from 0 to 1."""
-    custom: Json = {"lineWidth": 2, "showPoints": "never"}
-    if log:
-        custom["scaleDistribution"] = {"type": "log", "log": 10}
-    else:
-        custom |= {"axisSoftMin": 0} | ({"axisSoftMax": 1} if unit == "none" else {})
-    field = {"unit": unit, "color": {"mode": "palette-classic"}, "custom": custom}
-    options = {
-        "legend": {"showLegend": True, "displayMode": "list", "placement": "bottom", "calcs": []},
-        "tooltip": {"mode": "multi", "sort": "desc"},
-    }
-    size = {"w": width, "h": 8}
-    return panel("timeseries", title, description, queries, size, field) | {"options": options}
+from panels import SOURCE, Json, graph, layout, panel, stat, variable
+from queries import (
+    MODEL,
+    by_role,
+    champion,
+    confusion_counts,
+    increase,
+    latency,
+    metric,
+    per_instance,
+    pooled_gmean,
+    rate,
+)
 
 
 def confusion() -> Json:
@@ -129,12 +28,6 @@ def confusion() -> Json:
     table["targets"][0]["format"] = "table"
     fields = {"rowField": "class", "columnField": "predicted", "valueField": "Value"}
     return table | {"transformations": [{"id": "groupingToMatrix", "options": fields}]}
-
-
-def per_instance(name: str, *labels: str) -> Queries:
-    """Query a gauge, with one series for each daemon and each value of the labels."""
-    legend = " · ".join(f"{{{{{label}}}}}" for label in (*labels, "instance"))
-    return {legend: metric(name, *[MODEL] * ("model" in labels))}
 
 
 def quality() -> list[Json]:
@@ -443,36 +336,6 @@ def service() -> list[Json]:
             "bytes",
         ),
     ]
-
-
-def layout(rows: dict[str, list[Json]]) -> list[Json]:
-    """Number the panels, and place them from left to right."""
-    placed: list[Json] = []
-    x = y = 0
-    for title, panels in rows.items():
-        size = {"w": WIDTH, "h": 1}
-        heading = {"type": "row", "title": title, "collapsed": False, "panels": [], "gridPos": size}
-        for item in (heading, *panels):
-            size = item["gridPos"]
-            placed.append({"id": len(placed) + 1, **item, "gridPos": {"x": x, "y": y, **size}})
-            x = (x + size["w"]) % WIDTH
-            y += 0 if x else size["h"]
-    return placed
-
-
-def variable(name: str, series: str, label: str, *, multi: bool) -> Json:
-    """Build a dashboard variable. It has no `allValue`, so All stays within one deployment."""
-    return {
-        "type": "query",
-        "name": name,
-        "label": name.capitalize(),
-        "datasource": SOURCE,
-        "query": f"label_values({series}, {label})",
-        "refresh": 2,  # with the time range, so that new scorers appear
-        "sort": 1,
-        "multi": multi,
-        "includeAll": multi,
-    } | ({"current": {"text": "All", "value": "$__all"}} if multi else {})
 
 
 def dashboard() -> Json:

@@ -97,7 +97,8 @@ def test_a_restart_is_no_burst_of_drifts(tmp_path):
     evaluates(tmp_path, query, series, {'{instance="a",model="m"}': 1})
 
 
-def test_the_dashboard_is_what_its_source_writes():
+def test_the_dashboard_is_what_its_source_writes(monkeypatch):
+    monkeypatch.syspath_prepend(DEPLOY / "grafana")
     assert runpy.run_path(DEPLOY / "grafana/dashboard.py")["dashboard"]() == DASHBOARD
 
 
