@@ -42,8 +42,10 @@ class _FirstCompilation(event.Listener):
         _FirstCompilation.has_begun = True
         log.info("Compiling the kernels. This takes up to a minute, and is done only once.")
         if self._models and (os.process_cpu_count() or 1) > 1:
-            command = [sys.executable, "-m", __name__, *self._models]
-            helper = Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+            # With this process's path alone: `-m` would import files of the working directory.
+            command = [sys.executable, "-P", "-m", __name__, *self._models]
+            variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+            helper = Popen(command, env=variables, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
             Thread(target=helper.wait, name="compilation", daemon=True).start()
             atexit.register(helper.kill)
 

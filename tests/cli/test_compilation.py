@@ -13,7 +13,11 @@ from imbframe.methods.numerics.softmax import softmax
 
 
 @pytest.mark.parametrize(("cores", "expected"), [(1, []), (2, [0])])
-def test_only_our_first_kernel_brings_a_notice_and_a_helper(monkeypatch, caplog, cores, expected):
+def test_only_our_first_kernel_brings_a_notice_and_a_helper(
+    monkeypatch, caplog, tmp_path, cores, expected
+):
+    (tmp_path / "numba.py").write_text("raise SystemExit(1)")  # a user's file, not to be imported
+    monkeypatch.chdir(tmp_path)
     helpers = []
 
     def recorded(*arguments, **options):
