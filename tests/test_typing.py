@@ -17,5 +17,8 @@ def test_a_type_checker_knows_every_exported_name(tmp_path):
     revealed = [line for line in found.stdout.splitlines() if "Revealed type" in line]
     assert (found.returncode, len(revealed)) == (0, len(names)), found.stdout
     for name, line in zip(names, revealed, strict=True):
-        assert "-> imbframe." in line
-        assert name == "load" or line.endswith(f'.{name}"')
+        if name == "load":
+            assert line.endswith('-> imbframe.trained.TrainedModel"')
+        else:
+            assert "-> imbframe.methods." in line
+            assert line.endswith(f'.{name}"')

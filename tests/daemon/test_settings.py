@@ -80,5 +80,7 @@ def test_log_lines_hide_secrets_and_control_characters(toml, capsys, monkeypatch
     text = '[kafka]\nsasl.password = "hunter2"\n[parameters.avro]\nurl = "https://me:opensesame@registry"'
     logs.configure("json", secrets=load_settings(toml(text)).secrets)
     logging.captureWarnings(False)
+    for handler in logging.root.handlers:  # earlier tests' Kafka clients may still log
+        handler.addFilter(lambda record: record.pathname == __file__)
     logging.getLogger("imbframe").info("hunter2 opensesame %s", "\x1b[2J\nforged")
     assert json.loads(capsys.readouterr().err)["message"] == r"*** *** \x1b[2J\nforged"
