@@ -16,7 +16,8 @@ from imbframe.methods.numerics.reservoir import DecayedReservoir
 from imbframe.methods.numerics.softmax import fit_softmax, softmax
 from imbframe.methods.numerics.stacking import Stack, StackSettings
 from imbframe.methods.trees import WindowBoosting, WindowForest
-from imbframe.methods.trees.kernels import BINS, best_split, bin_edges, bin_rows, leaf_sums
+from imbframe.methods.trees.growth import best_split
+from imbframe.methods.trees.kernels import BINS, bin_edges, bin_rows, leaf_sums
 from imbframe.metrics import auc
 
 

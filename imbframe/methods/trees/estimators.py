@@ -14,6 +14,7 @@ from imbframe.methods.numerics.async_update import AsyncUpdate
 from imbframe.methods.numerics.reservoir import RESERVOIR_CONSTRAINTS, DecayedReservoir
 from imbframe.methods.numerics.softmax import softmax
 from imbframe.methods.preprocessing.categories import Categories
+from imbframe.methods.trees.fitting import refit_trees
 from imbframe.methods.trees.forests import (
     GAIN_RETENTION,
     codes_of,
@@ -23,7 +24,8 @@ from imbframe.methods.trees.forests import (
     restore_trees,
     trees_state,
 )
-from imbframe.methods.trees.kernels import BINS, Codes, GrowthRules, Sample, leaf_sums, refit_trees
+from imbframe.methods.trees.growth import GrowthRules
+from imbframe.methods.trees.kernels import BINS, Codes, Sample, leaf_sums
 
 _EDGE_ROWS = 128  # rows whose quantiles become the bins' edges
 

@@ -15,6 +15,7 @@ from imbframe.methods.numerics.long_memory import LongMemory, as_single
 from imbframe.methods.numerics.softmax import softmax
 from imbframe.methods.preprocessing.categories import Categories
 from imbframe.methods.preprocessing.combinations import MOST_NUMBERS, combine_pairs
+from imbframe.methods.trees.fitting import replace_trees
 from imbframe.methods.trees.forests import (
     GAIN_RETENTION,
     codes_of,
@@ -24,7 +25,8 @@ from imbframe.methods.trees.forests import (
     restore_trees,
     trees_state,
 )
-from imbframe.methods.trees.kernels import BINS, Codes, GrowthRules, leaf_sums, replace_trees
+from imbframe.methods.trees.growth import GrowthRules
+from imbframe.methods.trees.kernels import BINS, Codes, leaf_sums
 
 _RATIO = 30.0  # the most that the largest class outweighs the next
 _SAMPLE_ROWS = 5000  # rows on which trees are grown
