@@ -11,7 +11,7 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.validation import validate_data
 
 from imbframe.compiled import Floats
-from imbframe.methods.base.sklearn_private import SupportMixin
+from imbframe.methods.base.selector import SupportMixin
 from imbframe.methods.base.validation import Seed
 
 

@@ -16,6 +16,7 @@ from imbframe.engine.evaluation.prequential import PrequentialEvaluator
 from imbframe.engine.fields.batch import Columns
 from imbframe.engine.models.spec import model_specs
 from imbframe.engine.settings import EngineSettings
+from imbframe.engine.warm_up import warm_up_features
 from imbframe.plugin.registry import Registry
 from tests.benchmarks.harness import data_files
 
@@ -72,6 +73,7 @@ def batches(table):
 def replay(table, delay=0, **settings):
     """Each row's probability of the class 1, and its prediction; and the rows a second."""
     specs = model_specs(EngineSettings(**settings), Registry(installed=False))
+    warm_up_features(specs[0])
     proba, predicted, done, start = *np.zeros((2, len(table))), 0, None
 
     def timed_batches(parts):

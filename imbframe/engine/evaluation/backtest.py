@@ -15,8 +15,8 @@ from imbframe.engine.evaluation.bootstrap import BLOCKS, Difference, Estimate
 from imbframe.engine.evaluation.capacity import Capacity, Catch, TopK
 from imbframe.engine.evaluation.pool import Pool, present_classes, ranked_classes
 from imbframe.engine.evaluation.prequential import Result
-from imbframe.engine.evaluation.ranking import ratio
 from imbframe.engine.evaluation.recorder import Page, Recorder
+from imbframe.engine.monitoring.ranking import ratio
 from imbframe.engine.monitoring.rolling import confusion_matrix
 from imbframe.engine.rows import Predictions
 from imbframe.methods.base.validation import class_key

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from imbframe.compiled import Bools, Floats, Ints
-from imbframe.engine.evaluation import ranking
+from imbframe.engine.monitoring import ranking
 
 BLOCKS, FEWEST_BLOCKS, CONFIDENCE = 20, 5, 0.95
 _RESAMPLES, _AT_A_TIME = 1000, 50

@@ -6,10 +6,9 @@ from itertools import accumulate, chain, repeat
 from time import perf_counter
 
 import numpy as np
-from sklearn.model_selection import StratifiedKFold
+lazy from sklearn.model_selection import StratifiedKFold
 
 from imbframe.compiled import Floats, Ints
-from imbframe.engine.evaluation.ranking import mean_average_precision
 from imbframe.engine.fields.batch import Columns, Faults
 from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.fields.parser import BatchParser
@@ -18,6 +17,7 @@ from imbframe.engine.labels.classes import MAX_CLASSES, Classes
 from imbframe.engine.models.served import wrap_errors
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.monitoring.diagnostics import Diagnostics
+from imbframe.engine.monitoring.ranking import mean_average_precision
 from imbframe.engine.monitoring.rolling import confusion_matrix, measure
 from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError

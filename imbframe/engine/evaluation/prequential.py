@@ -12,7 +12,6 @@ from imbframe.engine.answers import Outcome
 from imbframe.engine.engine import Engine
 from imbframe.engine.evaluation.delays import Delay, LabelSchedule
 from imbframe.engine.evaluation.pool import Pool, ranked_classes
-from imbframe.engine.evaluation.ranking import mean_average_precision
 from imbframe.engine.fields.batch import Columns
 from imbframe.engine.fields.event_time import FileClock
 from imbframe.engine.fields.monitor import WINDOW
@@ -20,10 +19,11 @@ from imbframe.engine.labels.classes import MAX_CLASSES
 from imbframe.engine.labels.id_index import NO_KEY, hash_ids
 from imbframe.engine.labels.messages import NO_LATE_LABELS
 from imbframe.engine.models.spec import ModelSpec
+from imbframe.engine.monitoring.ranking import mean_average_precision
 from imbframe.engine.monitoring.rolling import Quality
 from imbframe.engine.rows import RecordMetadata
 from imbframe.engine.store import Store
-from imbframe.engine.warm_up import warm_up, warm_up_features
+from imbframe.engine.warm_up import warm_up
 from imbframe.errors import UserError
 from imbframe.methods.base.validation import with_columns
 from imbframe.values.columns import listed
@@ -101,8 +101,7 @@ class PrequentialEvaluator:
 
     def run(self, batches: Iterable[Columns]) -> Iterator[tuple[Columns, Outcome]]:
         """Yield each batch with its outcome."""
-        warm_up_features(self.engine.models.champion.spec)
-        for model in self.engine.models:
+        for model in self.engine.models:  # so that no model's seconds include compiling
             warm_up(model.spec, late_labels=self.engine.join.waits)
         for batch, event_times in self._timed(batches):
             self.times = event_times

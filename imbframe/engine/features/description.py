@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
 
 from imbframe.compiled import Bools, Floats, Ints
 from imbframe.engine.fields.schema import Schema
+from imbframe.methods.numerics.ranks import average_ranks
 from imbframe.plugin.features import WHOLE_STREAM, Key, Stream
 from imbframe.values.profile import CATEGORIES
 
@@ -102,7 +102,7 @@ def _series(
     """
     if not numbers:
         return {}
-    ranks = {name: rankdata(values, nan_policy="omit") for name, values in numbers.items()}
+    ranks = {name: average_ranks(values) for name, values in numbers.items()}
     whole = np.zeros(len(next(iter(ranks.values()))))
     smooth = [name for name in ranks if _is_smooth(ranks[name], whole)]
     if len(smooth) > _MOSTLY * len(numbers):
@@ -126,7 +126,7 @@ def _association(values: Floats, is_rare: Bools) -> float:
     """The standard errors, beyond two, by which the rare rows' ranks are shifted or spread."""
     if not 0 < (rare := np.count_nonzero(is_rare)) < len(values):
         return 0.0
-    ranks = rankdata(values)
+    ranks = average_ranks(values)
     views = ranks, np.abs(ranks - ranks.mean())
     shifts = (abs(v[is_rare].mean() - v.mean()) / (v.std() + 1e-9) for v in views)
     return max(float(max(shifts) * np.sqrt(rare)) - 2, 0.0)

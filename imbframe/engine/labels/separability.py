@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import gammaln, ndtr
-from scipy.stats import rankdata
+lazy from scipy.spatial.distance import cdist
+lazy from scipy.stats import rankdata
 
 from imbframe.compiled import Bools, Floats
 

@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import average_precision_score
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.engine.labels.classes import MAX_CLASSES, sorted_codes
+from imbframe.engine.monitoring.ranking import average_precision, counts_by_score
 from imbframe.engine.monitoring.window import estimated_classes, stand_for_many, window_start
 from imbframe.engine.rows import Predictions
 from imbframe.engine.store import PagedTable, Store
@@ -194,9 +194,7 @@ class RollingMetrics:
                 precision=precision,
             ), unknown
         precisions = [
-            average_precision_score(y == code, column, sample_weight=weights)
-            if 0 < np.count_nonzero(y == code) < len(y)
-            else np.nan
+            average_precision(*counts_by_score(column, y == code, weights))
             for code, column in enumerate(proba.T)
         ]
         return quality, np.array(precisions)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats, Ints
-from imbframe.engine.evaluation import ranking
 from imbframe.engine.evaluation.backtest import Backtest, Entry
 from imbframe.engine.evaluation.pool import present_classes
+from imbframe.engine.monitoring import ranking
 from imbframe.engine.monitoring.rolling import Quality, confusion_matrix, measure
 from imbframe.io.report.wording import rate_period
 from imbframe.methods.base.validation import with_columns

@@ -1,13 +1,26 @@
-"""Defines the base class of feature selectors, with scikit-learn's selector interface."""
+"""Defines the base classes of feature selectors, with scikit-learn's selector interface."""
 
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
+from imbframe.compiled import Bools
 from imbframe.methods.base.inputs import read_numeric
-from imbframe.methods.base.sklearn_private import SupportMixin
+
+
+class SupportMixin(SelectorMixin):
+    """scikit-learn's selector interface, for an estimator that sets the mask `support_`."""
+
+    support_: Bools
+
+    def _get_support_mask(self) -> Bools:
+        if not hasattr(self, "support_"):
+            check_is_fitted(self, "support_")
+        return self.support_
 
 
 class Selector(SupportMixin, BaseEstimator):

@@ -1,8 +1,19 @@
-"""How high scores rank the rows of one class among the others."""
+"""Ranks of values, and how high scores rank the rows of one class among the others."""
 
 import numpy as np
 
 from imbframe.compiled import Bools, Floats
+
+
+def average_ranks(values: Floats) -> Floats:
+    """Ranks from 1, as by SciPy's `rankdata`, whose import would add a tenth to every start.
+
+    >>> average_ranks(np.array([7, 3, np.nan, 7])).tolist()
+    [2.5, 1.0, nan, 2.5]
+    """
+    ordered = np.sort(values)
+    twice = ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right") + 1
+    return np.where(np.isnan(values), np.nan, twice / 2)
 
 
 def misranks(scores: Floats, own: Bools) -> Floats:

@@ -162,7 +162,8 @@ def grow_tree(
         _fill_histograms(bins, features, node_rows, packed, totals)
 
         best, feature, second = 1e-3, -1, 0
-        for attempt, j in enumerate(features):
+        for attempt in range(len(features)):
+            j = features[attempt]
             for b in range(BINS):
                 histogram[b, 0] = (totals[attempt * BINS + b] >> 32) * residual_unit
                 histogram[b, 1] = (totals[attempt * BINS + b] & 0xFFFFFFFF) * weight_unit
