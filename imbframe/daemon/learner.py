@@ -26,7 +26,8 @@ from imbframe.engine.history import record_start
 from imbframe.engine.labels.messages import NO_LATE_LABELS, LateLabels
 from imbframe.io.kafka.errors import Reason
 from imbframe.io.kafka.merge import EventTimeMerger, Timed, message_times
-from imbframe.io.state import StateFile, added_models
+from imbframe.io.state import added_models
+from imbframe.io.write_behind import WriteBehindStateFile
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class LearnerSession(Session):
     so no rebalance can take rows away or be set off by a slow fit.
     """
 
-    def __init__(self, runtime: Runtime, stack: ExitStack, store: StateFile) -> None:
+    def __init__(self, runtime: Runtime, stack: ExitStack, store: WriteBehindStateFile) -> None:
         if (reason := runtime.health.waiting_for) and reason.cause == "scorers":
             runtime.health.retry(partial(require_no_scorers, runtime))
         super().__init__(runtime, stack)
@@ -216,6 +217,7 @@ class LearnerSession(Session):
     def _housekeeping(self) -> None:
         self.sink.poll()
         self.engine.models.poll()
+        self._checkpointer.poll()
         if added := [p for p in self.metadata.partitions if p not in self.source.positions]:
             log.info("Now also reading %s.", ", ".join(f"{t}[{p}]" for t, p in added))
             self._ownership.assign(added)

@@ -73,6 +73,7 @@ class GroupOwnership:
         # 3. The lineage is on disk before any broker hears of it.
         saved.positions |= self._source.positions
         saved.save(store)
+        store.commit()
         # 4. The broker refuses this commit while scorers are in the group.
         if self._sink.transactional_id:
             self._commit_transaction(expected=committed)

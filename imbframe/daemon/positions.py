@@ -63,10 +63,9 @@ class SavedPositions:
         self.has_default = settings.late_labels.default is not None
 
     def save(self, store: StateFile) -> None:
-        """Commit these, together with whatever else has been written to the store."""
+        """Write these to the store, for its next commit."""
         positions = [(*partition, *astuple(at)) for partition, at in self.positions.items()]
         store["daemon"] = vars(self) | {"time": time(), "positions": positions}
-        store.commit()
 
 
 def published_positions(

@@ -22,7 +22,7 @@ from imbframe.daemon.settings import Settings
 from imbframe.engine.engine import Engine
 from imbframe.engine.warm_up import warm_up, warm_up_features
 from imbframe.io.kafka.errors import TransientError, classified
-from imbframe.io.state import StateFile
+from imbframe.io.write_behind import WriteBehindStateFile
 from imbframe.methods.numerics.async_update import second_core
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,9 @@ def run(settings: Settings, health: Health) -> None:
         runtime = build_runtime(settings, health)
         exporter = Exporter(settings, health)
         store = (
-            None if settings.role == "scorer" else stack.enter_context(StateFile(settings.state))
+            None
+            if settings.role == "scorer"
+            else stack.enter_context(WriteBehindStateFile(settings.state))
         )
         if store is not None:  # now, and not only once the topics exist
             Engine.check_state(runtime.model_specs, store)

@@ -76,6 +76,7 @@ def seek(
         if not dry_run:
             if store is not None and saved.is_new:  # before any broker hears of the lineage
                 saved.save(store)
+                store.commit()
             # The group's offsets say what has been answered, so a replay needs them moved too.
             _commit(offsets, new, SCORERS if store is None else Owner(saved.lineage, "seek"))
             if store is not None:
@@ -83,6 +84,7 @@ def seek(
                 if saved.is_new:
                     saved.record_deployment(settings)
                 saved.save(store)
+                store.commit()
     return [
         Move(*p, max(old[p].offset, 0) if p in old else None, at.offset) for p, at in new.items()
     ]

@@ -7,6 +7,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, MutableMapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,7 +27,7 @@ _CONTINUATIONS = "sections WHERE name > ?1 || char(31) AND name < ?1 || char(32)
 
 
 class StateFile(MutableMapping[str, Any]):
-    """Whoever opens it for writing holds the directory's lock until it is closed or they die."""
+    """The state's sections, as a mapping in one SQLite file. A writer locks the directory."""
 
     def __init__(self, directory: Path, *, create: bool = True, read_only: bool = False) -> None:
         self.path, self.format = directory / FILE_NAME, FORMAT
@@ -41,7 +42,8 @@ class StateFile(MutableMapping[str, Any]):
                 if not self.path.exists():
                     self._create()
                 self._make_private()
-            self._db = stack.enter_context(closing(sqlite3.connect(self.path)))
+            connection = sqlite3.connect(self.path, check_same_thread=False)
+            self._db = stack.enter_context(closing(connection))
             self._verify()
             self._db.execute("PRAGMA journal_size_limit = 16777216")
             # So that the secrets which a migration takes out do not stay in free pages.
@@ -57,33 +59,13 @@ class StateFile(MutableMapping[str, Any]):
         self._cleanup.close()
 
     def __getitem__(self, name: str) -> Any:
-        for checksum, body in self._run("SELECT checksum, body FROM sections WHERE name = ?", name):
-            rest = self._run(f"SELECT body FROM {_CONTINUATIONS} ORDER BY name", name)
-            parts = [body, *(part for (part,) in rest)]
-            is_whole = all(isinstance(part, bytes) for part in parts)
-            if not is_whole or _checksum(name, body := b"".join(parts)) != checksum:
-                raise self._damaged(f"its section {name!r} fails its checksum")
-            return unpack(body)
-        raise KeyError(name)
+        return self._read(name, self._db)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        try:
-            body = memoryview(pack(value))
-        except (TypeError, OverflowError) as error:
-            raise Unsavable(f"{name} cannot be saved: {error}.") from error
-        self._run(
-            "INSERT INTO sections VALUES (?, ?, ?) ON CONFLICT (name) "
-            "DO UPDATE SET checksum = excluded.checksum, body = excluded.body",
-            *(name, _checksum(name, body), body[:_ROW_BYTES]),
-        )
-        self._run(f"DELETE FROM {_CONTINUATIONS}", name)
-        for start in range(_ROW_BYTES, len(body), _ROW_BYTES):
-            row = f"{name}{_CONTINUED}{start:016d}", body[start : start + _ROW_BYTES]
-            self._run("INSERT INTO sections VALUES (?, NULL, ?)", *row)
+        self._write(name, self._packed(name, value))
 
     def __delitem__(self, name: str) -> None:
-        self._run("DELETE FROM sections WHERE name = ?", name)
-        self._run(f"DELETE FROM {_CONTINUATIONS}", name)
+        self._write(name, None)
 
     def __iter__(self) -> Iterator[str]:
         rows = self._run("SELECT name FROM sections ORDER BY name")
@@ -105,6 +87,40 @@ class StateFile(MutableMapping[str, Any]):
 
     def size(self) -> int:
         return self.path.stat().st_size
+
+    def _read(self, name: str, db: sqlite3.Connection) -> Any:
+        run = partial(self._run, db=db)
+        for checksum, body in run("SELECT checksum, body FROM sections WHERE name = ?", name):
+            rest = run(f"SELECT body FROM {_CONTINUATIONS} ORDER BY name", name)
+            parts = [body, *(part for (part,) in rest)]
+            is_whole = all(isinstance(part, bytes) for part in parts)
+            if not is_whole or _checksum(name, body := b"".join(parts)) != checksum:
+                raise self._damaged(f"its section {name!r} fails its checksum")
+            return unpack(body)
+        raise KeyError(name)
+
+    @staticmethod
+    def _packed(name: str, value: Any) -> bytes:
+        try:
+            return pack(value)
+        except (TypeError, OverflowError) as error:
+            raise Unsavable(f"{name} cannot be saved: {error}.") from error
+
+    def _write(self, name: str, packed: bytes | None) -> None:
+        """Replace a section or, with None, delete it."""
+        self._run(f"DELETE FROM {_CONTINUATIONS}", name)
+        if packed is None:
+            self._run("DELETE FROM sections WHERE name = ?", name)
+            return
+        body = memoryview(packed)
+        self._run(
+            "INSERT INTO sections VALUES (?, ?, ?) ON CONFLICT (name) "
+            "DO UPDATE SET checksum = excluded.checksum, body = excluded.body",
+            *(name, _checksum(name, body), body[:_ROW_BYTES]),
+        )
+        for start in range(_ROW_BYTES, len(body), _ROW_BYTES):
+            row = f"{name}{_CONTINUED}{start:016d}", body[start : start + _ROW_BYTES]
+            self._run("INSERT INTO sections VALUES (?, NULL, ?)", *row)
 
     def _lock(self, descriptor: int) -> None:
         try:
@@ -150,9 +166,9 @@ class StateFile(MutableMapping[str, Any]):
         if self.size() <= _CHECKED_WHOLE and self._run("PRAGMA integrity_check") != [("ok",)]:
             raise self._damaged("it fails SQLite's integrity check")
 
-    def _run(self, statement: str, *values: Any) -> list[Any]:
+    def _run(self, statement: str, *values: Any, db: sqlite3.Connection | None = None) -> list[Any]:
         with self._explained():
-            return self._db.execute(statement, values).fetchall()
+            return (db or self._db).execute(statement, values).fetchall()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -189,7 +205,10 @@ def new_state(directory: Path) -> Iterator[StateFile]:
 
 @contextmanager
 def added_models(directory: Path, *, read_only: bool = False) -> Iterator[Store]:
-    """Those that wait for the state's next start. Unless `read_only`, they are then deleted."""
+    """Open the models that `evaluate --state` left for the state's next start.
+
+    Unless `read_only`, they are then deleted.
+    """
     if not (path := directory / ADDED / FILE_NAME).exists():
         yield {}
         return
