@@ -27,7 +27,7 @@ from imbframe.io.state import StateFile
 from imbframe.methods.base.validation import with_columns
 from imbframe.plugin.registry import Registry
 from imbframe.values.columns import to_json_type
-from imbframe.values.frames import as_frame, frame_columns
+from imbframe.values.frames import as_frame, frame_columns, zoned_columns
 
 _BATCH_ROWS = 5000
 
@@ -199,4 +199,7 @@ class TrainedModel:
         plain = [name for name in frame.columns if names.get(name, name) in known - {*nested}]
         columns = {own.name: own.values for own in frame_columns(frame[plain])} if plain else {}
         columns |= {name: list(map(to_json_type, frame[name].to_list())) for name in nested}
+        for name in {*zoned_columns(frame)} & {*plain}:  # as text, which keeps the offset from UTC
+            times = zip(frame[name].to_list(), frame[name].is_null().to_list(), strict=True)
+            columns[name] = [None if is_null else own.isoformat() for own, is_null in times]
         return Columns(columns or {"": [None] * len(frame)}).renamed(names)

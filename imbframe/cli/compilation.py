@@ -9,12 +9,13 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from subprocess import DEVNULL, Popen
+from subprocess import DEVNULL
 from threading import Thread
 from typing import override
 
 from numba.core import event
 
+from imbframe.cli.children import run_module
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.settings import EngineSettings
 from imbframe.engine.warm_up import warm_up_estimators
@@ -42,10 +43,9 @@ class _FirstCompilation(event.Listener):
         _FirstCompilation.has_begun = True
         log.info("Compiling the kernels. This takes up to a minute, and is done only once.")
         if self._models and (os.process_cpu_count() or 1) > 1:
-            # With this process's path alone: `-m` would import files of the working directory.
-            command = [sys.executable, "-P", "-m", __name__, *self._models]
-            variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-            helper = Popen(command, env=variables, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+            helper = run_module(
+                __name__, *self._models, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL
+            )
             Thread(target=helper.wait, name="compilation", daemon=True).start()
             atexit.register(helper.kill)
 

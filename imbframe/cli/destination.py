@@ -9,7 +9,6 @@ from imbframe.engine.addition import Addition
 from imbframe.engine.engine import Engine
 from imbframe.engine.evaluation.prequential import PrequentialEvaluator
 from imbframe.engine.settings import EngineSettings
-from imbframe.engine.store import Store
 from imbframe.errors import listing
 from imbframe.io.state import ADDED, FILE_NAME, StateFile, new_state
 
@@ -17,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class Destination:
-    """One that saves nothing.
+    """Where `evaluate` saves its models. This base class saves nothing.
 
     Attributes:
         settings: Those to learn with.
@@ -39,15 +38,16 @@ class Destination:
 class _NewState(Destination):
     is_kept = True
 
-    def __init__(self, settings: EngineSettings, store: Store) -> None:
+    def __init__(self, settings: EngineSettings, store: StateFile) -> None:
         self.settings, self._store = settings, store
 
     def save(self, evaluator: PrequentialEvaluator) -> None:
         self._store.update(evaluator.learned())
+        self._store.commit()  # now, so that a challenger's failure or the report's loses no model
 
 
 class _ExistingState(Destination):
-    """Its daemon may hold the lock, so the models wait in another file for its next start."""
+    """Saves challengers beside a state, for its daemon's next start: that may hold the lock."""
 
     is_kept = True
 
@@ -67,7 +67,7 @@ class _ExistingState(Destination):
 
 @contextmanager
 def open_destination(directory: Path | None, settings: EngineSettings) -> Iterator[Destination]:
-    """That of `--state`."""
+    """Open the destination that `--state` names."""
     if directory is None:
         yield Destination(settings)
     elif addition := _addition(directory, settings):

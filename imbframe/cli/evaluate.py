@@ -14,7 +14,7 @@ lazy from imbframe.cli.destination import open_destination
 lazy from imbframe.cli.evaluation import Evaluation
 lazy from imbframe.cli.plan import Flags
 lazy from imbframe.cli.source import table_options
-lazy from imbframe.daemon.settings import load_settings
+lazy from imbframe.cli.startup import command_settings
 lazy from imbframe.io.tables import open_table
 
 
@@ -80,7 +80,7 @@ def evaluate(
             'pip install ".[report]".'
         )
 
-    settings = load_settings(
+    settings = command_settings(
         config, label=label, id=id, time=time, entity=entity, model=model, chunk=chunk
     )
     layout = table_options(settings, format, delimiter, decimal, header, date_order, encoding)

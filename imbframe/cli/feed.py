@@ -7,9 +7,8 @@ from imbframe.cli.options import text
 from imbframe.errors import UserError
 lazy from imbframe.cli import terminal
 lazy from imbframe.cli.source import FileSource, table_options
-lazy from imbframe.daemon import logs
+lazy from imbframe.cli.startup import command_settings
 lazy from imbframe.daemon.runtime import build_cluster
-lazy from imbframe.daemon.settings import load_settings
 lazy from imbframe.io.kafka.feed import AtEventTime, Feeder, Pace, at_rate
 lazy from imbframe.io.tables import open_table
 
@@ -45,9 +44,8 @@ def feed(
     if rate and speed:
         raise UserError("--rate and --speed both set the pace. Give one.")
 
-    settings = load_settings(config, brokers=brokers, label=label, id=id, time=time)
+    settings = command_settings(config, brokers=brokers, label=label, id=id, time=time)
     settings.require("brokers")
-    logs.configure("bare", settings.log_level, settings.secrets)
     layout = table_options(settings, format, delimiter, decimal, header, date_order, encoding)
     with open_table(file, layout) as table, terminal.progress() as advance:
         source = FileSource(table, settings)

@@ -9,7 +9,7 @@ lazy from imbframe.cli import terminal
 lazy from imbframe.cli.compilation import watch_compilation
 lazy from imbframe.cli.prediction import write_predictions
 lazy from imbframe.cli.source import table_options
-lazy from imbframe.daemon.settings import load_settings
+lazy from imbframe.cli.startup import command_settings
 lazy from imbframe.io.tables import open_table
 lazy from imbframe.trained import open_checkpoint
 
@@ -34,7 +34,7 @@ def predict(
     """Answer a file's rows as the daemon would after its last checkpoint. It may be running."""
     check_output(predictions, file)
 
-    given = load_settings(config, state=state, reasons=reasons)
+    given = command_settings(config, state=state, reasons=reasons)
     watch_compilation()
     continuation = open_checkpoint(given.state, given, version, evicts=True)
     settings, model = continuation.predictor.schema.settings, continuation.predictor.model

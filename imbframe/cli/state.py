@@ -7,10 +7,9 @@ import typer
 lazy import msgspec
 
 from imbframe.cli import options
+lazy from imbframe.cli.startup import command_settings
 lazy from imbframe.cli.terminal import show, table
-lazy from imbframe.daemon import logs
 lazy from imbframe.daemon.seek import parse_target, seek
-lazy from imbframe.daemon.settings import load_settings
 lazy from imbframe.daemon.summary import summarise
 lazy from imbframe.engine.history import roll_back
 lazy from imbframe.io.state import StateFile
@@ -27,7 +26,7 @@ def show_state(
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Describe the last checkpoint. The daemon may be running."""
-    directory = load_settings(config, state=state).state
+    directory = command_settings(config, state=state).state
     with StateFile(directory, create=False, read_only=True) as store:
         summary = summarise(store)
     if json:
@@ -49,7 +48,7 @@ def rollback(
     config: options.Config = None,
 ) -> None:
     """Go back to earlier models, after bad labels. The daemon must be stopped."""
-    with StateFile(load_settings(config, state=state).state, create=False) as store:
+    with StateFile(command_settings(config, state=state).state, create=False) as store:
         entry = roll_back(store, version)
         store.commit()
     print(f"The models are back as of {_plain('time', entry['time'])}. Start the daemon again.")
@@ -76,10 +75,9 @@ def seek_offsets(
 ) -> None:
     """Skip ahead in the topics, or go back to replay them. The daemon must be stopped."""
     target = parse_target(to)
-    settings = load_settings(
+    settings = command_settings(
         config, state=state, brokers=brokers, input=input, name=name, role=role
     )
-    logs.configure("bare", settings.log_level, settings.secrets)
     moves = seek(settings, target, topic or [], partition or [], dry_run=dry_run)
     rows = [(*move[:2], "-" if move.old is None else move.old, move.new) for move in moves]
     show(table(["topic", "partition", "from", "to"], rows), "")

@@ -24,6 +24,7 @@ _TOLERATED = 0.01  # of dead letters; above it, the alert on them would fire
 def describe_records(settings: Settings, codec: Codec, messages: list[Message]) -> Remarks:
     batch, _, _, undecoded, _ = decode(codec, messages, settings)
     reasons, schema, flat = list(undecoded.values()), Schema(settings), []
+    schema.rules.infers_entities = settings.features.builders != []
     for record in batch.records():
         try:
             flat.append(schema.rules.features(record))

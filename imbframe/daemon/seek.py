@@ -54,7 +54,7 @@ def seek(
             store = stack.enter_context(StateFile(settings.state, create=False, read_only=dry_run))
             saved = SavedPositions.load(store)
             settings = _as_saved(settings, saved)
-        settings.require("brokers", "input", "name" if settings.name else "output")
+        settings.require("brokers", "input", "output" if settings.output else "name")
         cluster = build_cluster(settings, "seek")
         cluster.connect(settings.connect_timeout)
         metadata = MetadataPoller(cluster, _chosen(settings, topics, numbers))

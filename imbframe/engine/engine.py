@@ -307,7 +307,7 @@ class Engine:
         labelled = keys[labels >= 0]  # one label may be that of a record and of its repeats
         count = len(np.unique(labelled[labelled != NO_KEY])) + int((labelled == NO_KEY).sum())
         if count >= provisional.due:
-            provisional.fit_records(self._sample.records(), labels, self.classes)
+            provisional.fit_records(self._sample.records(), labels, self.classes, self.schema.rules)
         return provisional.due - count
 
     def _update_layout(self) -> None:

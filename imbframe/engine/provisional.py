@@ -9,6 +9,7 @@ from imbframe.compiled import Floats, Ints
 from imbframe.engine.answers import Answers
 from imbframe.engine.fields.batch import Batch, Records
 from imbframe.engine.fields.monitor import SchemaMonitor
+from imbframe.engine.fields.rules import FieldRules
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.admission import FEWEST_ROWS
 from imbframe.engine.labels.classes import MAX_CLASSES, Classes
@@ -40,9 +41,12 @@ class ProvisionalModel:
         if state and state["name"] == spec.name and state["snapshot"]:
             self._serve(Snapshot.restore(spec, state["snapshot"]))
 
-    def fit_records(self, records: list[dict[str, Any]], labels: Ints, classes: Classes) -> None:
-        """Fit on the schema's sample, from which it infers a schema for itself."""
+    def fit_records(
+        self, records: list[dict[str, Any]], labels: Ints, classes: Classes, rules: FieldRules
+    ) -> None:
+        """Fit on the schema's sample, from which it infers a schema for itself by these rules."""
         schema = Schema(self._spec.settings)
+        schema.rules = rules
         with quiet_engine():
             SchemaMonitor(schema).infer(records)
         self.fit(

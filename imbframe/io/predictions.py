@@ -35,7 +35,9 @@ class PredictionFile:
 
     def __init__(self, path: Path, further: Sequence[str] = (), *, has_labels: bool = True) -> None:
         self._path, self._further, self._has_labels = path, further, has_labels
-        self._spool = tempfile.TemporaryFile(dir=path.parent if path.is_file() else None)  # noqa: SIM115
+        is_regular = path.is_file() or not path.exists()  # and no pipe or device
+        folder = path.resolve().parent if is_regular else None
+        self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._parts = 0
 
     def add(

@@ -63,6 +63,11 @@ def text_columns(frame: Any) -> list[bool]:
     return [dtype == nw.String for dtype in frame.schema.values()]
 
 
+def zoned_columns(frame: Any) -> list[Any]:
+    """The names of the columns of timestamps that have a time zone."""
+    return [name for name, dtype in frame.schema.items() if getattr(dtype, "time_zone", None)]
+
+
 def is_plain(frame: Any) -> bool:
     """Whether all columns are of whole numbers, floats or booleans."""
     return all(_is_plain(dtype) for dtype in frame.schema.values())

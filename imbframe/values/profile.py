@@ -191,7 +191,7 @@ class Profile:
 
     def _add_numbers(self, numbers: Any) -> None:
         if len(numbers := numbers[np.isfinite(numbers)]):
-            self._count("number", len(numbers), map(hash, numbers[:_DISTINCT].tolist()))
+            self._count("number", len(numbers), map(hash, np.unique(numbers)[:_DISTINCT].tolist()))
             self.has_fractions = bool((numbers != np.rint(numbers)).any())
             self.is_unix_time = not all(map(from_compact_date, numbers))
 

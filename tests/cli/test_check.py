@@ -35,10 +35,10 @@ def test_it_has_the_flags_of_run():
 
 def test_a_sound_deployment_passes_and_nothing_is_created_or_committed(check, kafka, deploy):
     site = deploy(kafka, partitions=2, create={"out": False, "dead": False})
-    site.send(stream(1500))
+    site.send([r | {"card": f"c{n % 300}"} for n, r in enumerate(stream(1500))])
     result = check(site, "--delivery", "exactly-once")
     assert result.problems == []
-    assert "features are 1 category, 3 number" in result.out
+    assert "features are 1 entity, 1 category, 3 number" in result.out
     assert "all of the last 1,000 messages can be used" in result.out
     assert result.out.endswith("No problems for --role all.\n")
     assert not kafka.partitions(site.output)

@@ -8,7 +8,7 @@ import numba
 import pytest
 from numba.core.event import Event, EventStatus
 
-from imbframe.cli import compilation
+from imbframe.cli import children, compilation
 from imbframe.methods.numerics.softmax import softmax
 
 
@@ -29,7 +29,7 @@ def test_only_our_first_kernel_brings_a_notice_and_a_helper(
         return caplog.text.count("Compiling the kernels")
 
     caplog.set_level(logging.INFO, "imbframe")
-    monkeypatch.setattr(compilation, "Popen", recorded)
+    monkeypatch.setattr(children, "Popen", recorded)
     monkeypatch.setattr(compilation._FirstCompilation, "has_begun", False)
     monkeypatch.setattr(os, "process_cpu_count", lambda: cores)
     listener = compilation._FirstCompilation(["blend"])

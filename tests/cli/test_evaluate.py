@@ -324,6 +324,34 @@ def test_row_numbers_give_no_label_away_in_a_file_sorted_by_class(tmp_path, imbf
     assert "so it is no feature" in ran.err
 
 
+@pytest.mark.parametrize("hidden", ["when", "card", "x"])
+def test_folds_hide_what_the_stream_hides_from_a_model(tmp_path, imbframe, hidden):
+    """The seconds of a time, the hash of an entity, and a field that the model leaves out."""
+    rng = np.random.default_rng(0)
+    values = {"when": ("2026-01-05T10:00", "2026-01-12T10:00"), "card": "ab", "x": (0, 1)}[hidden]
+    records = [{hidden: values[y], "noise": rng.random(), "label": y} for y in [0, 0, 1] * 300]
+    (config := tmp_path / "a.toml").write_text('features.by_model.tree.exclude = ["x"]')
+    options = "--model", "tree", "--folds", 2, "--json", "--config", config
+    options += ("--entity", "card") * (hidden == "card")
+    (line,) = lines_of(imbframe("evaluate", write_csv(tmp_path / "a.csv", records), *options))
+    assert line["auc"] < 0.6
+
+
+def test_a_failing_challenger_loses_no_state_and_logs_no_secret(tmp_path, imbframe, monkeypatch):
+    def fail(*_, **__):
+        raise ValueError("the key hunter2 is refused")
+
+    monkeypatch.setenv("IMBFRAME_ENTITY_KEY", "hunter2")
+    monkeypatch.setattr("sklearn.tree.DecisionTreeClassifier.fit", fail)
+    data, state = write_csv(tmp_path / "a.csv", stream(700)), tmp_path / "state"
+    ran = imbframe("evaluate", data, *QUICK, "--model", "tree", "--state", state)
+    assert ran.code == 1
+    assert "the key *** is refused" in ran.err
+    assert (
+        json.loads(imbframe("state", "show", "--state", state, "--json").out)["learned_rows"] == 600
+    )
+
+
 def test_folds_name_a_column_that_only_the_last_class_fills(tmp_path, imbframe):
     records = sorted(stream(3000), key=lambda record: record["label"])
     path = write_csv(tmp_path / "a.csv", [r | {"case": "stolen" * r["label"]} for r in records])

@@ -81,6 +81,15 @@ def test_labels_other_columns_and_the_case_of_names_change_no_answer(saved):
     assert found[:, 0].tolist() == frauds(saved[1])
 
 
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas])
+def test_a_column_with_a_time_zone_gives_the_answers_of_its_text(saved, kind):
+    frame, model = pd.DataFrame(LATER), package.load(saved[0])
+    times = pd.to_datetime(frame["time"], utc=True).dt.tz_convert("Asia/Tokyo")
+    texts = [None, *(own.isoformat() for own in times[1:])]
+    found = model.predict_proba(kind(frame.assign(time=times.where(times.index > 0))))
+    assert found.tolist() == model.predict_proba(frame.assign(time=texts)).tolist()
+
+
 def test_predict_writes_the_same_answers_with_their_reasons_and_model(imbframe, saved, tmp_path):
     (directory, expected), out = saved, tmp_path / "out.csv"
     data = write_csv(tmp_path / "later.csv", [r | {"Note": "=1+1"} for r in LATER])

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from imbframe.errors import UserError
 from imbframe.packing import pack, unpack
 from tests.support.raw import delayed, deliver, raw_stream, watch_features
-from tests.support.records import answer, give_labels, make_engine, unlabelled
+from tests.support.records import answer, give_labels, make_engine, stream, unlabelled
 
 HISTORY = raw_stream(1000)
 NOW = datetime.fromisoformat(HISTORY[-1]["time"])
@@ -198,6 +198,21 @@ def test_the_state_holds_no_entity(rows, settings):
     for own in (engine, resumed):
         answer(own, records[rows:])
     assert found[0]["count by card, half-life 7d"] == found[1]["count by card, half-life 7d"] != []
+
+
+def test_the_provisional_model_holds_no_card_number():
+    records = [r | {"card_number": 4_111_000_000 + n % 40} for n, r in enumerate(stream(150))]
+    answer(engine := make_engine(store := {}), records)
+    engine.save()
+    assert engine.serving.schema.kinds["card_number"] == "entity"
+    assert not any(np.float64(r["card_number"]).tobytes() in pack(store) for r in records)
+
+
+@pytest.mark.parametrize("spelling", [int, "c{}".format])
+def test_ids_that_come_in_runs_are_an_entity_as_numbers_too(spelling):
+    records = [r | {"customer_id": spelling(n // 20)} for n, r in enumerate(stream(1000))]
+    answer(engine := make_engine(chunk=1000), records)
+    assert engine.schema.kinds["customer_id"] == "entity"
 
 
 @pytest.mark.parametrize(("before", "after"), [("a", "b"), ("a", None), (None, "a")])

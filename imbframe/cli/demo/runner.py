@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from threading import Thread
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
+from imbframe.cli.children import run_module
 from imbframe.cli.demo.payments import payments
 from imbframe.daemon.settings import PREFIX
 from imbframe.errors import UserError
@@ -111,14 +111,14 @@ def start_demo() -> Iterator[DemoRunner]:
         state = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="imbframe-demo-")))
         cluster = Cluster(brokers, {})
         create_topic(cluster, TopicSpec(_INPUT))
-        command = [sys.executable, "-m", "imbframe", "run", "--brokers", brokers]
+        command = ["run", "--brokers", brokers]
         command += ["--input", _INPUT, "--output", _OUTPUT, "--state", str(state)]
         command += ["--metrics-port", "0", "--log-format", "json"]
         command += [f"--model={model}" for model in MODELS]
         # The user's IMBFRAME_ variables are meant for their own cluster, not for the demo.
         environment = {k: v for k, v in os.environ.items() if not k.startswith(PREFIX)}
         daemon = stack.enter_context(
-            subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
+            run_module("imbframe", *command, env=environment, stderr=subprocess.PIPE, text=True)
         )
         stack.callback(daemon.terminate)  # in case DemoRunner's constructor raises
         yield stack.enter_context(closing(DemoRunner(cluster, daemon)))

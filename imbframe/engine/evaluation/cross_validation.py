@@ -8,10 +8,12 @@ from time import perf_counter
 import numpy as np
 lazy from sklearn.model_selection import StratifiedKFold
 
-from imbframe.compiled import Floats, Ints
+from imbframe.compiled import Bools, Floats, Ints
 from imbframe.engine.fields.batch import Columns, Faults
+from imbframe.engine.fields.layout import UNNAMED
 from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.fields.parser import BatchParser
+from imbframe.engine.fields.rules import field_filter
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import MAX_CLASSES, Classes
 from imbframe.engine.models.served import wrap_errors
@@ -19,7 +21,7 @@ from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.monitoring.diagnostics import Diagnostics
 from imbframe.engine.monitoring.ranking import mean_average_precision
 from imbframe.engine.monitoring.rolling import confusion_matrix, measure
-from imbframe.engine.settings import EngineSettings
+from imbframe.engine.settings import EngineSettings, FieldChoice
 from imbframe.errors import UserError
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.validation import with_columns
@@ -62,8 +64,22 @@ class Dataset:
         self.classes.activate(found)
         y = self.classes.codes(labels)
         self.X, self.y = X[y >= 0], y[y >= 0]
-        rows = Chunk(self.X, self.y, np.ones(len(self.y)))
+        visible = self.schema.layout.visible(self.X, np.empty(0, np.int64))
+        rows = Chunk(visible, self.y, np.ones(len(self.y)))
         Diagnostics(settings, self.classes).check_leaks(rows, self.schema.layout)
+
+    def features_of(self, spec: ModelSpec) -> tuple[Floats, Bools]:
+        """The columns that a model may see, and which of them are categories."""
+        allows, layout = field_filter(spec.fields or FieldChoice()), self.schema.layout
+        columns = [
+            column
+            for field in self.schema.fields
+            for column, feature in zip(field.columns, field.features, strict=True)
+            if allows(field.name) and feature != UNNAMED
+        ]
+        if not columns:
+            raise UserError(f"No column is a feature of {spec.name}: --folds derives none.")
+        return self.X.take(columns, axis=1), layout.categorical[columns]
 
     def _infer_schema(self, batches: list[Columns], formats: Mapping[str, Parser]) -> None:
         """From rows all through the file, which may be sorted."""
@@ -90,17 +106,18 @@ def cross_validate(spec: ModelSpec, data: Dataset, folds: int) -> Iterator[dict[
         raise UserError(
             f"{folds} folds need two classes of at least {folds} rows. Use fewer folds."
         )
+    X, categorical = data.features_of(spec)
     with warnings.catch_warnings(action="ignore"):  # of a third class that is smaller
-        splits = list(StratifiedKFold(folds, shuffle=True, random_state=seed).split(data.X, data.y))
+        splits = list(StratifiedKFold(folds, shuffle=True, random_state=seed).split(X, data.y))
     for train, test in splits:
         train = np.random.default_rng(seed).permutation(train)  # files are often sorted by class
         start = perf_counter()
         with wrap_errors(spec.name):
-            estimators = spec.build(data.schema.layout.categorical, seed, standalone=True)
-            rows = Chunk(data.X[train], data.y[train], np.ones(len(train)))
+            estimators = spec.build(categorical, seed, standalone=True)
+            rows = Chunk(X[train], data.y[train], np.ones(len(train)))
             estimators.fit(rows, keys, np.random.default_rng(seed))
-            proba = estimators.finite_scores(data.X[test])
-            predicted = estimators.predict(data.X[test])
+            proba = estimators.finite_scores(X[test])
+            predicted = estimators.predict(X[test])
         seconds = perf_counter() - start
         confusion = confusion_matrix(data.y[test], predicted, len(keys))
         quality = measure(confusion, data.y[test], proba, data.classes.labels)
