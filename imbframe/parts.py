@@ -2,10 +2,11 @@
 
 from imbframe.compiled import Bools, Floats, Ints, Labels
 from imbframe.methods.base.chunker import Chunk
+from imbframe.methods.base.embedded import Embedded
 from imbframe.methods.base.inputs import read_mixed
 from imbframe.methods.base.sampler import Sampler
 from imbframe.methods.base.sklearn_private import Interval, StrOptions
-from imbframe.methods.base.stream import Embedded, State, StreamClassifier
+from imbframe.methods.base.stream import State, StreamClassifier
 from imbframe.methods.base.validation import Seed, draw_seed, read_labels
 from imbframe.methods.decision import Policy
 from imbframe.methods.hoeffding import HoeffdingTree

@@ -21,10 +21,10 @@ from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.reasons.explainer import Reason
 from imbframe.engine.rows import NULL
 from imbframe.engine.settings import MOST_ENTITIES, EngineSettings
-from imbframe.engine.store import Overlay
+from imbframe.engine.store import Overlay, model_section
 from imbframe.errors import UserError, listing
 from imbframe.io.state import StateFile
-from imbframe.methods.base.validation import with_columns
+from imbframe.methods.numerics.columns import with_columns
 from imbframe.plugin.registry import Registry
 from imbframe.values.columns import to_json_type
 from imbframe.values.frames import as_frame, frame_columns, zoned_columns
@@ -66,7 +66,7 @@ def open_checkpoint(
             features = settings.features.model_copy(update={"max_entities": MOST_ENTITIES})
             settings = settings.model_copy(update={"features": features})
         upgrade_store(store, settings)
-        model = store[f"model/{(name := store['engine']['first'])}"]
+        model = store[model_section(name := store["engine"]["first"])]
         if version is not None and str(version) not in (str(model["version"]), model.get("id")):
             entry = find_version(store, version)
             model = store[f"history/{entry['number']}"][name := entry["model"]]

@@ -28,8 +28,8 @@ from imbframe.engine.warm_up import warm_up
 from imbframe.errors import UserError, listing, suggest
 from imbframe.io.predictions import PredictionFile
 from imbframe.io.tables import Table
-from imbframe.methods.base.validation import class_key
 from imbframe.plugin.registry import Registry
+from imbframe.values.classes import class_key
 from imbframe.values.columns import listed
 from imbframe.values.profile import SAMPLE_ROWS
 

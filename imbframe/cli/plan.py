@@ -14,7 +14,8 @@ from imbframe.engine.evaluation.prequential import PrequentialEvaluator
 from imbframe.engine.evaluation.recorder import Measures
 from imbframe.engine.fields.event_time import FileClock
 from imbframe.engine.labels.thinning import NEWEST_SHARE
-from imbframe.engine.settings import EngineSettings, LateLabelSettings, without_secrets
+from imbframe.engine.redaction import without_secrets
+from imbframe.engine.settings import EngineSettings, LateLabelSettings
 from imbframe.errors import UserError, excerpt
 from imbframe.values.durations import duration_text, read_duration
 from imbframe.values.profile import SAMPLE_ROWS

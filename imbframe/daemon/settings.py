@@ -26,14 +26,8 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from imbframe.engine.settings import (
-    Duration,
-    EngineSettings,
-    Names,
-    Table,
-    secrets_in,
-    split_commas,
-)
+from imbframe.engine.redaction import secrets_in
+from imbframe.engine.settings import Duration, EngineSettings, Names, Table, split_commas
 from imbframe.errors import UserError, suggest
 
 PREFIX = "IMBFRAME_"

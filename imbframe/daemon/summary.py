@@ -3,6 +3,7 @@
 from typing import Any
 
 from imbframe.engine.migration import is_format_1
+from imbframe.engine.store import model_names, model_section
 from imbframe.io.state import StateFile, added_models
 
 
@@ -21,9 +22,9 @@ def summarise(store: StateFile) -> dict[str, Any]:
     active = [
         i for code, i in enumerate(classes.get("ids", ())) if code not in classes.get("retired", ())
     ]
-    models = [name.removeprefix("model/") for name in store if name.startswith("model/")]
+    models = model_names(store)
     with added_models(store.path.parent, read_only=True) as sections:
-        added = [name.removeprefix("model/") for name in sections]
+        added = model_names(sections)
     return {
         "name": daemon.get("name"),
         "time": daemon.get("time"),
@@ -41,8 +42,8 @@ def summarise(store: StateFile) -> dict[str, Any]:
             {
                 "model": name,
                 "answers": name == engine.get("first"),
-                "version": store[f"model/{name}"]["version"],
-                "model_id": store[f"model/{name}"].get("id"),
+                "version": store[model_section(name)]["version"],
+                "model_id": store[model_section(name)].get("id"),
                 "scored": store.get(f"scores/{name}", {}).get("scored", 0),
             }
             for name in models

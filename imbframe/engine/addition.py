@@ -11,7 +11,7 @@ from imbframe.engine.labels.classes import Classes
 from imbframe.engine.migration import upgrade_store
 from imbframe.engine.models.saved_models import SavedModels, without_row_keys
 from imbframe.engine.settings import EngineSettings, folded
-from imbframe.engine.store import Overlay, Store
+from imbframe.engine.store import Overlay, Store, model_names, model_section
 from imbframe.errors import UserError, listing
 from imbframe.plugin.features import Stream
 
@@ -29,7 +29,7 @@ class Addition:
         upgrade_store(store := Overlay(store), settings)
         self._saved = store["engine"]
         self._has_scorers = store.get("daemon", {}).get("role") == "learner"
-        present = {folded(name.removeprefix("model/")) for name in store if name[:6] == "model/"}
+        present = set(map(folded, model_names(store)))
         if not (models := [name for name in settings.model if folded(name) not in present]):
             raise UserError(
                 f"That directory already holds a state, with {listing(settings.model)}. To add a "
@@ -59,14 +59,14 @@ class Addition:
     @staticmethod
     def trained(engine: Engine) -> dict[str, Any]:
         """The sections that `adopt` takes."""
-        return {f"model/{own.name}": without_row_keys(own.get_state()) for own in engine.models}
+        return {model_section(own.name): without_row_keys(own.get_state()) for own in engine.models}
 
 
 def adopt(store: Store, added: Store, settings: EngineSettings) -> None:
     """Put the models of an `Addition` into the store."""
-    for section in added:
+    for name in model_names(added):
         upgrade_store(store, settings)
-        name = section.removeprefix("model/")
+        section = model_section(name)
         if section in store:
             log.warning("The state has %s already, so the one trained on a file is left out.", name)
         else:

@@ -5,7 +5,7 @@ from typing import Any
 from imbframe.engine.engine import ROLLED_BACK, Engine
 from imbframe.engine.labels.pending import forget_fingerprints
 from imbframe.engine.migration import is_format_1
-from imbframe.engine.store import Store
+from imbframe.engine.store import Store, model_section
 from imbframe.errors import UserError, listing
 
 Entry = dict[str, Any]
@@ -61,11 +61,11 @@ def roll_back(store: Store, version: int | str) -> Entry:
     so the labels since then are learned again only if they are replayed.
     """
     entry, engine = find_version(store, version), store["engine"]
-    published = store.get(f"model/{engine.get('first')}", {}).get("version", 0)
+    published = store.get(model_section(engine.get("first", "")), {}).get("version", 0)
     for name, state in store[f"history/{entry['number']}"].items():
         # An answer's version never goes back, so that one number never means two models.
-        latest = max(store[f"model/{name}"]["version"], published * (name == entry["model"]))
-        store[f"model/{name}"] = state | {"version": latest + 1}
+        latest = max(store[model_section(name)]["version"], published * (name == entry["model"]))
+        store[model_section(name)] = state | {"version": latest + 1}
     for section in [name for name in store if name.startswith("comparison/")]:
         del store[section]
     store["engine"] = _without_unlearned_rows(engine) | {"first": entry["model"]}
@@ -75,7 +75,7 @@ def roll_back(store: Store, version: int | str) -> Entry:
 
 
 def _keep(engine: Engine, store: Store, number: int, now: float) -> Entry:
-    models = {model.name: store.get(f"model/{model.name}") for model in engine.models}
+    models = {model.name: store.get(model_section(model.name)) for model in engine.models}
     store[f"history/{number}"] = {name: state for name, state in models.items() if state}
     store[f"history-labels/{number}"] = engine.stage.profiles.label_statistics()
     champion = engine.models.champion

@@ -14,7 +14,7 @@ from imbframe.engine.labels.id_index import hash_ids
 from imbframe.engine.models.replacement import Replacement
 from imbframe.engine.models.spec import saved_form
 from imbframe.engine.settings import EngineSettings
-from imbframe.engine.store import Store
+from imbframe.engine.store import Store, model_names, model_section
 from imbframe.values.parser import Parser
 
 State = dict[str, Any]
@@ -61,7 +61,7 @@ def saved_settings(store: Store, given: EngineSettings) -> EngineSettings:
     """
     saved = store["engine"].get("settings")
     if saved is None:
-        models = (store[name]["fingerprint"] for name in store if name.startswith("model/"))
+        models = (store[model_section(name)]["fingerprint"] for name in model_names(store))
         stages = {name: stage for model in models for name, stage in saved_form(model).items()}
         saved = {
             "parameters": {

@@ -16,8 +16,9 @@ from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import Classes
 from imbframe.engine.labels.id_index import NO_KEY, hash_ids
 from imbframe.engine.migration import upgrade_snapshot
+from imbframe.engine.models.errors import wrap_errors
 from imbframe.engine.models.refit import Fitter
-from imbframe.engine.models.served import ServedModel, wrap_errors
+from imbframe.engine.models.served import ServedModel
 from imbframe.engine.models.spec import ModelSpec, saved_form
 from imbframe.engine.reasons.explainer import Explainer
 from imbframe.engine.replication.layout import ProfileLayout

@@ -14,7 +14,8 @@ from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.admission import FEWEST_ROWS
 from imbframe.engine.labels.classes import MAX_CLASSES, Classes
 from imbframe.engine.labels.id_index import NO_KEY
-from imbframe.engine.models.served import ModelError, ServedModel
+from imbframe.engine.models.errors import ModelError
+from imbframe.engine.models.served import ServedModel
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.predictor import Predictor, Snapshot
 from imbframe.engine.quiet import quiet_engine

@@ -9,7 +9,7 @@ from zlib import crc32
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints, Singles
-from imbframe.methods.base.validation import with_columns
+from imbframe.methods.numerics.columns import stack_rows, with_columns
 
 # In place of a class code: the model had no prediction; a challenger is to make its own just before
 # it learns the row; or it has been asked for one, which it must never make later, with hindsight.
@@ -42,6 +42,12 @@ def topic_number(topic: str) -> int:
     return crc32(topic.encode())
 
 
+def last_index_of(keys: Ints, wanted: Ints) -> Ints:
+    """For each wanted key, the last index at which `keys` has it, or −1."""
+    last = {key: index for index, key in enumerate(keys.tolist())}
+    return np.array([last.get(key, -1) for key in wanted.tolist()], np.int64)
+
+
 @dataclass(slots=True)
 class Predictions:
     """One model's predictions for some rows.
@@ -61,8 +67,8 @@ class Predictions:
     scores: Floats | None = None
 
     @classmethod
-    def null(cls, model: str, size: int, version: int = 0, code: int = NULL) -> Predictions:
-        return cls(model, np.full(size, version), np.full(size, code), np.empty((size, 0)))
+    def null(cls, model: str, size: int, version: int = 0) -> Predictions:
+        return cls(model, np.full(size, version), np.full(size, NULL), np.empty((size, 0)))
 
     @property
     def is_null(self) -> bool:
@@ -207,16 +213,3 @@ def from_format_1(arrays: Arrays) -> Arrays:
             array[array[:, 0] == DEFERRED, 0] = REQUESTED  # the row may have waited
         upgraded[name] = array
     return upgraded
-
-
-def stack_rows(matrices: Sequence[Any], fill: float = 0.0) -> Any:
-    """The matrices' rows, one after another, with the narrower ones padded."""
-    width = max(matrix.shape[1] for matrix in matrices)
-    return np.concatenate([padded(matrix, width, fill) for matrix in matrices])
-
-
-def padded(matrix: Any, width: int, fill: float) -> Any:
-    """`matrix` with this many columns, in its own precision."""
-    if matrix.shape[1] == width:
-        return matrix
-    return with_columns(matrix, width, fill).astype(matrix.dtype, copy=False)

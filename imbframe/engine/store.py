@@ -1,6 +1,6 @@
 """Where the engine keeps its state, and large arrays that save only the pages that changed."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,15 @@ from imbframe.errors import UserError
 Store = MutableMapping[str, Any]
 
 PAGE = 1024
+
+
+def model_section(name: str) -> str:
+    return f"model/{name}"
+
+
+def model_names(sections: Iterable[str]) -> list[str]:
+    """Those of the models that have one of these sections."""
+    return [own.removeprefix("model/") for own in sections if own.startswith("model/")]
 
 
 class Unsavable(UserError):

@@ -17,7 +17,7 @@ from imbframe.compiled import Floats
 from imbframe.engine.answers import Outcome
 from imbframe.engine.labels.classes import label_text, sorted_codes
 from imbframe.engine.rows import NULL
-from imbframe.methods.base.validation import with_columns
+from imbframe.methods.numerics.columns import with_columns
 from imbframe.values.columns import listed
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")

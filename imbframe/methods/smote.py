@@ -76,15 +76,27 @@ def smote_tomek(
 ) -> tuple[Floats, Ints, Bools]:
     """The rows followed by `extra[c]` synthetic ones of each class c; the index of each one's seed
     row, which for a real row is its own; and a mask of those to keep."""
-    sizes = np.bincount(y)
-    space = embed(X, categorical)
+    X, space, seeds, _ = smote(X, embed(X, categorical), y, extra, k, categorical, rng)
+    seeds, kept = np.concatenate([np.arange(len(y)), seeds]), np.ones(len(X), dtype=bool)
+    kept[tomek_links(space, y[seeds], np.bincount(y))[:, 1]] = False
+    return X, seeds, kept
+
+
+def smote(
+    X: Floats,
+    space: Floats,
+    y: Ints,
+    extra: Ints,
+    k: int,
+    categorical: Bools,
+    rng: np.random.Generator,
+) -> tuple[Floats, Floats, Ints, Ints]:
+    """`X` and its `space`, each followed by the synthetic rows; and those rows' two parents."""
     seeds, partners = pick_parents(space, y, extra, k, rng)
     gaps = rng.random((len(seeds), 1))
     X = extend(X, seeds, partners, gaps, categorical)
     space = extend(space, seeds, partners, gaps, np.zeros(space.shape[1], dtype=bool))
-    seeds, kept = np.concatenate([np.arange(len(y)), seeds]), np.ones(len(X), dtype=bool)
-    kept[tomek_links(space, y[seeds], sizes)[:, 1]] = False
-    return X, seeds, kept
+    return X, space, seeds, partners
 
 
 def pick_parents(

@@ -1,12 +1,12 @@
 """The number that stands for a category, which is the same in every process."""
 
 import re
-from collections.abc import Callable
 from math import nan
 from typing import Any
 from unicodedata import normalize
 from zlib import crc32
 
+from imbframe.values.cache import BoundedCache
 from imbframe.values.missing import BLANK
 from imbframe.values.numerals import MAX_EXACT
 
@@ -57,21 +57,6 @@ def _text(value: Any) -> str:
 
 def _hash(text: str) -> float:
     return float(crc32(text.encode(errors="replace")))
-
-
-class BoundedCache[Result](dict[Any, Result]):
-    """A bounded cache of a function, which is quicker to look up than `lru_cache`."""
-
-    def __init__(self, function: Callable[[Any], Result]) -> None:
-        self._function = function
-
-    def __missing__(self, value: Any) -> Result:
-        result = self._function(value)
-        if len(self) > 100_000:
-            self.clear()
-        if len(str(value)) <= 100:
-            self[value] = result
-        return result
 
 
 CATEGORY_NUMBERS = BoundedCache(category_number)

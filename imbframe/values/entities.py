@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats
-from imbframe.values.categories import BoundedCache, category_text
+from imbframe.values.cache import BoundedCache
+from imbframe.values.categories import category_text
 
 _MISSING = bytes(8)
 

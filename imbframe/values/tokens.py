@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from imbframe.compiled import Floats, Ints, kernel
+from imbframe.values.hashing import MULTIPLIER, as_code_points
 
 TOKEN_BITS, TOKEN_COLUMNS = 17, 24
 _PER_COLUMN = 3  # a float holds 53 bits exactly
@@ -37,8 +38,7 @@ def pack_tokens(texts: Sequence[str]) -> Floats:
     (np.True_, np.int64(5))
     """
     folded = [normalize("NFKC", text[:LONGEST_TEXT]).casefold() for text in texts]
-    code_points = np.frombuffer("".join(folded).encode("utf-32-le", "surrogatepass"), np.uint32)
-    return _pack(code_points, np.fromiter(map(len, folded), np.int64, len(folded)))
+    return _pack(*as_code_points(folded))
 
 
 @kernel
@@ -74,9 +74,9 @@ def _pack(code_points: NDArray[np.uint32], lengths: Ints) -> Floats:
             while at == start or (
                 at < end and own != _SYMBOL and _character_type(code_points[at]) == own
             ):
-                word, at = (word + code_points[at]) * 0x2545F4914F6CDD1D, at + 1
+                word, at = (word + code_points[at]) * MULTIPLIER, at + 1
             if own == _DIGIT and at - start > 2:
-                word = (start - at) * 0x2545F4914F6CDD1D
+                word = (start - at) * MULTIPLIER
             token = max(word >> 40 & _MASK, 1)
             if own != _SPACE and last_text[token] != i:
                 columns[count // _PER_COLUMN, i] += token << (count % _PER_COLUMN * TOKEN_BITS)

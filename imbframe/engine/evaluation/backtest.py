@@ -19,8 +19,8 @@ from imbframe.engine.evaluation.recorder import Page, Recorder
 from imbframe.engine.monitoring.ranking import ratio
 from imbframe.engine.monitoring.rolling import confusion_matrix
 from imbframe.engine.rows import Predictions
-from imbframe.methods.base.validation import class_key
 from imbframe.metrics import geometric_mean
+from imbframe.values.classes import class_key
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from imbframe.compiled import Floats, Ints
 from imbframe.engine.fields.batch import Batch
 from imbframe.engine.labels.classes import MAX_CLASSES
 from imbframe.errors import UserError, excerpt
-from imbframe.methods.base.validation import class_key
+from imbframe.values.classes import class_key
 from imbframe.values.columns import listed
 from imbframe.values.missing import is_missing
 from imbframe.values.parser import Parser

@@ -16,7 +16,7 @@ from imbframe.engine.fields.parser import BatchParser
 from imbframe.engine.fields.rules import field_filter
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import MAX_CLASSES, Classes
-from imbframe.engine.models.served import wrap_errors
+from imbframe.engine.models.errors import wrap_errors
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.monitoring.diagnostics import Diagnostics
 from imbframe.engine.monitoring.ranking import mean_average_precision
@@ -24,7 +24,7 @@ from imbframe.engine.monitoring.rolling import confusion_matrix, measure
 from imbframe.engine.settings import EngineSettings, FieldChoice
 from imbframe.errors import UserError
 from imbframe.methods.base.chunker import Chunk
-from imbframe.methods.base.validation import with_columns
+from imbframe.methods.numerics.columns import with_columns
 from imbframe.values.parser import Parser
 from imbframe.values.profile import SAMPLE_ROWS
 

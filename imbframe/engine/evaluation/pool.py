@@ -7,7 +7,8 @@ import numpy as np
 from imbframe.compiled import Bools, Floats, Ints
 from imbframe.engine.labels.classes import MAX_CLASSES, sorted_codes
 from imbframe.engine.monitoring.rolling import Quality, confusion_matrix, measure
-from imbframe.engine.rows import Predictions, stack_rows
+from imbframe.engine.rows import Predictions
+from imbframe.methods.numerics.columns import stack_rows
 
 SAMPLE_VALUES = 4_000_000  # scores kept for the ranking metrics
 

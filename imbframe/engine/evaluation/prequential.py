@@ -25,7 +25,7 @@ from imbframe.engine.rows import RecordMetadata
 from imbframe.engine.store import Store
 from imbframe.engine.warm_up import warm_up
 from imbframe.errors import UserError
-from imbframe.methods.base.validation import with_columns
+from imbframe.methods.numerics.columns import with_columns
 from imbframe.values.columns import listed
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice, zip_longest
 from typing import Any
 
+from imbframe.engine.models.spec import find_component
 from imbframe.engine.settings import EngineSettings, folded
 from imbframe.errors import UserError
 from imbframe.plugin.features import FeatureBuilder, FeatureGroup, Stream
@@ -100,8 +101,7 @@ class Catalogue:
 
 
 def _build(name: str, settings: EngineSettings, registry: Registry) -> FeatureBuilder:
-    parameters = dict(settings.parameters.get(name, {}))
-    entry = registry.find(str(parameters.pop("base", name)), _KIND)
+    entry, parameters = find_component(name, settings, registry, _KIND)
     builder: FeatureBuilder = entry.component.build(name, parameters, {})
     if not hasattr(builder, "groups"):
         raise UserError(f"{name} of {entry.source} has no method groups.")

@@ -34,7 +34,8 @@ def ranked(stream: Stream, schema: Schema, X: Floats, is_rare: Bools) -> Stream:
         if own.parser.kind in ("number", "category")
     }
     relevant, amounts, identifiers = (
-        sorted((n for n in traits if traits[n][k]), key=lambda n: -traits[n][k]) for k in range(3)
+        _best_first({name: getattr(own, trait) for name, own in traits.items()})
+        for trait in ("relevance", "amount", "identifier")
     )
     declared = {name for name in identifiers if schema.rules.declared(name) == "number"}
     identifiers = [name for name in identifiers if name not in declared][:_MOST_IDENTIFIERS]
@@ -51,10 +52,9 @@ def ranked(stream: Stream, schema: Schema, X: Floats, is_rare: Bools) -> Stream:
 
 def with_fields(stream: Stream, schema: Schema) -> Stream:
     """The stream with the schema's fields, of which new ones come last."""
-    kinds = {own.name: own.parser.kind for own in schema.fields if own.status != "retyped"}
-    # A timestamp of format 1 has no seconds.
+    kinds = {own.name: own.parser.kind for own in schema.current_fields}
     kinds |= {
-        f.name: None for f in schema.fields if f.parser.kind == "timestamp" and not f.columns[2:]
+        f.name: None for f in schema.fields if f.parser.kind == "timestamp" and not f.has_seconds
     }
 
     def kept(names: list[str], *wanted: str) -> list[str]:
@@ -73,6 +73,10 @@ def with_fields(stream: Stream, schema: Schema) -> Stream:
         timestamps=kept([*filter(None, [stream.time]), *stream.timestamps, *kinds], "timestamp"),
         windows=list(schema.settings.features.windows),
     )
+
+
+def _best_first(scores: dict[str, float]) -> list[str]:
+    return sorted(filter(scores.get, scores), key=lambda name: -scores[name])
 
 
 def _traits(column: Floats, is_rare: Bools, *, is_number: bool) -> _Traits:

@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.base.chunker import Chunk
-from imbframe.methods.base.stream import Embedded
+from imbframe.methods.base.embedded import Embedded
 from imbframe.methods.numerics.decay import class_totals
 from imbframe.methods.trees import WindowBoosting
 from imbframe.methods.trees.kernels import BINS, Codes, bin_edges, bin_rows

@@ -15,6 +15,7 @@ from imbframe.engine.features.table import MOST_USES, Located, ProfileTable
 from imbframe.engine.settings import FeatureSettings
 from imbframe.engine.store import Store
 from imbframe.plugin.features import EACH_RECORD, WHOLE_STREAM, Events, FeatureGroup, Key, Profiles
+from imbframe.values.hashing import splitmix
 
 log = logging.getLogger(__name__)
 
@@ -197,8 +198,5 @@ def _mix(hashes: Ints, values: Floats, is_present: Bools) -> None:
     """Mix values into hashes, by the steps of splitmix64; and unmark the missing ones."""
     bits = (values + 0.0).view(np.uint64)  # so that −0 is 0
     for i in range(len(hashes)):
-        mixed = np.uint64(hashes[i]) + bits[i]
-        mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        hashes[i] = mixed ^ (mixed >> np.uint64(31))
+        hashes[i] = splitmix(np.uint64(hashes[i]) + bits[i])
         is_present[i] &= values[i] == values[i]

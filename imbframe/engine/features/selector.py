@@ -24,8 +24,8 @@ from imbframe.engine.models.served import ServedModel
 from imbframe.engine.rows import Rows
 from imbframe.errors import listing
 from imbframe.methods.base.chunker import Chunk
-from imbframe.methods.base.validation import class_key
 from imbframe.plugin.features import FeatureGroup, Stream
+from imbframe.values.classes import class_key
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ class FeatureSelector:
         if not self._state.is_enabled:
             self._apply()
             return
-        is_field = len(stage.places.get(name or "", ())) == 3
+        is_field = any(own.name == name and own.has_seconds for own in self._schema.current_fields)
         stage.clock.source = "field" if is_field else "message" if self._has_times else "rows"
         stage.clock.name = name if is_field else None
         rows = replace(rows, X=stage.fields.updated(rows.X, rows.numbers))

@@ -57,7 +57,7 @@ class FeatureStage:
         """Take rows of the schema as it is now. `set_inputs` must follow."""
         self.fields = schema.layout
         self._columns = [(field.name, field.columns) for field in schema.fields]
-        self.places: Places = {f.name: f.columns for f in schema.fields if f.status != "retyped"}
+        self.places: Places = {f.name: f.columns for f in schema.current_fields}
 
     def describe(self, stream: Stream) -> None:
         """Ask the builders for their groups. `run` must follow."""

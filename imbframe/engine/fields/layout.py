@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints
-from imbframe.methods.base.validation import with_columns
+from imbframe.methods.numerics.columns import with_columns
 
 Feature = tuple[str, bool]  # its name, and whether it is categorical
 UNNAMED: Feature = ("", False)

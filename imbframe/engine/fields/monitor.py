@@ -298,7 +298,7 @@ class SchemaMonitor:
         for kind in sorted({str(parser.kind) for parser in parsers.values()}):
             names = sorted(name for name, parser in parsers.items() if parser.kind == kind)
             log.info("%s of type %s: %s", title, kind, listing(names))
-        self._current = {own.name: own for own in schema.fields if own.status != "retyped"}
+        self._current = {own.name: own for own in schema.current_fields}
         self._known = self._current.keys() | {schema.settings.id, schema.settings.label}
         state.presence = {
             own.columns[0]: _Presence()

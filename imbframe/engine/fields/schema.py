@@ -45,6 +45,11 @@ class Field:
     status: Status = "live"
 
     @property
+    def has_seconds(self) -> bool:
+        """Whether it is a timestamp with a column for its Unix time, which format 1 lacks."""
+        return self.parser.kind == "timestamp" and len(self.columns) > len(self.parser.suffixes)
+
+    @property
     def features(self) -> list[Feature]:
         """One for each of its columns."""
         is_category = self.parser.kind == "category"
@@ -87,6 +92,11 @@ class Schema:
     def kinds(self) -> dict[str, Any]:
         """The type of each live field."""
         return {field.name: field.parser.kind for field in self.fields if field.status == "live"}
+
+    @property
+    def current_fields(self) -> list[Field]:
+        """The fields, each under its latest type alone."""
+        return [field for field in self.fields if field.status != "retyped"]
 
     def add(self, parsers: dict[str, Parser], since: int) -> None:
         """Make these fields live, with these parsers. Any other type of theirs is superseded."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Bools
-from imbframe.engine.rows import Rows
+from imbframe.engine.rows import Rows, last_index_of
 from imbframe.methods.base.chunker import Chunker
 
 
@@ -32,8 +32,7 @@ class ChunkBuffer:
         """Correct the labels of rows in the unfinished chunk. Returns which rows were found."""
         if not (rows := self._chunker.pop(len(self))):
             return np.zeros(len(corrected), bool)
-        latest = {key: row for row, key in enumerate(rows.keys.tolist())}
-        found = np.array([latest.get(key, -1) for key in corrected.keys.tolist()])
+        found = last_index_of(rows.keys, corrected.keys)
         labels, weights, at = rows.label_ids.copy(), rows.weights.copy(), found[found >= 0]
         labels[at], weights[at] = corrected.label_ids[found >= 0], corrected.weights[found >= 0]
         self._chunker.add(replace(rows, label_ids=labels, weights=weights))

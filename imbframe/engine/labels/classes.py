@@ -11,7 +11,7 @@ import numpy as np
 from imbframe.compiled import Bools, Ints, kernel
 from imbframe.engine.fields.batch import Faults
 from imbframe.engine.settings import EngineSettings
-from imbframe.methods.base.validation import class_key
+from imbframe.values.classes import class_key
 from imbframe.values.columns import listed
 from imbframe.values.missing import BLANK
 

@@ -8,7 +8,8 @@ import numpy as np
 from imbframe.compiled import Floats
 from imbframe.engine.fields.layout import Layout
 from imbframe.engine.labels.separability import is_separable
-from imbframe.engine.rows import Rows, stack_rows
+from imbframe.engine.rows import Rows
+from imbframe.methods.numerics.columns import stack_rows
 
 _FEWEST_ROWS, _TRIAL_ROWS = 4, 128  # of a label's trial; after the most, a new one begins
 _CONTROLS = 256  # of a class, in one test

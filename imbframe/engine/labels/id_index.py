@@ -11,9 +11,10 @@ from imbframe.engine.hash_chains import Links, find, link, unlink
 from imbframe.engine.labels.classes import NO_LABEL
 from imbframe.engine.labels.slots import DONE, FREE, PENDING, Slots, fingerprints
 from imbframe.engine.rows import Rows
+from imbframe.values.hashing import MULTIPLIER, as_code_points, splitmix
 
 NO_KEY = 0
-_KEY_BITS, _STEP = 2**63 - 1, 0x2545F4914F6CDD1D
+_KEY_BITS = 2**63 - 1
 
 
 def hash_ids(ids: Sequence[Any]) -> Ints:
@@ -26,8 +27,7 @@ def hash_ids(ids: Sequence[Any]) -> Ints:
             int(i) if type(i) is float and i.is_integer() else None if i != i else i for i in ids
         ]
     texts = ids if kinds == {str} else list(map(str, ids))
-    code_points = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
-    keys = _hash(code_points, np.fromiter(map(len, texts), np.int64, len(texts)))
+    keys = _hash(*as_code_points(texts))
     if kinds - {str, int}:
         keys[[value is None for value in ids]] = NO_KEY
     return keys
@@ -67,10 +67,7 @@ def _hash(code_points: NDArray[np.uint32], lengths: Ints) -> Ints:
     for i in range(len(lengths)):
         key = np.uint64(lengths[i])
         for code_point in code_points[at : at + lengths[i]]:
-            key += np.uint64(code_point) + np.uint64(0x9E3779B97F4A7C15)
-            key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            key = (key ^ (key >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-            key ^= key >> np.uint64(31)
+            key = splitmix(key + np.uint64(code_point) + np.uint64(0x9E3779B97F4A7C15))
         key >>= np.uint64(1)
         keys[i], at = key + np.uint64(key == NO_KEY), at + lengths[i]
     return keys
@@ -108,7 +105,7 @@ def _enter(
             continue
         if slot >= 0:  # the id is used again, and the earlier row gets a key that no label has
             unlink(heads, links, key, slot)
-            table.key[slot] = (key + _STEP * (numbers[i] + 1)) & _KEY_BITS
+            table.key[slot] = (key + MULTIPLIER * (numbers[i] + 1)) & _KEY_BITS
             link(heads, links, table.key[slot], slot)
             displaced[count], count = slot, count + 1
         while table.state[cursor] == PENDING:

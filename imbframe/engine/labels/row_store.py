@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from imbframe.compiled import Ints
-from imbframe.engine.rows import NULL, Arrays, from_format_1, padded
+from imbframe.engine.rows import NULL, Arrays, from_format_1
 from imbframe.engine.store import Store
+from imbframe.methods.numerics.columns import padded
 
 _PAGE_BYTES, _CACHED_PAGES = 48 << 10, 1024
 _FEATURES = ("x", "derived")

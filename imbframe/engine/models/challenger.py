@@ -6,7 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from queue import SimpleQueue
 from typing import Any
 
@@ -15,10 +14,11 @@ import numpy as np
 from imbframe.compiled import Floats, Ints
 from imbframe.engine.fields.layout import Layout
 from imbframe.engine.labels.classes import ClassList
+from imbframe.engine.models.errors import ModelError
 from imbframe.engine.models.promotion import ChampionComparison
 from imbframe.engine.models.saved_models import SavedModels
-from imbframe.engine.models.served import ModelError, ServedModel
-from imbframe.engine.rows import DEFERRED, REQUESTED, Predictions, Rows
+from imbframe.engine.models.served import ServedModel
+from imbframe.engine.rows import DEFERRED, REQUESTED, Predictions, Rows, last_index_of
 from imbframe.engine.store import Store
 from imbframe.errors import UserError
 from imbframe.methods.base.chunker import Chunk
@@ -149,9 +149,7 @@ class Challenger:
         """Update the metrics, making any deferred predictions. Returns the scores of those."""
         predictions, fresh = rows.predictions_of(self.model.name), None
         if requests and REQUESTED in predictions.codes:  # labels came before the requests' results
-            keys = np.concatenate([keys for keys, _ in requests]).tolist()
-            latest = dict(zip(keys, count()))
-            found = np.array([latest.get(key, -1) for key in rows.keys.tolist()])
+            found = last_index_of(np.concatenate([keys for keys, _ in requests]), rows.keys)
             predictions = _filled(predictions, REQUESTED, [*map(self._result, requests)], found)
         if DEFERRED in predictions.codes:
             fresh = Predictions.null(self.model.name, len(rows))

@@ -15,9 +15,10 @@ from imbframe.engine.models.refit import Fitter
 from imbframe.engine.models.saved_models import SavedModels
 from imbframe.engine.models.served import ServedModel
 from imbframe.engine.models.spec import ModelSpec
-from imbframe.engine.rows import DEFERRED, NULL, REQUESTED, Predictions, Rows, stack_rows
+from imbframe.engine.rows import DEFERRED, NULL, REQUESTED, Predictions, Rows
 from imbframe.engine.store import Store
 from imbframe.methods.base.chunker import Chunk
+from imbframe.methods.numerics.columns import stack_rows
 
 log = logging.getLogger(__name__)
 
@@ -81,10 +82,9 @@ class ModelSet:
 
     def request_predictions(self, keys: Ints, X: Floats) -> None:
         """Have the challengers predict pending rows; `collect_predictions` returns the results."""
-        if self.challengers:
-            self._unrequested.append((keys, X))
-            if sum(len(keys) for keys, _ in self._unrequested) >= _REQUEST_ROWS:
-                self.flush_requests()
+        self._unrequested.append((keys, X))
+        if sum(len(keys) for keys, _ in self._unrequested) >= _REQUEST_ROWS:
+            self.flush_requests()
 
     def flush_requests(self) -> None:
         if parts := self._unrequested:

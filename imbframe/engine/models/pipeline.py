@@ -16,8 +16,8 @@ from imbframe.engine.fields.layout import Feature, Layout
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.reasons.normal_rows import NormalRows
 from imbframe.methods.base.chunker import Chunk
-from imbframe.methods.base.validation import with_columns
 from imbframe.methods.decision import Decision
+from imbframe.methods.numerics.columns import with_columns
 from imbframe.methods.preprocessing.outliers import clip_outliers
 from imbframe.packing import pack
 

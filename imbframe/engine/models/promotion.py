@@ -8,7 +8,7 @@ from imbframe.engine.models.comparison import PairedComparison
 from imbframe.engine.models.served import ServedModel
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.rows import Predictions
-from imbframe.engine.store import Store
+from imbframe.engine.store import Store, model_section
 from imbframe.methods.base.chunker import Chunk
 
 _LEAD = 0.1  # in log rank, by which a challenger must be better
@@ -76,7 +76,7 @@ def champion_at_start(specs: list[ModelSpec], store: Store, state: Store) -> tup
     wanted = str(last) if is_promoted and last in names else names[0]
     if wanted == last or len(names) == 1:
         return wanted, None
-    rows = {name: _saved_rare_rows(store.get(f"model/{name}")) for name in names}
+    rows = {name: _saved_rare_rows(store.get(model_section(name))) for name in names}
     best = str(last) if last in names else max(rows, key=rows.__getitem__)
     return (wanted, None) if rows[wanted] >= min(rows[best], _READY_ROWS) else (best, wanted)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from imbframe.engine.models.served import ServedModel
-from imbframe.engine.store import Store
+from imbframe.engine.store import Store, model_names, model_section
 from imbframe.engine.table_log import TableLog
 from imbframe.methods.numerics.long_memory import ROW
 
@@ -52,10 +52,9 @@ class SavedModels:
 
     def write(self, sections: Store) -> None:
         """Write a model's sections."""
-        for section, state in sections.items():
-            if section.startswith("model/"):
-                self._move_tables(section.removeprefix("model/"), state)
-            self._store[section] = state
+        for name in model_names(sections):
+            self._move_tables(name, sections[model_section(name)])
+        self._store.update(sections)
 
     def _move_tables(self, name: str, state: State) -> None:
         sections = set()

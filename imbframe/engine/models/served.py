@@ -13,13 +13,14 @@ import numpy as np
 from imbframe.compiled import Floats, Ints
 from imbframe.engine.fields.layout import Feature, Layout
 from imbframe.engine.labels.classes import ClassList
+from imbframe.engine.models.errors import ModelError, wrap_errors
 from imbframe.engine.models.pipeline import IncrementalPipeline, ModelStats, Pipeline
 from imbframe.engine.models.refit import Fitter, RefitPipeline
 from imbframe.engine.models.replacement import Replacement
 from imbframe.engine.models.spec import ModelSpec, saved_form
 from imbframe.engine.monitoring.rolling import RollingMetrics
 from imbframe.engine.rows import Predictions, Rows
-from imbframe.engine.store import Store, Unsavable
+from imbframe.engine.store import Store, Unsavable, model_section
 from imbframe.errors import UserError, listing
 from imbframe.methods.base.chunker import Chunk
 
@@ -29,10 +30,6 @@ _LATEST_ROWS = 100  # of a chunk: a pipeline that has no value in any of them ha
 _SURPLUS = 1 / 3  # the share of a pipeline's features that is worth a trial without them
 _MARGIN = 0.05  # in log rank, by which such a smaller pipeline may be worse
 _PARTS = 6
-
-
-class ModelError(UserError):
-    """A model raised an exception."""
 
 
 class ServedModel:
@@ -186,7 +183,7 @@ class ServedModel:
 
     def saved_state(self, store: Store) -> dict[str, Any] | None:
         """Its state in the store. Raises if that was learned with other parameters."""
-        state: dict[str, Any] | None = store.get(f"model/{self.name}")
+        state: dict[str, Any] | None = store.get(model_section(self.name))
         if state:
             self._check_fingerprint(state["fingerprint"])
         return state
@@ -194,7 +191,7 @@ class ServedModel:
     def sections(self) -> Store:
         """Its state, and what has changed of its metrics, by section."""
         with self._model_call():
-            sections: Store = {f"model/{self.name}": self.get_state()}
+            sections: Store = {model_section(self.name): self.get_state()}
         self.metrics.save(sections)
         return sections
 
@@ -307,16 +304,6 @@ class ServedModel:
                 yield
         finally:
             self.stats.seconds += perf_counter() - start
-
-
-@contextmanager
-def wrap_errors(model: str) -> Iterator[None]:
-    """Turn whatever a model raises into a `ModelError` that names it."""
-    try:
-        yield
-    except Exception as error:
-        log.debug("%s failed.", model, exc_info=True)
-        raise ModelError(f"{model} failed: {type(error).__name__}: {error}") from error
 
 
 def _describe(fingerprint: dict[str, Any]) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Bools
-from imbframe.engine.settings import EngineSettings, FieldChoice, folded, without_secrets
-from imbframe.engine.store import Store
+from imbframe.engine.redaction import without_secrets
+from imbframe.engine.settings import EngineSettings, FieldChoice, folded
+from imbframe.engine.store import Store, model_names, model_section
 from imbframe.errors import UserError
 from imbframe.methods.base.adapter import EstimatorAdapter
 from imbframe.methods.base.sklearn_private import validate_params
@@ -97,8 +98,7 @@ class ModelSpec:
         return EstimatorAdapter(categorical, encode_before, **made)
 
     def _stage(self, name: str, *kinds: str) -> _Stage:
-        parameters = dict(self.settings.parameters.get(folded(name), {}))
-        entry = self.registry.find(str(parameters.pop("base", name)), *kinds)
+        entry, parameters = find_component(name, self.settings, self.registry, *kinds)
         for key in sorted(parameters.keys() & _SET_BY_ENGINE.keys()):
             raise UserError(
                 f"[parameters.{name}] {key} is set for all models by {_SET_BY_ENGINE[key]}."
@@ -125,10 +125,18 @@ class ModelSpec:
         return stage.entry.component.build(stage.name, chosen, offered)
 
 
+def find_component(
+    name: str, settings: EngineSettings, registry: Registry, *kinds: str
+) -> tuple[Entry, dict[str, Any]]:
+    """The component of this name, or the `base` in its table of parameters; and the other ones."""
+    parameters = dict(settings.parameters.get(folded(name), {}))
+    return registry.find(str(parameters.pop("base", name)), *kinds), parameters
+
+
 def model_specs(settings: EngineSettings, registry: Registry) -> list[ModelSpec]:
     """One for each model of the settings. Each table of parameters or fields must name one."""
-    for name, parameters in settings.parameters.items():
-        registry.find(str(parameters.get("base", name)))
+    for name in settings.parameters:
+        find_component(name, settings, registry)
     for name in settings.features.by_model.keys() - set(map(folded, settings.model)):
         ModelSpec(name, settings, registry)
     return [ModelSpec(spec, settings, registry) for spec in settings.model]
@@ -136,10 +144,10 @@ def model_specs(settings: EngineSettings, registry: Registry) -> list[ModelSpec]
 
 def as_saved(specs: list[ModelSpec], store: Store) -> list[ModelSpec]:
     """The specs, each spelt as it is in the store, so that letter case loses no model's state."""
-    saved = {folded(name): name for key in store if (name := key.removeprefix("model/")) != key}
+    saved = {folded(name): name for name in model_names(store)}
     return [
         spec
-        if f"model/{spec.name}" in store or folded(spec.name) not in saved
+        if model_section(spec.name) in store or folded(spec.name) not in saved
         else ModelSpec(saved[folded(spec.name)], spec.settings, spec.registry)
         for spec in specs
     ]

@@ -8,7 +8,7 @@ from imbframe.engine.monitoring.leakage import leaking_columns
 from imbframe.engine.settings import EngineSettings
 from imbframe.errors import suggest
 from imbframe.methods.base.chunker import Chunk
-from imbframe.methods.base.validation import class_key
+from imbframe.values.classes import class_key
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.engine.labels.classes import MAX_CLASSES, sorted_codes
 from imbframe.engine.monitoring.ranking import average_precision, counts_by_score
 from imbframe.engine.monitoring.window import estimated_classes, stand_for_many, window_start
-from imbframe.engine.rows import Predictions
+from imbframe.engine.rows import Predictions, last_index_of
 from imbframe.engine.store import PagedTable, Store
-from imbframe.methods.base.validation import with_columns
+from imbframe.methods.numerics.columns import with_columns
 from imbframe.metrics import geometric_mean, pair_aucs, polar_area
 
 LONGEST_WINDOW = 200_000
@@ -140,8 +140,7 @@ class RollingMetrics:
         """Move scored rows from their `old` classes to `new` ones."""
         ring, slots = self._ring, self._slots(0, self.scored)
         slots = slots[np.isin(ring["key"][slots], keys)]
-        latest = dict(zip(ring["key"][slots].tolist(), slots.tolist(), strict=True))
-        found = np.array([latest.get(key, -1) for key in keys.tolist()])
+        found = np.append(slots, -1)[last_index_of(ring["key"][slots], keys)]
         predicted = np.where(found >= 0, ring["answer"][found], predictions.codes)
         weights, is_scored = np.where(found >= 0, ring["weight"][found], 1.0), predicted >= 0
         with self._lock:

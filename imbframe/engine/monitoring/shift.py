@@ -85,7 +85,7 @@ class ShiftMonitor:
 
     def set_fields(self, schema: Schema) -> None:
         """Take rows of this schema. Of an entity or a time, only the presence is kept."""
-        fields = [field for field in schema.fields if field.status != "retyped"]
+        fields = schema.current_fields
         columns = [*((field.name, str(field.parser.kind)) for field in fields), _SCORE]
         if columns != self._columns:
             self._columns = columns

@@ -7,6 +7,7 @@ import numpy as np
 from imbframe.compiled import Floats, Ints, kernel
 from imbframe.engine.features.stage import FeatureStage
 from imbframe.engine.rows import Rows
+from imbframe.values.hashing import MULTIPLIER
 
 _REMEMBERED, _HALF_LIFE = 1 << 16, 10_000  # values of each field; and returns of them
 _FEWEST_MOVES, _MOVING, _STAYING = 10, 0.02, 0.005  # the shares of returns in another partition
@@ -51,7 +52,7 @@ def _count_moves(last: Ints, counts: Floats, values: Floats, partitions: Ints) -
     past = 0.5 ** (1 / _HALF_LIFE)
     for i, bits in enumerate(values.view(np.int64)):
         if values[i] == values[i]:
-            own = last[((bits ^ bits >> 32) * 0x2545F4914F6CDD1D >> 40) % len(last)]
+            own = last[((bits ^ bits >> 32) * MULTIPLIER >> 40) % len(last)]
             if own[0] == bits:
                 counts[0] = past * counts[0] + 1
                 counts[1] = past * counts[1] + (own[1] != partitions[i])

@@ -19,10 +19,11 @@ from imbframe.engine.replication.layout import ProfileLayout, ProfileRows
 from imbframe.engine.replication.tables import OwnedTable, RingTable, make_table
 from imbframe.engine.rows import RecordMetadata, Rows
 from imbframe.plugin.features import Key
+from imbframe.values.hashing import MULTIPLIER
 
 Source = tuple[int, int]  # a `topic_number` and a partition
 
-_NEVER, _KEY_BITS, _SPREAD = np.iinfo(np.int64).max, 2**63 - 1, 0x2545F4914F6CDD1D
+_NEVER, _KEY_BITS = np.iinfo(np.int64).max, 2**63 - 1
 
 
 @dataclass
@@ -99,7 +100,7 @@ class Replica:
             released = [self._partitions[own] for own in sources if own in self._partitions]
             for partition in released:
                 self._assignments += 1
-                partition.times, partition.salt = [], self._assignments * _SPREAD & _KEY_BITS
+                partition.times, partition.salt = [], self._assignments * MULTIPLIER & _KEY_BITS
             for table in self.tables.values() if released else ():
                 if isinstance(table, OwnedTable):
                     table.release([partition.owner for partition in released])

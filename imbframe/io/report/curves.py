@@ -12,7 +12,7 @@ from imbframe.engine.evaluation.pool import present_classes
 from imbframe.engine.monitoring import ranking
 from imbframe.engine.monitoring.rolling import Quality, confusion_matrix, measure
 from imbframe.io.report.wording import rate_period
-from imbframe.methods.base.validation import with_columns
+from imbframe.methods.numerics.columns import with_columns
 
 RECALLS = np.linspace(0, 1, 201)
 BINS, MIN_BIN_ROWS = 10, 10

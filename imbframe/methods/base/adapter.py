@@ -12,7 +12,7 @@ from imbframe.compiled import Bools, Floats, Ints
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.base.resampling import resample_by_weight
 from imbframe.methods.base.stream import State, StreamClassifier
-from imbframe.methods.base.validation import spread
+from imbframe.methods.numerics.columns import spread
 from imbframe.methods.preprocessing.encoder import FeatureEncoder
 
 

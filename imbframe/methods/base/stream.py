@@ -1,4 +1,4 @@
-"""The base class of all stream learners, and a wrapper that makes one a member of an ensemble."""
+"""The base class of all stream learners."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -7,11 +7,11 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from imbframe.compiled import Bools, Floats, Ints, Labels
+from imbframe.compiled import Floats, Ints, Labels
 from imbframe.methods.base.chunker import Chunk, Chunker
 from imbframe.methods.base.inputs import (
     InputSchema,
@@ -22,8 +22,9 @@ from imbframe.methods.base.inputs import (
 )
 from imbframe.methods.base.resampling import resample_by_weight
 from imbframe.methods.base.sklearn_private import Constraints, Interval, StrOptions, validate_params
-from imbframe.methods.base.validation import Seed, draw_seed, read_labels, spread
+from imbframe.methods.base.validation import Seed, draw_seed, read_labels
 from imbframe.methods.decision import Budget, Cost, Decision, Policy, Threshold
+from imbframe.methods.numerics.columns import spread
 from imbframe.metrics import read_weights
 
 State = dict[str, Any]  # named arrays and plain values, which may be nested
@@ -326,38 +327,3 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.categorical = True
         return tags
-
-
-class Embedded:
-    """A copy of a stream classifier as a member of another, which validates, chunks and decides."""
-
-    def __init__(self, model: StreamClassifier, categorical: Bools, seed: int) -> None:
-        self.model: Any = clone(model)
-        validate_params(self.model)
-        self.model.categorical_, self.model.n_features_in_ = categorical, len(categorical)
-        self.model._seed = seed
-        self.model._reset_model()
-
-    def learn(
-        self,
-        X: Floats,
-        y: Ints,
-        labels: list[Any],
-        rng: np.random.Generator,
-        weights: Any = None,
-        keys: Any = None,
-    ) -> None:
-        """Learn a chunk of any size, whose codes index `labels`."""
-        self.model._labels = list(labels)
-        chunk = Chunk(X, y, np.ones(len(y)) if weights is None else weights, keys)
-        self.model._learn_weighted(chunk, len(labels), rng)
-
-    def scores(self, X: Floats) -> Floats:
-        return self.model._scores(X)
-
-    def get_state(self, *, serving_only: bool = False) -> State:
-        state: State = self.model._serving_state() if serving_only else self.model._state()
-        return state
-
-    def set_state(self, state: State) -> None:
-        self.model._restore(state)

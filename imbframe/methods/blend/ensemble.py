@@ -9,9 +9,10 @@ from sklearn.base import clone
 from imbframe.compiled import Bools, Floats
 from imbframe.methods.base.adapter import EstimatorAdapter
 from imbframe.methods.base.chunker import Chunk
-from imbframe.methods.base.stream import Embedded, State, StreamClassifier
+from imbframe.methods.base.embedded import Embedded
+from imbframe.methods.base.stream import State, StreamClassifier
 from imbframe.methods.base.tags import takes_raw_features
-from imbframe.methods.base.validation import with_columns
+from imbframe.methods.numerics.columns import with_columns
 from imbframe.methods.numerics.stacking import Stack, StackSettings
 
 _STACK = StackSettings(rows=400, half_life=4000, class_rows=100, weight_prior=3.0, bias_prior=20.0)

@@ -12,15 +12,16 @@ import numpy as np
 from imbframe.compiled import Floats, Ints
 from imbframe.methods.awelm.stream import StreamingAWELM
 from imbframe.methods.base.chunker import Chunk
+from imbframe.methods.base.embedded import Embedded
 from imbframe.methods.base.sklearn_private import Constraints, Interval
-from imbframe.methods.base.stream import Embedded, State, StreamClassifier
+from imbframe.methods.base.stream import State, StreamClassifier
 from imbframe.methods.base.tags import STREAM_METHODS
-from imbframe.methods.base.validation import with_columns
 from imbframe.methods.blend.ensemble import Ensemble
 from imbframe.methods.blend.long_share import LongShare
 from imbframe.methods.decision.drift import Drift, DriftDetector
 from imbframe.methods.ecisd import ECISD
 from imbframe.methods.linear import WindowLogistic
+from imbframe.methods.numerics.columns import with_columns
 from imbframe.methods.numerics.decay import retention
 from imbframe.methods.numerics.ranks import misranks
 from imbframe.methods.numerics.stacking import validation_rows, with_new_member

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from imbframe.compiled import Floats
-from imbframe.methods.base.validation import class_key
+from imbframe.values.classes import class_key
 
 CostMatrix = Mapping[Any, Mapping[Any, float]] | Sequence[Sequence[float]] | Floats
 

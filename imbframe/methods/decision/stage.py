@@ -7,13 +7,14 @@ import numpy as np
 
 from imbframe.compiled import Floats, Ints, kernel
 from imbframe.methods.base.chunker import Chunk
-from imbframe.methods.base.validation import class_key, with_columns
 from imbframe.methods.decision.alert_calibration import AlertCalibration
 from imbframe.methods.decision.budget import ScoreQuantiles, spend_tokens
 from imbframe.methods.decision.calibration import Calibration
 from imbframe.methods.decision.drift import DriftDetector
 from imbframe.methods.decision.policies import Budget, Cost, Policy, Threshold
+from imbframe.methods.numerics.columns import with_columns
 from imbframe.methods.numerics.decay import class_totals
+from imbframe.values.classes import class_key
 
 _RECALL_HALF_LIFE, _RECALL_PRIOR = 5000, 300  # in rows of the class
 _IN_SAMPLE_WEIGHT = 0.1  # of such scores, in a budget's quantile

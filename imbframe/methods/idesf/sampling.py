@@ -11,7 +11,7 @@ from imbframe.compiled import Bools, Floats, Ints
 from imbframe.methods.base.sampler import Sampler
 from imbframe.methods.base.sklearn_private import Constraints, Interval
 from imbframe.methods.numerics.neighbours import embed, nearest
-from imbframe.methods.smote import extend, pick_parents, shortfall
+from imbframe.methods.smote import shortfall, smote
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -90,10 +90,7 @@ def two_stage_sample(
     X, space, codes = X[bag], space[bag], y[bag]
 
     extra = shortfall(np.bincount(codes), 1.0)
-    seeds, partners = pick_parents(space, codes, extra, k, rng)
-    gaps = rng.random((len(seeds), 1))
-    X = extend(X, seeds, partners, gaps, categorical)
-    space = extend(space, seeds, partners, gaps, np.zeros(space.shape[1], dtype=bool))
+    X, space, seeds, partners = smote(X, space, codes, extra, k, categorical, rng)
     codes = np.concatenate([codes, codes[seeds]])
 
     repeats = np.concatenate([np.diff(bag, prepend=-1) == 0, bag[seeds] == bag[partners]])

@@ -8,6 +8,7 @@ import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints, Singles, kernel
 from imbframe.plugin.features import WHOLE_STREAM, Events, FeatureGroup, Profiles, Stream, Wording
+from imbframe.values.hashing import MULTIPLIER
 from imbframe.values.tokens import TOKEN_BITS
 
 _MOST_TEXTS, _MOST_CATEGORIES, _CATEGORY_BITS = 4, 32, 14
@@ -59,7 +60,7 @@ def _category_tokens(names: list[str], events: Events) -> Ints:
     values = np.column_stack([events.values(name) for name in names])
     salts = np.array([crc32(name.encode(errors="replace")) for name in names])
     bits = np.nan_to_num(values + 0.0, nan=-np.inf).view(np.int64)
-    hashes = ((bits >> 32) + bits + salts) * 0x2545F4914F6CDD1D
+    hashes = ((bits >> 32) + bits + salts) * MULTIPLIER
     tokens: Ints = np.maximum(hashes >> 40 & ((1 << _CATEGORY_BITS) - 1), 1)
     return tokens
 
