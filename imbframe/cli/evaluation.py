@@ -14,7 +14,7 @@ from imbframe.cli.destination import Destination
 from imbframe.cli.label_order import LabelOrder
 from imbframe.cli.plan import Flags, Plan
 from imbframe.cli.source import FileSource
-from imbframe.engine.evaluation.backtest import Backtest, Entry, run_backtest
+from imbframe.engine.evaluation.backtest import Backtest, ModelReport, run_backtest
 from imbframe.engine.evaluation.cross_validation import Dataset, cross_validate
 from imbframe.engine.evaluation.importance import AlertImportance
 from imbframe.engine.evaluation.prequential import PrequentialEvaluator, Result
@@ -30,8 +30,8 @@ from imbframe.io.predictions import PredictionFile
 from imbframe.io.tables import Table
 from imbframe.plugin.registry import Registry
 from imbframe.values.classes import class_key
+from imbframe.values.column_statistics import SAMPLE_ROWS
 from imbframe.values.columns import listed
-from imbframe.values.profile import SAMPLE_ROWS
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class Evaluation:
             plan.report_timing(evaluator)
             self._explain_gaps(evaluator, results[0], plan, is_kept=is_kept)
             self._check_decision(engine.classes)
-            backtest = Backtest(list(map(Entry, results)), labels)
+            backtest = Backtest(list(map(ModelReport, results)), labels)
             if recorder and results[0].quality.rows.any():
                 normal, has_times = self._settings.decision.normal, bool(plan.clock)
                 backtest = run_backtest(recorder, results, labels, normal, has_times=has_times)

@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 from imbframe.cli import terminal
-from imbframe.engine.evaluation.backtest import Backtest, Entry
+from imbframe.engine.evaluation.backtest import Backtest, ModelReport
 from imbframe.engine.evaluation.bootstrap import CONFIDENCE
 from imbframe.engine.evaluation.capacity import Catch
 from imbframe.engine.evaluation.pool import ranked_classes
@@ -53,7 +53,7 @@ def print_backtest(backtest: Backtest, rows: int, rejected: int, *, as_json: boo
     _print_differences(backtest)
 
 
-def _line(backtest: Backtest, entry: Entry, rows: int, rejected: int) -> dict[str, Any]:
+def _line(backtest: Backtest, entry: ModelReport, rows: int, rejected: int) -> dict[str, Any]:
     result, quality, labels = entry.result, entry.result.quality, backtest.labels
     names = {code: label_text(labels[code]) for code in sorted_codes(labels)}
     line = {
@@ -118,7 +118,7 @@ def _least(values: list[float]) -> float:
     return float(np.fmin.reduce([np.nan, *values]))
 
 
-def _catch_row(entry: Entry, catch: Catch, unit: str, amount: str | None) -> dict[str, Any]:
+def _catch_row(entry: ModelReport, catch: Catch, unit: str, amount: str | None) -> dict[str, Any]:
     row = {"model": entry.name, unit: round(catch.flagged.sum())}
     row |= {name: catch.metric(name) for name in ("precision", "recall")}
     if amount:

@@ -17,8 +17,8 @@ from imbframe.engine.labels.thinning import NEWEST_SHARE
 from imbframe.engine.redaction import without_secrets
 from imbframe.engine.settings import EngineSettings, LateLabelSettings
 from imbframe.errors import UserError, excerpt
+from imbframe.values.column_statistics import SAMPLE_ROWS
 from imbframe.values.durations import duration_text, read_duration
-from imbframe.values.profile import SAMPLE_ROWS
 
 log = logging.getLogger(__name__)
 

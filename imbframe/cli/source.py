@@ -16,9 +16,9 @@ from imbframe.engine.settings import EngineSettings
 from imbframe.errors import UserError, listing, suggest
 from imbframe.io.envelopes import unwrap
 from imbframe.io.tables import Table, TableOptions
+from imbframe.values.column_statistics import SAMPLE_ROWS, ColumnStatistics
 from imbframe.values.columns import columns_of
 from imbframe.values.parser import Kind, Parser
-from imbframe.values.profile import SAMPLE_ROWS, Profile
 
 _PANDAS_INDEX = re.compile(r"Unnamed: 0|__index_level_0__")
 
@@ -80,7 +80,7 @@ class FileSource:
     def parser(self, name: str, kind: Kind) -> Parser:
         """One that reads a column as this kind, by what the first rows and the settings show."""
         known = self._table.parsers.get(name, FieldRules(self._settings).given)
-        return Profile.of(self.first.values(name)).parser(kind, known)
+        return ColumnStatistics.of(self.first.values(name)).parser(kind, known)
 
     def amount_column(self, name: str) -> tuple[str, Parser]:
         parser = self.parser(name := self.column(name, "the amount with --amount"), "number")

@@ -115,7 +115,7 @@ class LearnerSession(Session):
             records, labels = self._merger.poll(timeout, limit)
             self._ownership.forget_replaced_logs()
             if (earlier := self._merger.pop_clock_reset()) is not None:
-                self.engine.join.turn_back(earlier)
+                self.engine.join.reset_clock(earlier)
             self._process(
                 records, self._read_labels(*labels), watermark := self._merger.watermark()
             )

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Addition:
-    """What a state demands of further models: its classes, its fields' types and its features.
+    """Prepares an engine to train challengers with a state's classes, field types and features.
 
     Attributes:
         settings: Those given, with only the models that the state lacks.

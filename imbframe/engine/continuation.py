@@ -16,7 +16,8 @@ from imbframe.engine.fields.event_time import DISORDER_SECONDS
 from imbframe.engine.fields.parser import Parsed
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import NO_LABEL, Classes
-from imbframe.engine.labels.repeats import RecentRecords, SavedRecords
+from imbframe.engine.labels.repeats import RecentRecords
+from imbframe.engine.labels.saved_records import SavedRecords
 from imbframe.engine.models.replacement import Replacement
 from imbframe.engine.models.served import ServedModel
 from imbframe.engine.models.spec import ModelSpec
@@ -48,7 +49,7 @@ class Continuation:
         catalogue = Catalogue(settings, spec.registry, stateful=True)
         self._stage = stage = FeatureStage(catalogue, schema, store, state.get("features", {}))
         wanted = [name for name, _ in served.pipeline.features]
-        stage.run_saved(wanted)
+        stage.set_saved_groups(wanted)
         served.layout = stage.layout_for(spec)
         self.lost_features = [name for name in wanted if name not in served.layout.names]
         self.predictor = Predictor(
@@ -83,7 +84,7 @@ class Continuation:
                 model.budget_tokens, clock.recent, self._next_number = before
 
     def _derive(self, parsed: Parsed, keys: Ints) -> Rows:
-        """A row has no message's timestamp, and so takes the checkpoint's time in its place."""
+        """Records as rows with derived features. The checkpoint's time stands for a message's."""
         size, clock = len(keys), self._stage.clock
         metadata = RecordMetadata.numbered(0, size)._replace(times=np.full(size, np.nan))
         numbers = self._next_number + parsed.indices

@@ -21,12 +21,12 @@ from imbframe.engine.features.selector import FeatureSelector
 from imbframe.engine.features.stage import FeatureStage
 from imbframe.engine.fields.batch import Batch, Faults, Records
 from imbframe.engine.fields.entity_key import EntityKey
-from imbframe.engine.fields.monitor import WINDOW, SchemaMonitor
+from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.fields.sample import SchemaSample
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import NO_LABEL, Classes
-from imbframe.engine.labels.id_index import NO_KEY, hash_ids
-from imbframe.engine.labels.join import LabelJoin
+from imbframe.engine.labels.id_index import hash_ids
+from imbframe.engine.labels.join import EXPIRY_INTERVAL, LabelJoin
 from imbframe.engine.labels.messages import NO_LATE_LABELS, LateLabels
 from imbframe.engine.migration import upgrade_store
 from imbframe.engine.models.model_set import ModelSet
@@ -209,7 +209,8 @@ class Engine:
     def _predict_and_learn(self, arrivals: Arrivals, watermark: float = -np.inf) -> list[Answers]:
         answers, expires = [], self.join.has_default and watermark > -np.inf
         while arrivals:
-            at, rows, late = self._parse_until_update(arrivals, expires=expires)
+            room = min(self.trainer.chunks.room, self._refit_provisional())
+            at, rows, late = self._parse_until_update(arrivals, room, expires=expires)
             entered = self.join.enter(rows, late)
             changes = self.join.changes(entered, rows) if self.stage.uses_labels else None
             rows.derived = self.stage.derive(rows, entered.is_new, changes)
@@ -220,23 +221,26 @@ class Engine:
                 answers.append(provisional or own)
                 self._monitor(rows, own)
             self.trainer.add_rows(entered, rows, inputs, own)
-            if expires and rows and self.schema_monitor.records % WINDOW == 0:
+            if expires and rows and self.schema_monitor.records % EXPIRY_INTERVAL == 0:
                 self.trainer.expire(min(watermark, rows.times[-1]))
             self._update_layout()
         return answers
 
     def _parse_until_update(
-        self, arrivals: Arrivals, *, expires: bool
+        self, arrivals: Arrivals, room: int, *, expires: bool
     ) -> tuple[Ints, Rows, LateLabels]:
         """The next usable records' indices and rows, and the labels among them.
 
         They end where the model, the schema or the pending rows may change other than by them.
+        That is after `room` labelled rows at the latest.
         """
         parser, monitor, layout = arrivals.parser, self.schema_monitor, self.schema.layout
         start, first = parser.next_index, monitor.records
-        room = min(self.trainer.chunks.room, self._refit_provisional())
         records, labels = arrivals.until_full(self.join, room)
-        most = min(self.join.pending.room, WINDOW - first % WINDOW if expires else records + 1)
+        most = min(
+            self.join.pending.room,
+            EXPIRY_INTERVAL - first % EXPIRY_INTERVAL if expires else records + 1,
+        )
         stop = start + min(records, most)
         parts = [(np.empty(0, np.int64), np.empty((0, 0)), np.empty(0, np.int64))][: not records]
         while parser.next_index < stop and self.schema.layout is layout:
@@ -288,27 +292,20 @@ class Engine:
         self.shift.set_fields(self.schema)
         early = self.join.pending.early.peek(keys)
         self.selector.start(replace(rows, label_ids=np.where(labels == NO_LABEL, early, labels)))
-        due, self._provisional.due = self._provisional.due, 2 * self.settings.chunk  # not meanwhile
+        # The provisional model has answered these rows, and is not refitted meanwhile.
+        due, self._provisional.due = self._provisional.due, 2 * self.settings.chunk
         self._predict_and_learn(arrivals)
         self._provisional.due = due
 
     def _refit_provisional(self) -> int:
         """Refit the provisional model if it is due. Returns the labelled rows until it is again."""
-        provisional, chunks = self._provisional, self.trainer.chunks
         if not self._is_provisional:
             return self.settings.chunk
         if self.schema.fields:
-            if len(chunks) >= provisional.due and (rows := chunks.unfinished()):
-                X = self.schema.layout.updated(rows.X, rows.numbers)
-                provisional.fit(self.schema, X, rows.label_ids, self.classes)
-            return provisional.due - len(chunks)
-        labels, keys = self._sample.labels_and_keys()
-        labels = np.where(labels == NO_LABEL, self.join.pending.early.peek(keys), labels)
-        labelled = keys[labels >= 0]  # one label may be that of a record and of its repeats
-        count = len(np.unique(labelled[labelled != NO_KEY])) + int((labelled == NO_KEY).sum())
-        if count >= provisional.due:
-            provisional.fit_records(self._sample.records(), labels, self.classes, self.schema.rules)
-        return provisional.due - count
+            return self._provisional.update(self.trainer.chunks, self.schema, self.classes)
+        return self._provisional.update_from_sample(
+            self._sample, self.join.pending.early, self.schema.rules, self.classes
+        )
 
     def _update_layout(self) -> None:
         if self.schema.layout is not self.stage.fields:

@@ -3,12 +3,12 @@
 from typing import Any
 
 from imbframe.engine.engine import ROLLED_BACK, Engine
-from imbframe.engine.labels.pending import forget_fingerprints
+from imbframe.engine.labels.saved_records import forget_fingerprints
 from imbframe.engine.migration import is_format_1
 from imbframe.engine.store import Store, model_section
 from imbframe.errors import UserError, listing
 
-Entry = dict[str, Any]
+HistoryEntry = dict[str, Any]
 
 _DAY = 86_400
 _SPANS = (60, 3600, _DAY, 7 * _DAY)
@@ -44,7 +44,7 @@ def record_history(engine: Engine, store: Store, now: float, max_age: float | No
     store["history"] = [entry for entry in entries if entry["number"] in kept]
 
 
-def find_version(store: Store, version: int | str) -> Entry:
+def find_version(store: Store, version: int | str) -> HistoryEntry:
     """The entry of the history with this version of the champion, or with this model id."""
     entries = store.get("history", [])
     for entry in reversed(entries):
@@ -54,7 +54,7 @@ def find_version(store: Store, version: int | str) -> Entry:
     raise UserError(f"Version {version} has not been kept. These have: {kept}.")
 
 
-def roll_back(store: Store, version: int | str) -> Entry:
+def roll_back(store: Store, version: int | str) -> HistoryEntry:
     """Restore the models as of that version of the champion, and drop the unfinished chunk.
 
     At the next start, later labels leave the long memories and the profiles too. The offsets stay,
@@ -74,7 +74,7 @@ def roll_back(store: Store, version: int | str) -> Entry:
     return entry
 
 
-def _keep(engine: Engine, store: Store, number: int, now: float) -> Entry:
+def _keep(engine: Engine, store: Store, number: int, now: float) -> HistoryEntry:
     models = {model.name: store.get(model_section(model.name)) for model in engine.models}
     store[f"history/{number}"] = {name: state for name, state in models.items() if state}
     store[f"history-labels/{number}"] = engine.stage.profiles.label_statistics()

@@ -55,7 +55,7 @@ class Snapshot(NamedTuple):
         schema.set_state(state.get("schema", []))
         catalogue = Catalogue(settings, model.spec.registry, stateful=key is not None)
         stage = FeatureStage(catalogue, schema, {}, state.get("features", {}))
-        stage.run_for_inputs()
+        stage.set_groups_for_inputs()
         model.layout, classes = (
             stage.layout_for(model.spec),
             Classes(settings, state.get("classes")),
@@ -152,7 +152,7 @@ class Predictor:
             self.observer(X, predictions)
         return Answers(*common, scores, is_audited, names, reasons)
 
-    def weigh(self, X: Floats, predictions: Predictions) -> tuple[Explainer, Floats, Floats]:
+    def attribute(self, X: Floats, predictions: Predictions) -> tuple[Explainer, Floats, Floats]:
         """The model's explainer, its own features of these rows, and their causes' weights.
 
         A row that is predicted to be normal is explained as of its next most probable class.
@@ -175,7 +175,7 @@ class Predictor:
     ) -> Labels:
         reasons = np.full(len(X), None)
         if len(rows):
-            explainer, own, weights = self.weigh(X[rows], predictions[rows])
+            explainer, own, weights = self.attribute(X[rows], predictions[rows])
             found = explainer.reasons(own, weights, batch, indices[rows], self.reasons)
             reasons[rows] = np.fromiter(found, object, len(rows))
         return reasons
@@ -214,7 +214,6 @@ class Predictor:
         return [name for name in self.stage.columns.names if name in used]
 
     def _derive_alone(self, parsed: Parsed, keys: Ints) -> Rows:
-        newest = np.full(len(keys), 2**62)
-        rows = Rows.parsed(parsed.X, newest, keys, RecordMetadata.numbered(0, len(keys)), newest)
+        rows = Rows.unnumbered(parsed.X, keys, RecordMetadata.numbered(0, len(keys)))
         rows.derived = self.stage.derive(rows, np.ones(len(keys), bool))
         return rows

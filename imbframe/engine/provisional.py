@@ -10,9 +10,12 @@ from imbframe.engine.answers import Answers
 from imbframe.engine.fields.batch import Batch, Records
 from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.fields.rules import FieldRules
+from imbframe.engine.fields.sample import SchemaSample
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.admission import FEWEST_ROWS
-from imbframe.engine.labels.classes import MAX_CLASSES, Classes
+from imbframe.engine.labels.chunks import ChunkBuffer
+from imbframe.engine.labels.classes import MAX_CLASSES, NO_LABEL, Classes
+from imbframe.engine.labels.early import EarlyLabels
 from imbframe.engine.labels.id_index import NO_KEY
 from imbframe.engine.models.errors import ModelError
 from imbframe.engine.models.served import ServedModel
@@ -42,19 +45,30 @@ class ProvisionalModel:
         if state and state["name"] == spec.name and state["snapshot"]:
             self._serve(Snapshot.restore(spec, state["snapshot"]))
 
-    def fit_records(
-        self, records: list[dict[str, Any]], labels: Ints, classes: Classes, rules: FieldRules
-    ) -> None:
-        """Fit on the schema's sample, from which it infers a schema for itself by these rules."""
-        schema = Schema(self._spec.settings)
-        schema.rules = rules
-        with quiet_engine():
-            SchemaMonitor(schema).infer(records)
-        self.fit(
-            schema, schema.encode(Records(records)).X[labels >= 0], labels[labels >= 0], classes
-        )
+    def update(self, chunks: ChunkBuffer, schema: Schema, classes: Classes) -> int:
+        """Refit on the unfinished chunk if that is due. Returns the rows until it is again."""
+        if len(chunks) >= self.due and (rows := chunks.unfinished()):
+            self._fit(schema, schema.layout.updated(rows.X, rows.numbers), rows.label_ids, classes)
+        return self.due - len(chunks)
 
-    def fit(self, schema: Schema, X: Floats, labels: Ints, classes: Classes) -> None:
+    def update_from_sample(
+        self, sample: SchemaSample, early: EarlyLabels, rules: FieldRules, classes: Classes
+    ) -> int:
+        """The same before there is a schema. It infers one for itself, by these rules."""
+        labels, keys = sample.labels_and_keys()
+        labels = np.where(labels == NO_LABEL, early.peek(keys), labels)
+        labelled = keys[labels >= 0]  # one label may be that of a record and of its repeats
+        count = len(np.unique(labelled[labelled != NO_KEY])) + int((labelled == NO_KEY).sum())
+        if count >= self.due:
+            schema, records = Schema(self._spec.settings), sample.records()
+            schema.rules = rules
+            with quiet_engine():
+                SchemaMonitor(schema).infer(records)
+            X = schema.encode(Records(records)).X
+            self._fit(schema, X[labels >= 0], labels[labels >= 0], classes)
+        return self.due - count
+
+    def _fit(self, schema: Schema, X: Floats, labels: Ints, classes: Classes) -> None:
         """Fit on rows of this schema, with these label ids."""
         self.due = len(labels) + _FIRST_ROWS // 2
         ids, sizes = np.unique(labels, return_counts=True)

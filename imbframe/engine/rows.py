@@ -9,6 +9,7 @@ from zlib import crc32
 import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints, Singles
+from imbframe.engine.labels.classes import NO_LABEL
 from imbframe.methods.numerics.columns import stack_rows, with_columns
 
 # In place of a class code: the model had no prediction; a challenger is to make its own just before
@@ -131,6 +132,11 @@ class Rows:
         predictions = {model: own[rows] for model, own in self.predictions.items()}
         derived = self.derived[rows]
         return Rows(X, labels, keys, weights, times, sources, numbers, predictions, derived)
+
+    @staticmethod
+    def unnumbered(X: Floats, keys: Ints, metadata: RecordMetadata) -> Rows:
+        """Rows that are only to be answered. They count as later than any change of the schema."""
+        return Rows.parsed(X, np.full(len(X), NO_LABEL), keys, metadata, np.full(len(X), 2**62))
 
     @staticmethod
     def parsed(

@@ -73,7 +73,7 @@ class Window(NamedTuple):
         return cls(name, match[1].lower(), match[2], match[3], _seconds(match[4]))
 
 
-def _is_window(text: str) -> str:
+def _validated_window(text: str) -> str:
     return Window.parse(text).name
 
 
@@ -88,7 +88,9 @@ class FeatureSettings(FieldChoice):
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
     builders: Names | None = None
-    windows: list[Annotated[str, AfterValidator(_is_window)]] = Field(default=[], max_length=64)
+    windows: list[Annotated[str, AfterValidator(_validated_window)]] = Field(
+        default=[], max_length=64
+    )
     max_entities: int = Field(default=2_000_000, ge=100, le=MOST_ENTITIES)
     max_window_records: int = Field(default=2_000_000, ge=100, le=1_000_000_000)
 

@@ -138,7 +138,7 @@ class Trainer:
                 self._learn(full)
 
     def _correct(self, rows: Rows, actions: Ints, previous: Ints) -> None:
-        """A row that has been learned is learned again, but none is scored twice."""
+        """Apply corrected labels. A learned row is learned again, but none is scored twice."""
         self.admission.note_corrections(rows.keys, previous)
         old, new = self._classes.codes(previous), self._classes.codes(rows.label_ids)
         is_amended, is_new = actions & AMEND > 0, actions & (AMEND | SCORE) > 0
@@ -177,7 +177,7 @@ class Trainer:
             self._score(rows[~were_classes])
         labelled = self._sampled(labelled, coverage)
         if len(labelled) > 1:
-            history = self._history(labelled, coverage)
+            history = self._review_features(labelled, coverage)
             rows, chunk = self._with_imputed(labelled, rows, coverage)
             self._models.learn(chunk, rows, self._classes.for_models, blind_classes, history)
             self.rows_learned += len(labelled)
@@ -200,7 +200,7 @@ class Trainer:
         due = self.shedder.add(rows, is_normal, rng) or Rows.empty()
         return due.where(self._classes.codes(due.label_ids) >= 0)
 
-    def _history(self, labelled: Rows, coverage: Coverage | None) -> Chunk | None:
+    def _review_features(self, labelled: Rows, coverage: Coverage | None) -> Chunk | None:
         """Review the features. Returns what a model with new ones can start from, if anything.
 
         Selective labels are no fair start, without the rows that are imputed beside them.
@@ -212,7 +212,10 @@ class Trainer:
         return replace(chunk, weights=chunk.weights / chunk.weights.mean()) if chunk else None
 
     def _coverage(self, rows: Rows) -> Coverage | None:
-        """With a default, every row gets a label in the end."""
+        """How well the labelled rows represent the stream, or None if labels are not selective.
+
+        With a default they never are: every row gets a label in the end.
+        """
         if not self._join.waits or self._join.has_default:
             return None
         return assess(rows, self._join.pending, self._models.champion.normal_code)

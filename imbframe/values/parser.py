@@ -46,7 +46,7 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Parser:
-    """Reads the values of one column. `Profile.parser` infers one.
+    """Reads the values of one column. `ColumnStatistics.parser` infers one.
 
     Attributes:
         kind: None while the column has had no value.

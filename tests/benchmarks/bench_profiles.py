@@ -36,7 +36,7 @@ def own_rate(columns, **features):
     batch = Columns(columns | {"time": (1e6 * columns["time"]).astype("M8[us]")})
     engine = make_engine(chunk=1000, entity=["card"], features=features)
     engine.process(batch[:1000])
-    engine.stage.run(
+    engine.stage.set_groups(
         [g for g in engine.stage.proposed if g.use != "candidate"],
         set(engine.selector.wanted),
         1000,

@@ -16,7 +16,7 @@ from imbframe.engine.settings import EngineSettings
 from imbframe.methods.preprocessing.outliers import clip_outliers
 from imbframe.metrics import gmean
 from imbframe.packing import pack
-from imbframe.values.profile import Profile
+from imbframe.values.column_statistics import ColumnStatistics
 from tests.support.records import answer, make_engine, stream, unlabelled
 
 
@@ -47,10 +47,10 @@ def schema_of(records, **features):
     ],
 )
 def test_a_fields_kind_is_inferred_from_its_values(values, kind):
-    one_by_one = Profile()
+    one_by_one = ColumnStatistics()
     for value in values:
         one_by_one.add(value)
-    assert Profile.of(values).feature_kind() == one_by_one.feature_kind() == kind
+    assert ColumnStatistics.of(values).feature_kind() == one_by_one.feature_kind() == kind
 
 
 def test_values_are_read_however_they_are_written():

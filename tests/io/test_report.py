@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from imbframe.cli.app import app
 from imbframe.engine.evaluation import pool
-from imbframe.engine.evaluation.backtest import Backtest, Entry, Timeline
+from imbframe.engine.evaluation.backtest import Backtest, ModelReport, Timeline
 from imbframe.engine.evaluation.pool import Pool
 from imbframe.engine.evaluation.prequential import Result
 from imbframe.engine.rows import Predictions
@@ -35,7 +35,9 @@ def result(truth, proba, labels, model="m", drifts=()):
 
 
 def curves_of(result, labels, window, codes):
-    return compute_curves(Backtest([Entry(result)], labels), Entry(result), window, codes)
+    return compute_curves(
+        Backtest([ModelReport(result)], labels), ModelReport(result), window, codes
+    )
 
 
 def calibrated(rows, classes, seed=0):
@@ -46,7 +48,7 @@ def calibrated(rows, classes, seed=0):
 
 
 def page(directory, results, labels, title="t", importances=None):
-    backtest = Backtest(list(map(Entry, results)), labels, importances=importances or {})
+    backtest = Backtest(list(map(ModelReport, results)), labels, importances=importances or {})
     write_report(directory / "report.html", title, backtest, {})
     return (directory / "report.html").read_text()
 
@@ -155,7 +157,7 @@ def test_the_first_screen_and_the_axes_give_hand_counted_figures_and_dates(tmp_p
 def test_a_drift_is_marked_on_an_axis_of_dates(tmp_path):
     timeline, sizes = Timeline(np.array([0, 599]), np.array([1.7e9, 1.71e9])), []
     for drifts in ([], [100, 300]):
-        entry = Entry(result(*calibrated(600, 2), [0, 1], drifts=drifts))
+        entry = ModelReport(result(*calibrated(600, 2), [0, 1], drifts=drifts))
         write_report(tmp_path / "r.html", "t", Backtest([entry], [0, 1], 0, timeline), {})
         sizes.append((tmp_path / "r.html").read_text().count("<use "))
     assert sizes[1] - sizes[0] == 2

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from imbframe.errors import UserError
 from imbframe.io.tables import TableOptions, columns, open_table
 from imbframe.io.tables.blocks import BlockReader
-from imbframe.values.profile import SAMPLE_ROWS
+from imbframe.values.column_statistics import SAMPLE_ROWS
 from tests.io.table_files import read, same, write
 
 PLAIN = "amount,shop,label\n1.5,a,0\n20.25,b,1\n3.5,a,0\n"

@@ -9,7 +9,7 @@ import pytest
 
 from imbframe.errors import UserError
 from imbframe.io.tables import open_table
-from imbframe.values.profile import SAMPLE_ROWS
+from imbframe.values.column_statistics import SAMPLE_ROWS
 from tests.io.table_files import read, same, write
 
 ARFF = """% A comment

@@ -31,7 +31,7 @@ _Predict = Callable[[Page], tuple[Ints, Floats]]
 
 
 @dataclass(frozen=True)
-class Entry:
+class ModelReport:
     """The figures of one model or baseline. A positive is a row of any class but the normal one.
 
     Attributes:
@@ -75,7 +75,7 @@ class Backtest:
         importances: The champion's features with their shares, highest first.
     """
 
-    entries: list[Entry]
+    entries: list[ModelReport]
     labels: list[Any]
     normal: int = 0
     timeline: Timeline | None = None
@@ -90,7 +90,7 @@ class Backtest:
         return list(dict.fromkeys(metric for own in fullest_first for metric in own))
 
     def metric_title(self, metric: str) -> str:
-        """What people call a key of `Entry.differences`."""
+        """What people call a key of `ModelReport.differences`."""
         if (entity := metric.removeprefix("capacity_precision_by_")) != metric:
             return f"precision at capacity, by {entity}"
         titles = {"auc": "AUC", "gmean": "G-mean", "amount_share": f"share of {self.amount}"}
@@ -133,11 +133,11 @@ class _Scorer:
         self._quality, self._terms = champion.quality, champion.terms
         self._scored = int(champion.quality.rows.sum())
 
-    def model(self, result: Result) -> tuple[Entry, Floats]:
+    def model(self, result: Result) -> tuple[ModelReport, Floats]:
         predict = partial(self._recorder.predictions, result.model, classes=len(self._labels))
         return self._entry(predict, lambda pool: replace(result, pool=pool))
 
-    def baseline(self, number: int) -> tuple[Entry, Floats]:
+    def baseline(self, number: int) -> tuple[ModelReport, Floats]:
         baseline, labels, missing = self._recorder.measures.baselines[number], self._labels, []
         alert = np.where(np.arange(len(labels)) == self._normal, -1, self._quality.rows).argmax()
         verdicts = baseline.verdicts(list(map(class_key, labels)), self._normal, int(alert))
@@ -162,7 +162,7 @@ class _Scorer:
             entry = replace(entry, result=replace(entry.result, quality=quality), alerts=None)
         return replace(entry, is_baseline=True), confusions
 
-    def estimates(self, entry: Entry, confusions: Floats) -> dict[str, Estimate]:
+    def estimates(self, entry: ModelReport, confusions: Floats) -> dict[str, Estimate]:
         """Its metrics, each with its resamples."""
         result, terms = entry.result, self._terms
         positions, truth, _, proba = result.pool.sample()
@@ -192,7 +192,7 @@ class _Scorer:
 
     def _entry(
         self, predict: _Predict, summarise: Callable[[Pool], Result]
-    ) -> tuple[Entry, Floats]:
+    ) -> tuple[ModelReport, Floats]:
         capacity, entities = self._recorder.measures.capacity, self._recorder.entities
         classes, pool, alerts = len(self._labels), Pool(), Catch.empty()
         confusions = np.zeros((BLOCKS, classes, classes))
@@ -213,7 +213,7 @@ class _Scorer:
                 queue.add(page.times, keys, scores, blocks, outcomes)
         reviews = [queue.result() for queue in queues]
         by_entity = dict(zip(entities, reviews[1:], strict=True))
-        return Entry(
+        return ModelReport(
             summarise(pool), False, alerts, next(iter(reviews), None), by_entity
         ), confusions
 

@@ -25,8 +25,8 @@ from imbframe.engine.settings import EngineSettings, FieldChoice
 from imbframe.errors import UserError
 from imbframe.methods.base.chunker import Chunk
 from imbframe.methods.numerics.columns import with_columns
+from imbframe.values.column_statistics import SAMPLE_ROWS
 from imbframe.values.parser import Parser
-from imbframe.values.profile import SAMPLE_ROWS
 
 
 class Dataset:

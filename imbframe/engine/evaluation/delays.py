@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from imbframe.compiled import Floats, Ints
 from imbframe.engine.fields.batch import Batch
-from imbframe.engine.fields.monitor import WINDOW
 from imbframe.engine.labels.classes import NO_LABEL
+from imbframe.engine.labels.join import EXPIRY_INTERVAL
 from imbframe.engine.labels.messages import LateLabels
 from imbframe.errors import UserError, excerpt
 from imbframe.values.columns import listed
@@ -124,11 +124,11 @@ class LabelSchedule:
         return timely, corrections
 
     def _hold_or_drop(self, late: Labels) -> None:
-        """The engine gives defaults after every `WINDOW` rows."""
+        """The engine gives defaults after every `EXPIRY_INTERVAL` rows."""
         if self._default == NO_LABEL:
             self.dropped += len(late)
         else:
-            late["due"] = np.ceil(late["due"] / WINDOW) * WINDOW
+            late["due"] = np.ceil(late["due"] / EXPIRY_INTERVAL) * EXPIRY_INTERVAL
             self._corrections.add(late)
 
     def _label_times(self, batch: Batch, start: int) -> Floats:

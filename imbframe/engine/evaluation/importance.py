@@ -30,7 +30,7 @@ class AlertImportance:
         )
         if count := min(len(alerts), max(_FIRST_ALERTS - self._explained, _ALERTS_A_BATCH)):
             rows = alerts[(2 * np.arange(count) + 1) * len(alerts) // (2 * count)]
-            explainer, _, weights = self._predictor.weigh(X[rows], predictions[rows])
+            explainer, _, weights = self._predictor.attribute(X[rows], predictions[rows])
             sums = np.maximum(weights, 0).mean(axis=0) * len(alerts)
             for title, weight in zip(explainer.titles, sums.tolist(), strict=True):
                 self._totals[title] += weight

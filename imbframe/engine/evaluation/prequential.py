@@ -14,9 +14,9 @@ from imbframe.engine.evaluation.delays import Delay, LabelSchedule
 from imbframe.engine.evaluation.pool import Pool, ranked_classes
 from imbframe.engine.fields.batch import Columns
 from imbframe.engine.fields.event_time import FileClock
-from imbframe.engine.fields.monitor import WINDOW
 from imbframe.engine.labels.classes import MAX_CLASSES
 from imbframe.engine.labels.id_index import NO_KEY, hash_ids
+from imbframe.engine.labels.join import EXPIRY_INTERVAL
 from imbframe.engine.labels.messages import NO_LATE_LABELS
 from imbframe.engine.models.spec import ModelSpec
 from imbframe.engine.monitoring.ranking import mean_average_precision
@@ -141,14 +141,18 @@ class PrequentialEvaluator:
         return {name: own for name, own in self._store.items() if name.partition("/")[0] in kept}
 
     def _timed(self, batches: Iterable[Columns]) -> Iterator[tuple[Columns, Floats]]:
-        """The batches with their times. Where rows age, they are cut after every `WINDOW` rows.
+        """The batches with their times. Where rows age, they are cut at each `EXPIRY_INTERVAL`.
 
         Rows expire only there, so that batching changes no answer.
         """
         for batch, following in pairwise(chain(batches, [None])):
             assert batch is not None
             times = self._clock.times(batch, following) if self._clock else np.zeros(len(batch))
-            cuts = range(WINDOW - self.rows % WINDOW, len(batch) * self._ages_rows, WINDOW)
+            cuts = range(
+                EXPIRY_INTERVAL - self.rows % EXPIRY_INTERVAL,
+                len(batch) * self._ages_rows,
+                EXPIRY_INTERVAL,
+            )
             for start, stop in pairwise([0, *cuts, len(batch)]):
                 yield batch[start:stop], times[start:stop]
 
@@ -183,7 +187,7 @@ class PrequentialEvaluator:
         metadata = RecordMetadata.numbered(start, len(batch))._replace(times=times)
         late = self.schedule.arriving(start, times) if self._delay else NO_LATE_LABELS
         outcome = engine.process(batch, metadata, late, np.inf if self._ages_rows else -np.inf)
-        if self._ages_rows and not engine.join.has_default and self.rows % WINDOW == 0:
+        if self._ages_rows and not engine.join.has_default and self.rows % EXPIRY_INTERVAL == 0:
             # Labels of the last row's own time are yet to come.
             engine.advance_watermark(np.nextafter(times[-1], -np.inf))
         self._check_labels()

@@ -9,7 +9,7 @@ from imbframe.compiled import Bools, Floats, Ints
 from imbframe.engine.fields.schema import Schema
 from imbframe.methods.numerics.ranks import average_ranks
 from imbframe.plugin.features import WHOLE_STREAM, Key, Stream
-from imbframe.values.profile import CATEGORIES
+from imbframe.values.column_statistics import CATEGORIES
 
 _MOST_IDENTIFIERS = 6
 _ID_VALUES = 8  # distinct ones, that an identifier has at least
@@ -93,7 +93,7 @@ def _traits(column: Floats, is_rare: Bools, *, is_number: bool) -> _Traits:
     return _Traits(
         variety + _association(values, is_rare),
         is_amount * (variety + (not is_whole)),
-        is_id * variety * _unlike_a_quantity(distinct, counts),
+        is_id * variety * _looks_like_ids(distinct, counts),
     )
 
 
@@ -136,7 +136,7 @@ def _association(values: Floats, is_rare: Bools) -> float:
     return max(float(max(shifts) * np.sqrt(rare)) - 2, 0.0)
 
 
-def _unlike_a_quantity(distinct: Floats, counts: Ints) -> float:
+def _looks_like_ids(distinct: Floats, counts: Ints) -> float:
     """1 if whole numbers may be ids, or else 0.
 
     A quantity's values are about as common as their neighbours, and thin out towards an end.

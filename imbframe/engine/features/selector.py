@@ -5,32 +5,28 @@ grown by half or so. After it, only those that help are still built, until the n
 """
 
 import logging
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from imbframe.compiled import Bools, Ints
-from imbframe.engine.features.description import ranked, with_fields
+from imbframe.engine.features.describer import StreamDescriber, is_rare
 from imbframe.engine.features.importance import HeldOutTrees
 from imbframe.engine.features.sample import LabelledSample
 from imbframe.engine.features.stage import FeatureStage
 from imbframe.engine.fields.monitor import SchemaMonitor
-from imbframe.engine.labels.admission import FEWEST_ROWS
-from imbframe.engine.labels.classes import NO_LABEL, Classes
+from imbframe.engine.labels.classes import Classes
 from imbframe.engine.models.model_set import ModelSet
 from imbframe.engine.models.served import ServedModel
 from imbframe.engine.rows import Rows
 from imbframe.errors import listing
 from imbframe.methods.base.chunker import Chunk
 from imbframe.plugin.features import FeatureGroup, Stream
-from imbframe.values.classes import class_key
 
 log = logging.getLogger(__name__)
 
 _MOST_DEFAULTS, _MOST_BUILT = 112, 176  # features
-_MOST_CLASSES = 3
 _FIRST_RARE_ROWS, _ROUND_RARE_ROWS, _ROUND_CHUNKS = 25, 2000, 16
 _PAUSE, _LONGEST_PAUSE = 8, 64  # times the length of the last round
 _GROWTH = 1.6  # of the rare rows, from one review to the next
@@ -85,14 +81,14 @@ class FeatureSelector:
         *,
         has_times: bool,
     ) -> None:
-        self.stage, self._monitor, self._classes, self._models = stage, monitor, classes, models
+        self.stage, self._monitor, self._models = stage, monitor, models
         self._schema, self._settings = monitor.schema, monitor.schema.settings
         self._state = msgspec.convert(state.get("state", {}), _State)
         self._sample = LabelledSample(state.get("sample"))
         is_declared = {"entity", "text"} & set(self._schema.rules.types.values())
         self._is_asked = bool(is_declared or self._settings.features.windows)
         self._state.is_enabled |= self._is_asked
-        self._has_times, self._template = has_times, Stream()
+        self._describer = StreamDescriber(stage, monitor, classes, has_times=has_times)
         self.wanted: list[str] = []
 
     @property
@@ -102,25 +98,16 @@ class FeatureSelector:
 
     def follow(self, stream: Stream, *, is_enabled: bool) -> None:
         """Before the first rows: derive only what an engine with this description could."""
-        self._template, self._state.is_enabled = stream, is_enabled or self._is_asked
+        self._describer.template, self._state.is_enabled = stream, is_enabled or self._is_asked
         self._schema.rules.infers_entities = self.keeps_profiles
 
     def start(self, rows: Rows) -> None:
         """Describe the stream by its first rows."""
-        stage, name = self.stage, self._monitor.time_field
-        stage.set_fields(self._schema)
+        self.stage.set_fields(self._schema)
         if not self._state.is_enabled:
             self._apply()
             return
-        is_field = any(own.name == name and own.has_seconds for own in self._schema.current_fields)
-        stage.clock.source = "field" if is_field else "message" if self._has_times else "rows"
-        stage.clock.name = name if is_field else None
-        rows = replace(rows, X=stage.fields.updated(rows.X, rows.numbers))
-        stream = Stream(time=stage.clock.name, half_lives=stage.clock.start(rows, stage.places))
-        ids, sizes = np.unique(rows.label_ids[rows.label_ids >= 0], return_counts=True)
-        stream = self._with_classes(stream, ids[sizes >= FEWEST_ROWS].tolist(), rows.label_ids)
-        stream = ranked(stream, self._schema, rows.X, self._is_rare(rows))
-        stage.describe(self._as_template(stream) if self._template.half_lives else stream)
+        self._describer.start(rows)
         self._state.start = self._monitor.records
         self._apply()
         self._check_windows()
@@ -128,22 +115,19 @@ class FeatureSelector:
     def resume(self) -> None:
         """Continue, now that the schema and the models have been restored."""
         stage, saved = self.stage, set(self.stage.columns.names)
-        stage.set_fields(self._schema)
-        stage.describe(with_fields(stage.stream, self._schema))
+        self._describer.update_fields()
         unbuilt = saved.difference(*(group.features for group in stage.proposed))
         is_limited = stage.catalogue.has_scorers or not stage.catalogue.stateful
         for model in self._models if is_limited else ():
             if lost := listing(sorted(unbuilt & {name for name, _ in model.features_in_use()})):
-                self._do_without(model, lost)
+                self._drop_unbuildable(model, lost)
         self._apply()
         self._check_windows()
 
     def update_fields(self) -> None:
         """Follow the schema. A new field begins a round."""
-        stage = self.stage
-        is_new = not stage.places.keys() >= self._schema.kinds.keys()
-        stage.set_fields(self._schema)
-        stage.describe(with_fields(stage.stream, self._schema))
+        is_new = not self.stage.places.keys() >= self._schema.kinds.keys()
+        self._describer.update_fields()
         if is_new and self._state.pause:
             self._begin_round()
         self._apply()
@@ -160,14 +144,12 @@ class FeatureSelector:
             self.start(rows)
         self._update_classes(rows)
         if state.pause:
-            self._rest(rows)
+            self._advance_pause(rows)
             return None
         rng = np.random.default_rng([self._settings.seed, state.start, state.chunks])
         self._sample.add(rows[rows.numbers >= state.start], rng)
         state.chunks += 1
-        state.rare_rows += int(
-            np.count_nonzero(self._is_rare(rows) & (rows.numbers >= state.start))
-        )
+        state.rare_rows += int(np.count_nonzero(is_rare(rows) & (rows.numbers >= state.start)))
         sample = self._judge_if_due(rows, rng)
         champion = self._models.champion
         is_untried = not champion.replacement.pipeline and set(self.wanted) - self._in_use()
@@ -179,7 +161,7 @@ class FeatureSelector:
         state = msgspec.to_builtins(self._state, order="deterministic")
         return {"state": state, "sample": self._sample.get_state()}
 
-    def _do_without(self, model: ServedModel, lost: str) -> None:
+    def _drop_unbuildable(self, model: ServedModel, lost: str) -> None:
         """Features that scorers cannot build are missing from now on, unless no profile is left."""
         stream = self.stage.stream
         if (stream.entities or stream.texts) and not self.stage.catalogue.allows_profiles(stream):
@@ -187,16 +169,6 @@ class FeatureSelector:
             model.discard()
         else:
             log.warning("%s goes on without %s, which scorers cannot build.", model.name, lost)
-
-    def _as_template(self, stream: Stream) -> Stream:
-        if self._template.counts_rows != stream.counts_rows and self.stage.catalogue.stateful:
-            log.warning(
-                "The model gets no features of profiles: only one of the file and the state has "
-                "an event time."
-            )
-            self.stage.catalogue.stateful = False
-        own = replace(self._template, time=stream.time, classes=stream.classes)
-        return with_fields(own, self._schema)
 
     def _check_windows(self) -> None:
         for name in self.stage.stream.windows if self.stage.stream.half_lives else ():
@@ -209,7 +181,10 @@ class FeatureSelector:
                 )
 
     def _judge_if_due(self, rows: Rows, rng: np.random.Generator) -> Rows | None:
-        """A round lasts until its rows were built with the labels of as many before them."""
+        """Judge the features if enough rare rows have come. Returns the sample that it has used.
+
+        A round lasts until its rows were built with the labels of as many before them.
+        """
         state, trial = self._state, self._models.champion.replacement
         is_mature = 2 * int(np.median(rows.numbers)) >= state.start + self._monitor.records
         is_last = (
@@ -229,7 +204,7 @@ class FeatureSelector:
 
     def _judge(self, sample: Rows, rng: np.random.Generator, *, drops: bool) -> None:
         """Add the candidates that help; and, if it `drops`, take away the features that do not."""
-        stage, state, y = self.stage, self._state, self._is_rare(sample).astype(np.int64)
+        stage, state, y = self.stage, self._state, is_rare(sample).astype(np.int64)
         if np.bincount(y, minlength=2).min() < _FIRST_RARE_ROWS / 2:
             return
         present, candidates = self.wanted, [n for n in stage.columns.names if n not in self.wanted]
@@ -262,18 +237,13 @@ class FeatureSelector:
         state.start = self._monitor.records
         state.chunks = state.rare_rows = state.judged = state.pause = 0
 
-    def _rest(self, rows: Rows) -> None:
+    def _advance_pause(self, rows: Rows) -> None:
         """Stop building what no model has taken up; and at the end of the pause, begin a round."""
         stage, state, in_use = self.stage, self._state, self._in_use()
         state.pause -= 1
         if not state.pause:
             self._begin_round()
-            X, earlier = stage.fields.updated(rows.X, rows.numbers), stage.stream
-            stage.describe(ranked(earlier, self._schema, X, self._is_rare(rows)))
-            if (in_use & {*stage.columns.names} | {*self.wanted}) - {
-                n for group in stage.proposed for n in group.features
-            }:
-                stage.describe(earlier)
+            self._describer.rank_again(rows, in_use & {*stage.columns.names} | {*self.wanted})
         elif not self._models.champion.replacement.pipeline:
             state.added &= in_use
         if not state.pause or set(stage.columns.names) - in_use:
@@ -281,32 +251,14 @@ class FeatureSelector:
 
     def _update_classes(self, rows: Rows) -> None:
         """The features of a new rare class start from the labels of this chunk."""
-        stage, classes = self.stage, self._classes
-        active = np.array(classes.label_ids)[classes.is_active].tolist()
+        stage = self.stage
         earlier = {group.features[0] for group in stage.profiles.groups}
-        if (stream := self._with_classes(stage.stream, active, rows.label_ids)) != stage.stream:
-            stage.describe(stream)
+        if self._describer.update_classes(rows):
             self._apply()
             new = [
                 g for g in stage.profiles.groups if g.uses_labels and g.features[0] not in earlier
             ]
             stage.add_labels(rows, new)
-
-    def _with_classes(self, stream: Stream, ids: list[int], labels: Ints) -> Stream:
-        """The rare classes among these label ids are those that were, then the least common."""
-        default, kept = self._classes.default, [i for i in self.stage.class_ids if i in ids]
-        others = sorted(
-            set(ids) - {*kept, default}, key=lambda i: (np.count_nonzero(labels == i), -i)
-        )
-        room = min(len(set(ids) - {default}) - (default == NO_LABEL), _MOST_CLASSES)
-        self.stage.class_ids = chosen = (kept + others)[: max(room, 0)]
-        return replace(stream, classes=[class_key(self._classes.spellings[i]) for i in chosen])
-
-    def _is_rare(self, rows: Rows) -> Bools:
-        is_labelled = rows.label_ids >= 0
-        totals = np.bincount(rows.label_ids[is_labelled], rows.weights[is_labelled], 1)
-        is_rare: Bools = is_labelled & (rows.label_ids != totals.argmax())
-        return is_rare
 
     def _in_use(self) -> set[str]:
         """The derived features of the models, and of those on trial."""
@@ -336,7 +288,7 @@ class FeatureSelector:
                 g for g in stage.proposed if g not in groups and g.features[0] not in state.tried
             ]
             groups, kept = groups + _within(untried, room), set(names)
-        stage.run([g for g in stage.proposed if g in groups], kept, self._monitor.records)
+        stage.set_groups([g for g in stage.proposed if g in groups], kept, self._monitor.records)
         # One that is no longer proposed, as its field has gone, may still be in waiting rows.
         inputs = [name for name in names if name in needed] + sorted(needed.difference(names))
         stage.set_inputs(inputs, needed - set(self.wanted))

@@ -46,7 +46,7 @@ class FeatureStage:
         self.class_ids: list[int] = list(state.get("class_ids", []))
         self._copied: dict[int, tuple[Ints, int]] = {}  # by group, its columns and their place
         self.set_fields(schema)
-        self.describe(msgspec.convert(state.get("stream", {}), Stream))
+        self.set_stream(msgspec.convert(state.get("stream", {}), Stream))
         self.set_inputs(state.get("inputs", []), set())
 
     @property
@@ -59,12 +59,12 @@ class FeatureStage:
         self._columns = [(field.name, field.columns) for field in schema.fields]
         self.places: Places = {f.name: f.columns for f in schema.current_fields}
 
-    def describe(self, stream: Stream) -> None:
-        """Ask the builders for their groups. `run` must follow."""
+    def set_stream(self, stream: Stream) -> None:
+        """Ask the builders for their groups. `set_groups` must follow."""
         self.stream, taken = stream, set(self.fields.names)
         self.proposed = self.catalogue.groups(stream, taken) if stream.half_lives else []
 
-    def run(self, groups: Sequence[FeatureGroup], kept: Set[str], start: int) -> None:
+    def set_groups(self, groups: Sequence[FeatureGroup], kept: Set[str], start: int) -> None:
         """Run these groups from the record numbered `start`, and keep these of their features."""
         names: list[str] = []
         self.profiles.set_groups(groups)
@@ -75,24 +75,24 @@ class FeatureStage:
             names += [group.features[j] for j in own]
         self.columns.set_names(names, start)
 
-    def run_for_inputs(self) -> None:
+    def set_groups_for_inputs(self) -> None:
         """Run just the groups that the models' inputs need, and raise if a builder is missing."""
         groups = [g for g in self.proposed if not set(g.features).isdisjoint(self.input_names)]
         built, self.columns = set(self.columns.names) & set(self.input_names), DerivedColumns()
-        self.run(groups, set(self.input_names), 0)
+        self.set_groups(groups, set(self.input_names), 0)
         if missing := sorted(built.difference(self.columns.names)):
             raise UserError(
                 f"The model needs features that this process does not build: {listing(missing)}. "
                 "Give it the learner's plugins and features.builders."
             )
 
-    def run_saved(self, wanted: Sequence[str]) -> None:
+    def set_saved_groups(self, wanted: Sequence[str]) -> None:
         """Give the models those `wanted` features that need no profiles, or whose groups ran."""
         ran = set(self.columns.names)
         groups = [g for g in self.proposed if not (g.state and ran.isdisjoint(g.features))]
         available = ran.union(*(group.features for group in groups))
         self.set_inputs([name for name in wanted if name in available], set())
-        self.run_for_inputs()
+        self.set_groups_for_inputs()
 
     def set_inputs(self, names: Sequence[str], unwanted: Set[str]) -> None:
         """Give the models these derived features. A new model is not to have the `unwanted`."""

@@ -11,8 +11,13 @@ import numpy as np
 from imbframe.engine.fields.batch import MAX_FIELDS
 from imbframe.engine.fields.rules import FieldRules, pattern
 from imbframe.errors import suggest
+from imbframe.values.column_statistics import (
+    CATEGORIES,
+    ColumnStatistics,
+    infer_parsers,
+    overridden,
+)
 from imbframe.values.parser import Kind, Parser
-from imbframe.values.profile import CATEGORIES, Profile, infer_parsers, overridden
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +73,9 @@ def infer_fields(
         log.warning("Only the %d commonest of %d fields are used.", MAX_FIELDS, len(names))
         names = sorted(names, key=lambda name: (-len(samples[name]), name))[:MAX_FIELDS]
     names += [name for name in rules.types if rules.is_feature(name) and "*" not in name]
-    parsers = parsers_for({name: Profile.of(samples[name]) for name in names}, rules, formats)
+    parsers = parsers_for(
+        {name: ColumnStatistics.of(samples[name]) for name in names}, rules, formats
+    )
     hashed = (name for name in parsers if bytes in map(type, samples[name]))
     parsers |= dict.fromkeys(hashed, Parser("entity"))
 
@@ -89,11 +96,11 @@ def infer_fields(
 
 
 def parsers_for(
-    profiles: Mapping[str, Profile], rules: FieldRules, formats: Mapping[str, Parser]
+    statistics: Mapping[str, ColumnStatistics], rules: FieldRules, formats: Mapping[str, Parser]
 ) -> dict[str, Parser]:
     """The parser of each field that has had a value or has a declared type."""
-    kinds = {name: kind_of(name, profile, rules) for name, profile in profiles.items()}
-    parsers = infer_parsers(profiles, kinds, rules.given)
+    kinds = {name: kind_of(name, stats, rules) for name, stats in statistics.items()}
+    parsers = infer_parsers(statistics, kinds, rules.given)
     return {
         name: overridden(parser, formats.get(name, rules.given))
         for name, parser in parsers.items()
@@ -101,19 +108,19 @@ def parsers_for(
     }
 
 
-def kind_of(name: str, profile: Profile, rules: FieldRules) -> Kind | None:
+def kind_of(name: str, stats: ColumnStatistics, rules: FieldRules) -> Kind | None:
     """A field's declared or inferred type.
 
     Sentences are text. Other values are entities if there are more than a model tells apart, or if
     the name says that they are ids.
     """
-    kind, distinct = rules.declared(name) or profile.feature_kind(), profile.cardinality
+    kind, distinct = rules.declared(name) or stats.feature_kind(), stats.cardinality
     if rules.declared(name) or not rules.infers_entities or distinct <= _NAMED_IDS:
         return kind
-    is_varied = distinct > max(CATEGORIES, min(MANY_IDS, 0.75 * profile.size))
+    is_varied = distinct > max(CATEGORIES, min(MANY_IDS, 0.75 * stats.size))
     if kind == "category" and is_varied:
-        return "text" if 4 * profile.sentences > profile.size else "entity"
-    is_whole = kind == "number" and not profile.has_fractions
+        return "text" if 4 * stats.sentences > stats.size else "entity"
+    is_whole = kind == "number" and not stats.has_fractions
     return "entity" if (is_whole or kind == "category") and is_id_name(name) else kind
 
 

@@ -5,7 +5,7 @@ Every decision falls at a record that is fixed by the stream alone, so batching 
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Container, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,13 +21,13 @@ from imbframe.engine.fields.layout import Feature
 from imbframe.engine.fields.parser import Parsed
 from imbframe.engine.fields.schema import Field, Schema
 from imbframe.errors import listing
+from imbframe.values.column_statistics import ColumnStatistics, overridden
 from imbframe.values.parser import Parser
-from imbframe.values.profile import Profile, overridden
 
 log = logging.getLogger(__name__)
 
 CHANGES = ("added", "retyped", "retired")
-WINDOW = 1000  # records from one review of the fields to the next
+REVIEW_INTERVAL = 1000  # records from one review of the fields to the next
 _STRIDE = 23  # one record in so many is sampled; a prime, to miss no cycle
 _EMPTY_RECORDS = 100  # with no known field, after which new ones are adopted at once
 _FEW_VALUES, _MANY_VALUES = 20, 200  # that decide a clear case, and any case
@@ -66,8 +66,8 @@ class _State:
     empty: int = 0
     counts: list[int] = field(default_factory=list)
     presence: dict[int, _Presence] = field(default_factory=dict)
-    candidates: dict[str, Profile] = field(default_factory=dict)
-    watched: dict[str, Profile] = field(default_factory=dict)
+    candidates: dict[str, ColumnStatistics] = field(default_factory=dict)
+    watched: dict[str, ColumnStatistics] = field(default_factory=dict)
     unreadable: set[str] = field(default_factory=set)
     counters: dict[str, float] = field(default_factory=dict)
     most_live: int = 0
@@ -108,7 +108,7 @@ class SchemaMonitor:
 
     def records_until_review(self, is_empty: Bools) -> int:
         """How many of the next records can be observed before `review` must be called."""
-        count = WINDOW - self.records % WINDOW
+        count = REVIEW_INTERVAL - self.records % REVIEW_INTERVAL
         empty, room = np.flatnonzero(is_empty[:count]), _EMPTY_RECORDS - self._state.empty
         return int(empty[room - 1]) + 1 if len(empty) >= room else count
 
@@ -140,13 +140,13 @@ class SchemaMonitor:
     def review(self, features_in_use: Callable[[], Set[Feature]]) -> None:
         """Change the schema, if this is a record after which it may."""
         state = self._state
-        if self.records % WINDOW == 0:
+        if self.records % REVIEW_INTERVAL == 0:
             self._retire()
             self._retype()
             self._drop(features_in_use)
-        if self.records % WINDOW == 0 or state.empty >= _EMPTY_RECORDS:
+        if self.records % REVIEW_INTERVAL == 0 or state.empty >= _EMPTY_RECORDS:
             self._adopt()
-        if self.records % (_CANDIDATE_WINDOWS * WINDOW) == 0:
+        if self.records % (_CANDIDATE_WINDOWS * REVIEW_INTERVAL) == 0:
             state.candidates.clear()  # names that came once must not fill it for good
 
     def get_state(self) -> dict[str, Any]:
@@ -162,7 +162,7 @@ class SchemaMonitor:
         for own in self.schema.fields:
             own.parser = overridden(own.parser, rules.given)
             if own.status != "retyped" and rules.declared(own.name) not in (None, own.parser.kind):
-                retyped[own.name] = Profile()
+                retyped[own.name] = ColumnStatistics()
         self._add(parsers_for(retyped, rules, {}), "Fields that are now")
 
     def _sample(self, values: dict[str, Any]) -> None:
@@ -171,18 +171,20 @@ class SchemaMonitor:
             if (value := values[name]) is None:
                 continue
             has_room = name in state.candidates or len(state.candidates) < MAX_FIELDS
-            if profile := state.watched.get(name):
-                profile.add(value)
-                if "text" in profile.counts and self._current[name].parser.kind == "category":
+            if stats := state.watched.get(name):
+                stats.add(value)
+                if "text" in stats.counts and self._current[name].parser.kind == "category":
                     del state.watched[name]  # it is rightly one, for this window
             elif name not in self._known and has_room and not self._is_counting(name, value):
-                state.candidates.setdefault(name, Profile()).add(value)
+                state.candidates.setdefault(name, ColumnStatistics()).add(value)
 
     def _is_counting(self, name: str, value: Any) -> bool:
         """Whether a field is still a counter. One whose values recur is none."""
         counters = self._state.counters
         with suppress(ValueError, OverflowError):
-            if name in counters and (self.records <= WINDOW or float(value) > counters[name]):
+            if name in counters and (
+                self.records <= REVIEW_INTERVAL or float(value) > counters[name]
+            ):
                 return True
         counters.pop(name, None)
         return False
@@ -191,8 +193,8 @@ class SchemaMonitor:
         candidates, self._state.empty = self._state.candidates, 0
         names = sorted(name for name in candidates if candidates[name].size >= _FEW_VALUES)
         names = names[: max(MAX_FIELDS - len(self.schema.kinds), 0)]
-        profiles = {name: candidates.pop(name) for name in names if self._rules.is_feature(name)}
-        if parsers := parsers_for(profiles, self._rules, self.formats):
+        statistics = {name: candidates.pop(name) for name in names if self._rules.is_feature(name)}
+        if parsers := parsers_for(statistics, self._rules, self.formats):
             self.changes["added"] += len(parsers)
             self._add(parsers, "New features")
 
@@ -220,10 +222,10 @@ class SchemaMonitor:
     def _retype(self) -> None:
         """Judge the watched fields, and choose those to watch in the next window."""
         state = self._state
-        retyped: dict[str, Profile] = {}
-        for name, profile in list(state.watched.items()):
+        retyped: dict[str, ColumnStatistics] = {}
+        for name, stats in list(state.watched.items()):
             own = self._current.get(name)
-            if own is None or (profile.size >= _FEW_VALUES and self._judge(own, profile, retyped)):
+            if own is None or (stats.size >= _FEW_VALUES and self._judge(own, stats, retyped)):
                 del state.watched[name]
         if retyped:
             self.changes["retyped"] += len(retyped)
@@ -236,27 +238,27 @@ class SchemaMonitor:
             is_category = own.parser.kind == "category" and not self._rules.declared(name)
             is_unreadable = name in state.unreadable and own.parser.kind not in ("entity", "text")
             if (is_category or is_unreadable) and name not in retyped:
-                state.watched.setdefault(name, Profile())
+                state.watched.setdefault(name, ColumnStatistics())
         state.unreadable.clear()
 
-    def _judge(self, own: Field, profile: Profile, retyped: dict[str, Profile]) -> bool:
+    def _judge(
+        self, own: Field, stats: ColumnStatistics, retyped: dict[str, ColumnStatistics]
+    ) -> bool:
         """Give a field a new format, or enter it in `retyped`. False while it takes more values."""
-        old, kind = own.parser.kind, self._rules.declared(own.name) or profile.feature_kind()
+        old, kind = own.parser.kind, self._rules.declared(own.name) or stats.feature_kind()
         assert old is not None
         assert kind is not None
         if kind == old:
-            self._reformat(own, overridden(profile.parser(old, own.parser), self._rules.given))
+            self._reformat(own, overridden(stats.parser(old, own.parser), self._rules.given))
             return True
         if old == "category":  # few values are as well off as categories, and 10115 may be a code
-            if profile.share(kind) < 1 or 2 * profile.cardinality <= min(
-                profile.size, _MANY_VALUES
-            ):
+            if stats.share(kind) < 1 or 2 * stats.cardinality <= min(stats.size, _MANY_VALUES):
                 return True
-            is_clear = kind == "timestamp" or profile.has_fractions
+            is_clear = kind == "timestamp" or stats.has_fractions
         else:
-            is_clear = profile.share(old) < 0.5
-        if is_clear or profile.size >= _MANY_VALUES:
-            retyped[own.name] = profile
+            is_clear = stats.share(old) < 0.5
+        if is_clear or stats.size >= _MANY_VALUES:
+            retyped[own.name] = stats
         return own.name in retyped
 
     def _reformat(self, own: Field, parser: Parser) -> None:
@@ -289,20 +291,25 @@ class SchemaMonitor:
             }
             if dropped:
                 schema.fields = [own for own in schema.fields if own.columns[0] not in dropped]
-                self._add({}, "")
+                schema.refresh()
+                self._sync_with_schema()
 
     def _add(self, parsers: dict[str, Parser], title: str) -> None:
-        """Add fields to the schema, and bring what is kept for each field up to date."""
-        schema, state = self.schema, self._state
-        schema.add(parsers, self.records)
+        """Add fields to the schema, and log them under this title."""
+        self.schema.add(parsers, self.records)
         for kind in sorted({str(parser.kind) for parser in parsers.values()}):
             names = sorted(name for name, parser in parsers.items() if parser.kind == kind)
             log.info("%s of type %s: %s", title, kind, listing(names))
+        self._sync_with_schema(new=parsers)
+
+    def _sync_with_schema(self, new: Container[str] = ()) -> None:
+        """Bring what is kept for each field up to date."""
+        schema, state = self.schema, self._state
         self._current = {own.name: own for own in schema.current_fields}
         self._known = self._current.keys() | {schema.settings.id, schema.settings.label}
         state.presence = {
             own.columns[0]: _Presence()
-            if own.name in parsers
+            if own.name in new
             else state.presence.get(own.columns[0], _Presence())
             for own in schema.fields
         }

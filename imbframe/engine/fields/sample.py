@@ -10,8 +10,8 @@ from imbframe.engine.fields.inference import MANY_IDS, is_id_name, kind_of
 from imbframe.engine.fields.parser import NO_VALUE, Parsed
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.rows import RecordMetadata
+from imbframe.values.column_statistics import SAMPLE_ROWS, ColumnStatistics
 from imbframe.values.columns import columns_of
-from imbframe.values.profile import SAMPLE_ROWS, Profile
 from imbframe.values.tokens import LONGEST_TEXT
 
 
@@ -71,9 +71,9 @@ class SchemaSample:
         name, values = column
         if self._rules.declared(name) == "entity" or bytes in map(type, values):
             return True
-        profile = Profile.of(values)
-        is_sure = is_id_name(name) or profile.cardinality > MANY_IDS
-        return is_sure and kind_of(name, profile, self._rules) == "entity"
+        stats = ColumnStatistics.of(values)
+        is_sure = is_id_name(name) or stats.cardinality > MANY_IDS
+        return is_sure and kind_of(name, stats, self._rules) == "entity"
 
     def _hashed(self, value: Any) -> bytes | None:
         return None if value is None else self._hasher.digest(value)

@@ -11,7 +11,7 @@ from scipy.special import bdtrc
 from imbframe.compiled import Ints
 from imbframe.engine.fields.layout import Layout
 from imbframe.engine.labels.classes import MAX_CLASSES, Classes
-from imbframe.engine.labels.evidence import Evidence
+from imbframe.engine.labels.evidence import LabelSamples
 from imbframe.engine.rows import Rows
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class ClassAdmission:
     """
 
     def __init__(self, classes: Classes, state: dict[str, Any] | None = None) -> None:
-        self._classes, self._evidence = classes, Evidence(state and state["evidence"])
+        self._classes, self._evidence = classes, LabelSamples(state and state["evidence"])
         counts = dict(state["counts"]) if state else {}
         self._counts = msgspec.convert(counts, dict[int, _Counts])
         self._now: int = state["now"] if state else 0

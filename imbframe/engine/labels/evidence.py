@@ -16,9 +16,10 @@ _CONTROLS = 256  # of a class, in one test
 _KEPT_VALUES, _KEPT_ROWS = 100_000, 1024  # of a class's controls, though at least those of a test
 
 
-class Evidence:
-    """Samples by label id. Each row is its record's number, and then its features.
+class LabelSamples:
+    """Keeps each unproven label's rows, and control rows of the known classes, by label id.
 
+    Each row is its record's number, and then its features.
     Controls are matched by time, or any feature with a trend would seem to tell a label apart.
     """
 

@@ -22,7 +22,7 @@ _BLOCKED = 10  # the most rows of unknown outcome that count beside each label
 _OUTAGES = 16
 
 
-class Mark(NamedTuple):
+class FeedProgress(NamedTuple):
     """A feed's progress. `unknown` counts the rows whose outcome will never be known."""
 
     records: float = 0
@@ -30,8 +30,10 @@ class Mark(NamedTuple):
     labels: float = 0
     unknown: float = 0
 
-    def since(self, earlier: Mark) -> Mark:
-        return Mark(*(max(own - other, 0) for own, other in zip(self, earlier, strict=True)))
+    def since(self, earlier: FeedProgress) -> FeedProgress:
+        return FeedProgress(
+            *(max(own - other, 0) for own, other in zip(self, earlier, strict=True))
+        )
 
 
 @dataclass
@@ -45,30 +47,32 @@ class _Feed:
         gap: The most records that usually pass without labels, as between daily files.
     """
 
-    normal: Mark
+    normal: FeedProgress
     labels: int = 0
-    usual: Mark = field(default_factory=Mark)
-    probe: Mark | None = None
+    usual: FeedProgress = field(default_factory=FeedProgress)
+    probe: FeedProgress | None = None
     gap: float = 0.0
 
-    def expected(self, span: Mark) -> float:
+    def expected(self, span: FeedProgress) -> float:
         """By records or by time, whichever is fewer: labels lag behind a surge of records."""
         usual = self.usual
         by_time = span.seconds / usual.seconds if usual.seconds else inf
         return usual.labels * min(span.records / max(usual.records, 1), by_time)
 
-    def evidence(self, span: Mark) -> float:
+    def evidence(self, span: FeedProgress) -> float:
         """Blocked rows get no labels, so they make up for some, as long as others still come."""
         labels = span.labels + min(span.unknown, _BLOCKED * span.labels)
         return (1 - _SILENT_RATE) * self.expected(span) + labels * log(_SILENT_RATE)
 
-    def learn(self, now: Mark) -> None:
+    def learn(self, now: FeedProgress) -> None:
         span = now.since(self.normal)
         memory = max(10 * self.gap, 20 * _FEWEST_RECORDS)
         past = 0.5 ** min(span.labels / 200, span.records / memory)
         if self.usual.labels:  # the first span is the labels' delay
             self.gap = max(self.gap * 0.5 ** (span.records / (2 * memory)), span.records)
-        self.usual = Mark(*(past * old + new for old, new in zip(self.usual, span, strict=True)))
+        self.usual = FeedProgress(
+            *(past * old + new for old, new in zip(self.usual, span, strict=True))
+        )
         self.normal, self.probe = now, None
 
 
@@ -86,8 +90,10 @@ class FeedMonitor:
         feeds = msgspec.convert(state["feeds"] if state else {}, dict[str, _Feed])
         self._feeds = {name: feed for name, feed in feeds.items() if name in self._names}
         self.outages: list[list[float]] = state["outages"] if state else []
-        self._start: Mark | None = Mark(*state["start"]) if state and state["start"] else None
-        self._now = Mark(*state["now"]) if state else Mark()
+        self._start: FeedProgress | None = (
+            FeedProgress(*state["start"]) if state and state["start"] else None
+        )
+        self._now = FeedProgress(*state["now"]) if state else FeedProgress()
 
     @property
     def silent(self) -> dict[str, bool]:
@@ -96,7 +102,7 @@ class FeedMonitor:
         return {name: name in feeds and feeds[name].probe is not None for name in self._names}
 
     def note_records(self, count: int, first_time: float, last_time: float) -> None:
-        self._start = self._start or Mark(0, first_time)
+        self._start = self._start or FeedProgress(0, first_time)
         self._now = self._now._replace(records=self._now.records + count, seconds=last_time)
 
     def note_unknown(self, count: int) -> None:
@@ -104,7 +110,7 @@ class FeedMonitor:
 
     def note_labels(self, source: str, count: int) -> None:
         for name in {ALL, source} & self._names if count and self._start else ():
-            feed = self._feeds.setdefault(name, _Feed(self._start or Mark()))
+            feed = self._feeds.setdefault(name, _Feed(self._start or FeedProgress()))
             feed.labels += count
             now = self._now._replace(labels=feed.labels)
             if feed.probe is None and feed.evidence(now.since(feed.normal)) <= 0:
@@ -144,7 +150,7 @@ class FeedMonitor:
         feeds = msgspec.to_builtins(self._feeds)
         return {"feeds": feeds, "outages": [*self.outages], "start": self._start, "now": self._now}
 
-    def _is_silent(self, feed: _Feed, span: Mark) -> bool:
+    def _is_silent(self, feed: _Feed, span: FeedProgress) -> bool:
         is_known = feed.usual.labels >= _FEWEST_LABELS and feed.usual.records >= _FEWEST_RECORDS
         is_long = span.records > max(3 * feed.gap, _FEWEST_RECORDS)
         return (
@@ -153,7 +159,7 @@ class FeedMonitor:
             and (is_long or span.seconds > self._max_age / 2)
         )
 
-    def _check_return(self, name: str, feed: _Feed, now: Mark, probe: Mark) -> None:
+    def _check_return(self, name: str, feed: _Feed, now: FeedProgress, probe: FeedProgress) -> None:
         span, recent = now.since(feed.normal), now.since(probe)
         if span.labels >= _MADE_UP * feed.expected(span):
             feed.learn(now)

@@ -15,7 +15,13 @@ from imbframe.engine.labels.classes import NO_LABEL, UNKNOWN, Classes
 from imbframe.engine.labels.feeds import ALL, FeedMonitor
 from imbframe.engine.labels.id_index import NO_KEY, hash_ids
 from imbframe.engine.labels.messages import LabelChanges, LateLabels
-from imbframe.engine.labels.pending import Entry, Joined, PendingRows
+from imbframe.engine.labels.pending import (
+    DELAY_SECONDS,
+    WAS_PRESUMED,
+    AppliedBatch,
+    Joined,
+    PendingRows,
+)
 from imbframe.engine.labels.repeats import REMEMBERED
 from imbframe.engine.rows import Rows
 from imbframe.engine.settings import EngineSettings
@@ -24,6 +30,7 @@ from imbframe.values.columns import listed
 
 log = logging.getLogger(__name__)
 
+EXPIRY_INTERVAL = 1000  # records from one expiry of pending rows to the next
 _SOURCE_FIELD = "source"
 
 
@@ -36,7 +43,7 @@ class Entered(NamedTuple):
     """
 
     is_kept: Bools
-    entry: Entry | None
+    entry: AppliedBatch | None
 
     @property
     def is_new(self) -> Bools:
@@ -88,7 +95,7 @@ class LabelJoin:
         self.feeds = FeedMonitor(late.max_age, watched, saved.get("feeds"))
         self._time = saved.get("time", -np.inf)  # the latest record's
         self._delays: Floats = saved.get("delays", np.empty(0))
-        self._overtaken: float = saved.get("overtaken", 0.0)
+        self._presumed_share: float = saved.get("overtaken", 0.0)
 
     def until_full(
         self, keys: Ints, labels: Ints, late: Ints, positions: Ints, room: int
@@ -191,23 +198,23 @@ class LabelJoin:
         labels that come later than this.
         """
         later = 1 - np.searchsorted(self._delays, joined.ages, "right") / max(len(self._delays), 1)
-        others = (1 - probabilities) * later * self._overtaken
+        others = (1 - probabilities) * later * self._presumed_share
         chances = np.maximum(probabilities, 1e-3) / (np.maximum(probabilities, 1e-3) + others)
         factors = np.where(joined.actions & rules.PRESUME, chances, 1.0)
         return replace(joined.rows, weights=joined.rows.weights * factors)
 
-    def turn_back(self, time: float) -> None:
+    def reset_clock(self, time: float) -> None:
         """Go back to this time, from a later one that a wrong clock had given."""
-        self.pending.turn_back(time)
+        self.pending.reset_clock(time)
         self._time = min(self._time, time)
         self.feeds.note_records(0, time, self._time)
         self.feeds.restart()
 
     def note_chunk(self) -> None:
         """Take the latest delays into account. Only now, so that batching changes no weight."""
-        self._delays = np.sort((delays := self.pending.delays)[:, 0])
+        self._delays = np.sort((delays := self.pending.delays)[:, DELAY_SECONDS])
         # Labels in random order find half of their rows presumed, and those in row order none.
-        self._overtaken = min(2.5 * delays[:, 2].sum() / max(len(delays), 1), 1.0)
+        self._presumed_share = min(2.5 * delays[:, WAS_PRESUMED].sum() / max(len(delays), 1), 1.0)
 
     def save(self) -> None:
         self.pending.save()
@@ -218,7 +225,7 @@ class LabelJoin:
             "feeds": feeds,
             "time": self._time,
             "delays": self._delays,
-            "overtaken": self._overtaken,
+            "overtaken": self._presumed_share,
         }
 
     def _note_time(self, rows: Rows) -> None:

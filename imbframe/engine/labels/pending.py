@@ -22,6 +22,8 @@ from imbframe.errors import UserError
 
 LABEL_OUTCOMES = (*rules.LABEL_OUTCOMES, "unsampled", "unmatched", "placeholder")
 ROW_OUTCOMES = ("labelled", "defaulted", "expired", "unknown", "unsampled", "without_id")
+_SLOT, _PREVIOUS, _CAUSE = 0, 3, 4  # columns of the events
+DELAY_SECONDS, DELAY_RECORDS, WAS_PRESUMED = range(3)  # columns of `PendingRows.delays`
 _DELAYS = 1000  # of the latest joins, which are kept
 _EXPIRED_AT_A_TIME = 4096
 
@@ -58,7 +60,7 @@ class _Labels(NamedTuple):
         return cls._make(np.concatenate(own)[order] for own in zip(*parts, strict=True))
 
 
-class Entry(NamedTuple):
+class AppliedBatch(NamedTuple):
     """What `PendingRows.enter` has done with some rows and labels.
 
     Attributes:
@@ -126,7 +128,7 @@ class PendingRows:
         """How many rows can be added before some must be dropped."""
         return max(self._max_rows - self.size, 1)
 
-    def enter(self, rows: Rows, late: LateLabels, is_stored: Bools) -> Entry:
+    def enter(self, rows: Rows, late: LateLabels, is_stored: Bools) -> AppliedBatch:
         """Enter at most `room` records, and apply their labels and these late ones, in order.
 
         A late label's source is its rank. `complete` must follow, once the rows are predicted.
@@ -154,11 +156,13 @@ class PendingRows:
             parts.append(_Labels(targets, late.labels, late.sources, late.positions, causes))
         given, times = _Labels.merged(parts), np.concatenate([rows.times, late.times])
         outcomes, olds, events = self._apply(given, times[given.causes])
-        events[:, 4] = given.causes[events[:, 4]]
+        events[:, _CAUSE] = given.causes[events[:, _CAUSE]]
         is_change = (outcomes == rules.JOINED) | (outcomes == rules.CORRECTED)
-        return Entry(slots, is_new, is_stored & is_new, events, times, given, olds, is_change)
+        return AppliedBatch(
+            slots, is_new, is_stored & is_new, events, times, given, olds, is_change
+        )
 
-    def changes(self, entry: Entry, rows: Rows) -> LabelChanges:
+    def changes(self, entry: AppliedBatch, rows: Rows) -> LabelChanges:
         """Those that `enter` has made."""
         slots, labels, _, positions, causes = (own[entry.is_change] for own in entry.labels)
         places = np.searchsorted(rows.numbers, self.table.number[slots])
@@ -171,7 +175,7 @@ class PendingRows:
             replace(changed, label_ids=labels[is_known]), previous, positions[is_known]
         )
 
-    def complete(self, entry: Entry, rows: Rows, strata: Ints) -> Joined:
+    def complete(self, entry: AppliedBatch, rows: Rows, strata: Ints) -> Joined:
         """Store the rows that were entered. Returns those that are to be scored or learned now."""
         slots, stored = entry.slots, entry.is_stored
         self.table.stratum[slots[entry.is_new]] = strata[entry.is_new]
@@ -181,7 +185,7 @@ class PendingRows:
             self._rows = self._rows or PagedRowStore(self._store, rows_per_page(width))
             self._rows.write(slots[stored], (rows if stored.all() else rows[stored]).to_arrays())
         # Without a default, an event that a row's own label causes is of that row.
-        causes = entry.events[:, 4]
+        causes = entry.events[:, _CAUSE]
         places = np.where((causes < len(rows)) & (self._default == NO_LABEL), causes, -1)
         joined = self._joined(entry.events, entry.times, rows, places)
         self._keep_to_bound()
@@ -225,7 +229,7 @@ class PendingRows:
         joined = self._joined(events, np.zeros(1), Rows.empty(), none - 1)
         return joined, table.rank[slots[table.flags[slots] & UNSTORED == 0]] == rules.DEFAULTED
 
-    def turn_back(self, time: float) -> None:
+    def reset_clock(self, time: float) -> None:
         """Make rows from after this time as old as it, since a clock was wrong."""
         ahead = np.flatnonzero((self.table.state == PENDING) & (self.table.time > time))
         self.table.time[ahead], self._oldest[ahead // PAGE] = time, -np.inf
@@ -294,7 +298,7 @@ class PendingRows:
         outcomes, olds, events = rules.apply_labels(
             table, slots, labels, ranks, self._default, self.odds
         )
-        self._pages.touch(np.concatenate([known, events[:, 0]]))
+        self._pages.touch(np.concatenate([known, events[:, _SLOT]]))
         ended = waiting[table.state[waiting] == DONE]
         self.size -= len(ended)
         is_late = (ranks != rules.INLINE) & (slots >= 0)
@@ -308,13 +312,15 @@ class PendingRows:
                 times[at] - table.time[slots[at]],
                 positions[at] - 1 - table.number[slots[at]],
             )
-            delays = seconds, records, np.isin(at, events[events[:, 3] >= 0, 4])
+            delays = seconds, records, np.isin(at, events[events[:, _PREVIOUS] >= 0, _CAUSE])
             self.delays = np.concatenate([self.delays, np.column_stack(delays)])[-_DELAYS:]
         return outcomes, olds, events
 
     def _joined(self, events: Ints, times: Floats, rows: Rows, places: Ints) -> Joined:
         """The events' rows: those at `places` among `rows`, or where that is −1, stored ones."""
-        if not (is_known := (places >= 0) | (self.table.flags[events[:, 0]] & UNSTORED == 0)).all():
+        if not (
+            is_known := (places >= 0) | (self.table.flags[events[:, _SLOT]] & UNSTORED == 0)
+        ).all():
             events, places = events[is_known], places[is_known]
         slots, actions, labels, previous, causes = np.ascontiguousarray(events.T)
         own = replace(self._at_hand_or_read(rows, places, slots), label_ids=labels)
@@ -333,18 +339,10 @@ class PendingRows:
 
     def _keep_to_bound(self) -> None:
         if self.size > self._max_rows:
-            delay = np.quantile(self.delays[:, 1], 0.95) if len(self.delays) else 0.0
+            delay = np.quantile(self.delays[:, DELAY_RECORDS], 0.95) if len(self.delays) else 0.0
             dropped, self.sample_rate = thin(self.table, self._max_rows, self.sample_rate, delay)
             self._pages.touch(np.flatnonzero(self.table.state == PENDING))
             self.table.state[dropped] = FREE
             self.index.rebuild()
             self.size -= len(dropped)
             self.row_outcomes["unsampled"] += len(dropped)
-
-
-def forget_fingerprints(store: Store) -> None:
-    """Make the saved rows that are done match no record, so that a replay of them is no repeat."""
-    for number in range(-(-store.get("waiting", {}).get("capacity", 0) // PAGE)):
-        if "fingerprint" in (page := store.get(name := f"waiting/{number}", {})):
-            is_done, own = page["state"] == DONE, page["fingerprint"]
-            store[name] = page | {"fingerprint": np.where(is_done, rules.UNMATCHABLE, own)}

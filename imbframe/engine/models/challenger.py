@@ -162,14 +162,14 @@ class Challenger:
         return fresh.scores if fresh else None
 
     def _compare(self, chunk: Chunk, rows: Rows, own: Predictions) -> None:
-        """A challenger that fails or lags is not fit to be the champion, however well it ranks."""
+        """Add rows to the comparison with the champion. A failure or a skip resets its streak."""
         self.comparison.add(
             replace(chunk, weights=rows.weights), rows.predictions_of(self.comparison.champion), own
         )
         counts, earlier = self.model.stats.counts, self._faults
         self._faults = counts["failed"] + counts["skipped_rows"]
         if self._faults > earlier:
-            self.comparison.interrupt()
+            self.comparison.reset_streak()
 
     def _result(self, request: Request) -> Predictions:
         return request[1].result() or Predictions.null(self.model.name, len(request[0]))

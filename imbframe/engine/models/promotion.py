@@ -45,14 +45,14 @@ class ChampionComparison:
                 self.winning_chunks += 1
                 self._winning_rows += rare_rows
                 if not self.paired.is_won(-_LEAD):
-                    self.interrupt()
+                    self.reset_streak()
 
     def restart(self, champion: str) -> None:
         self.champion, self.paired = champion, PairedComparison()
         self._parts = []
-        self.interrupt()
+        self.reset_streak()
 
-    def interrupt(self) -> None:
+    def reset_streak(self) -> None:
         self.winning_chunks = self._winning_rows = 0
 
     def get_state(self) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def champion_at_start(specs: list[ModelSpec], store: Store, state: Store) -> tup
 
 
 def is_ready(model: ServedModel, champion: ServedModel) -> bool:
-    """Whether a model has learned enough to take over by hand."""
+    """Whether a model that the settings put first has learned enough rare rows to take over."""
     own, other = (m.pipeline.decision.class_rows if m.pipeline else () for m in (model, champion))
     return _rare_rows(own) >= min(_rare_rows(other), _READY_ROWS)
 

@@ -261,7 +261,10 @@ class ServedModel:
             self.replacement.comparison.add(chunk, *scores)
 
     def _replace_if_due(self, chunk: Chunk, pipeline: Pipeline, candidate: Pipeline) -> None:
-        """A pipeline that has lost its fields goes on trial itself, since they may come back."""
+        """Swap in the candidate if it has won, or if the pipeline has lost its fields.
+
+        In that case the pipeline goes on trial itself, since they may come back.
+        """
         own, other = (p.select(chunk.X[-_LATEST_ROWS:], self.layout) for p in (pipeline, candidate))
         has_lost_fields = not len(own[0]) and len(other[0]) > 0
         margin = _MARGIN * (len(candidate.features) <= (1 - _SURPLUS) * len(pipeline.features))

@@ -12,7 +12,6 @@ from imbframe.engine.features.events import EventClock
 from imbframe.engine.features.stage import FeatureStage
 from imbframe.engine.features.table import Located
 from imbframe.engine.fields.parser import Parsed
-from imbframe.engine.labels.classes import NO_LABEL
 from imbframe.engine.labels.id_index import NO_KEY
 from imbframe.engine.labels.repeats import RecentRecords
 from imbframe.engine.replication.layout import ProfileLayout, ProfileRows
@@ -118,8 +117,7 @@ class Replica:
 
         Those of a replay have had their answers from another scorer, or before a rewind.
         """
-        size, metadata = len(keys), metadata.take(parsed.indices)
-        rows = Rows.parsed(parsed.X, np.full(size, NO_LABEL), keys, metadata, np.full(size, 2**62))
+        size, rows = len(keys), Rows.unnumbered(parsed.X, keys, metadata.take(parsed.indices))
         offsets = rows.sources[:, 2]
         with self._lock:
             partitions, codes = self._partitions_of(rows)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imbframe.compiled import Floats, Ints
-from imbframe.engine.evaluation.backtest import Backtest, Entry
+from imbframe.engine.evaluation.backtest import Backtest, ModelReport
 from imbframe.engine.evaluation.pool import present_classes
 from imbframe.engine.monitoring import ranking
 from imbframe.engine.monitoring.rolling import Quality, confusion_matrix, measure
@@ -40,7 +40,7 @@ def window_rows(quality: Quality) -> int:
     return max(int(float(f"{np.clip(enough, scored / 50, scored / 5):.2g}")), 1)
 
 
-def compute_curves(backtest: Backtest, entry: Entry, window: int, codes: list[int]) -> Curves:
+def compute_curves(backtest: Backtest, entry: ModelReport, window: int, codes: list[int]) -> Curves:
     """Compute an entry's curves. Precision-recall and calibration cover the classes in `codes`."""
     result, labels = entry.result, backtest.labels
     position, truth, predicted, proba = result.pool.sample()

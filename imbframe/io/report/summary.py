@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imbframe.engine.evaluation.backtest import Backtest, Entry
+from imbframe.engine.evaluation.backtest import Backtest, ModelReport
 from imbframe.engine.evaluation.capacity import Catch
 from imbframe.engine.evaluation.pool import present_classes
 from imbframe.io.report import wording
@@ -88,7 +88,7 @@ def _reviews(backtest: Backtest, reviews: Catch) -> str:
     return f"{text}; {percent(reviews.metric('precision'))} of the reviews would have found one."
 
 
-def _comparison(backtest: Backtest, entry: Entry) -> str:
+def _comparison(backtest: Backtest, entry: ModelReport) -> str:
     """Compare at the capacity, where the work is equal; failing that, by average precision."""
     champion, name = backtest.entries[0], quoted(entry.name)
     if entry.reviews and champion.reviews and "capacity_recall" in entry.differences:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from imbframe.engine.evaluation.backtest import Backtest, Entry
+from imbframe.engine.evaluation.backtest import Backtest, ModelReport
 from imbframe.engine.evaluation.bootstrap import Difference
 from imbframe.engine.evaluation.capacity import Catch
 from imbframe.engine.evaluation.prequential import Result
@@ -17,13 +17,13 @@ MAX_FEATURES = 15
 _SCORES = ("G-mean", "AUC", "AUCarea", "Average precision", "Worst recall")
 
 
-def model_name(place: int, entry: Entry) -> Html:
+def model_name(place: int, entry: ModelReport) -> Html:
     """Render the name of a model or a baseline, after a sample of its line in the plots."""
     line = tag("i", style="border-top: 3px {linestyle} {color}".format(**line_style(place)))
     return tag("span", line, entry.name, tag("em", "baseline" * entry.is_baseline), class_="model")
 
 
-def comparison(entries: list[Entry]) -> Html:
+def comparison(entries: list[ModelReport]) -> Html:
     """Render a table of each entry's metrics, with the best of each column highlighted."""
     scores = np.array(
         [

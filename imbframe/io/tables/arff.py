@@ -9,9 +9,9 @@ from typing import get_args
 from imbframe.errors import UserError, excerpt, suggest
 from imbframe.io.tables import columns
 from imbframe.io.tables.columns import Line, ParsedFile, Row
+from imbframe.values.column_statistics import SAMPLE_ROWS, text_type
 from imbframe.values.dates import DateOrder
 from imbframe.values.parser import Kind, Parser
-from imbframe.values.profile import SAMPLE_ROWS, text_type
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"({_QUOTED}|[^\s{{]+)\s*(\{{.*\}}|[a-zA-Z]+)(.*)")

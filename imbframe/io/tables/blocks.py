@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from imbframe.io.tables.database import query
+from imbframe.values.column_statistics import ColumnStatistics
 from imbframe.values.columns import NamedColumns
 from imbframe.values.numerals import MAX_EXACT
 from imbframe.values.parser import Parser
-from imbframe.values.profile import Profile
 
 
 class BlockReader:
@@ -23,7 +23,7 @@ class BlockReader:
     def __init__(
         self,
         parsers: dict[str, Parser],
-        profiles: dict[str, Profile],
+        statistics: dict[str, ColumnStatistics],
         sample: dict[str, list[str]],
         delimiter: str,
         odd_starts: str,
@@ -31,9 +31,9 @@ class BlockReader:
         marks = {parser.usual_mark for parser in parsers.values() if parser.kind == "number"}
         mark = "," if marks <= {",", None} and delimiter != "," else "."
         plain = {
-            name: profiles[name].numbers
+            name: statistics[name].numbers
             for name, parser in parsers.items()
-            if parser.usual_mark == mark and is_plain(parser, profiles[name])
+            if parser.usual_mark == mark and is_plain(parser, statistics[name])
         }
         self._parsers, self._is_plain = parsers, [name in plain for name in parsers]
         words = {sample[n][i] for n in plain for i in np.flatnonzero(np.isnan(plain[n])).tolist()}
@@ -67,12 +67,12 @@ class BlockReader:
         return None if is_padded else dict(zip(self._parsers, columns, strict=True))
 
 
-def is_plain(parser: Parser, profile: Profile) -> bool:
+def is_plain(parser: Parser, stats: ColumnStatistics) -> bool:
     """Whether floats hold the sample exactly, and are what the parser would make of it."""
-    if parser.kind != "number" or profile.numbers is None:
+    if parser.kind != "number" or stats.numbers is None:
         return False
-    is_same_mark = profile.plain_mark in (None, parser.usual_mark)
-    return is_same_mark and not (np.abs(profile.numbers) >= MAX_EXACT).any()
+    is_same_mark = stats.plain_mark in (None, parser.usual_mark)
+    return is_same_mark and not (np.abs(stats.numbers) >= MAX_EXACT).any()
 
 
 def _typed(parser: Parser, array: Any, is_numeric: bool) -> Any:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from imbframe.errors import UserError, excerpt
+from imbframe.values.column_statistics import SAMPLE_ROWS, ColumnStatistics, infer_parsers
 from imbframe.values.columns import Column, NamedColumns, to_column
 from imbframe.values.missing import is_missing
 from imbframe.values.parser import Kind, Parser
-from imbframe.values.profile import SAMPLE_ROWS, Profile, infer_parsers
 
 Line = tuple[int, str]  # its number, from 1, and its text
 Row = tuple[int, list[str]]  # the number of its first line, and its cells
@@ -27,14 +27,14 @@ class ParsedFile:
 
 
 def parsers_of(
-    profiles: Mapping[str, Profile], given: Parser, declared: Mapping[str, Kind] = {}
+    statistics: Mapping[str, ColumnStatistics], given: Parser, declared: Mapping[str, Kind] = {}
 ) -> dict[str, Parser]:
-    kinds = {name: declared.get(name) or profiles[name].value_kind() for name in profiles}
-    return infer_parsers(profiles, kinds, given)
+    kinds = {name: declared.get(name) or statistics[name].value_kind() for name in statistics}
+    return infer_parsers(statistics, kinds, given)
 
 
-def profiles_of(sample: Mapping[str, Column]) -> dict[str, Profile]:
-    return {name: Profile.of(values[:SAMPLE_ROWS]) for name, values in sample.items()}
+def profiles_of(sample: Mapping[str, Column]) -> dict[str, ColumnStatistics]:
+    return {name: ColumnStatistics.of(values[:SAMPLE_ROWS]) for name, values in sample.items()}
 
 
 def transposed(names: list[str], rows: list[Row]) -> dict[str, list[str]]:

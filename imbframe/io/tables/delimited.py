@@ -16,8 +16,8 @@ from imbframe.io.tables.columns import ParsedFile, Row
 from imbframe.io.tables.layout import find_delimiter, find_start, split_rows, used_columns
 from imbframe.io.tables.lines import Lines
 from imbframe.io.tables.options import TableOptions
+from imbframe.values.column_statistics import SAMPLE_ROWS, text_type
 from imbframe.values.columns import NamedColumns
-from imbframe.values.profile import SAMPLE_ROWS, text_type
 
 _TOTAL = re.compile(r"totals?|total:|grand total|sum", re.IGNORECASE)
 

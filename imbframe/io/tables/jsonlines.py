@@ -6,9 +6,9 @@ from typing import Any
 
 from imbframe.errors import UserError, excerpt
 from imbframe.io.tables.columns import Line, ParsedFile, parse_strings, parsers_of, profiles_of
+from imbframe.values.column_statistics import SAMPLE_ROWS
 from imbframe.values.columns import NamedColumns, columns_of, decode_object
 from imbframe.values.parser import Parser
-from imbframe.values.profile import SAMPLE_ROWS
 
 
 def read_json_lines(lines: Iterator[Line], given: Parser) -> ParsedFile:

@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 from imbframe.errors import UserError, excerpt
 from imbframe.io.tables.columns import Line, Row
-from imbframe.values.profile import Profile, text_type
+from imbframe.values.column_statistics import ColumnStatistics, text_type
 
 _DELIMITERS = "\t;|,"  # a tie goes to the earlier: 1,5;2,5 is two cells, not three
 LAYOUT_ROWS = 100  # the delimiter and the header are detected from this many rows
@@ -98,8 +98,10 @@ def find_start(sample: list[Row], header: bool | None) -> tuple[int, bool]:
         return first, False
 
     body = [cells for cells in rows[max(first + 1, len(rows) // 2) :] if len(cells) == width]
-    profiles = (Profile.of(list(cells)) for cells in zip(*(body or rows[-1:]), strict=True))
-    typed = [index for index, profile in enumerate(profiles) if profile.is_typed]
+    statistics = (
+        ColumnStatistics.of(list(cells)) for cells in zip(*(body or rows[-1:]), strict=True)
+    )
+    typed = [index for index, stats in enumerate(statistics) if stats.is_typed]
     start = _likeliest_header(rows, first, typed)
     cells = rows[start]
     words, values = _words_and_values(cells, typed)

@@ -10,7 +10,7 @@ from typing import Any
 
 from imbframe.errors import UserError
 from imbframe.io.tables.columns import Line
-from imbframe.values.profile import SAMPLE_ROWS
+from imbframe.values.column_statistics import SAMPLE_ROWS
 
 _LONGEST_LINE, _BLOCK = 10_000_000, 2_000_000  # characters
 _AHEAD = 3  # blocks

@@ -10,9 +10,9 @@ import numpy as np
 from imbframe.errors import UserError
 from imbframe.io.tables.columns import ParsedFile, parse_strings, parsers_of, profiles_of
 from imbframe.io.tables.database import query
+from imbframe.values.column_statistics import SAMPLE_ROWS
 from imbframe.values.columns import Column, NamedColumns, to_column, to_json_type
 from imbframe.values.parser import Parser
-from imbframe.values.profile import SAMPLE_ROWS
 
 _SLICE_CELLS = 8_000_000
 _TEXT = re.compile(r"VARCHAR|DATE|TIMESTAMP[\w ]*")  # the types that are fetched as text

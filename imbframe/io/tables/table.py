@@ -21,8 +21,8 @@ from imbframe.io.tables.jsonlines import read_json_lines
 from imbframe.io.tables.lines import Lines
 from imbframe.io.tables.options import Format, TableOptions
 from imbframe.io.tables.parquet import read_parquet
+from imbframe.values.column_statistics import SAMPLE_ROWS
 from imbframe.values.columns import NamedColumns, rebatch, row_count
-from imbframe.values.profile import SAMPLE_ROWS
 
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

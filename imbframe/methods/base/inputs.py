@@ -14,11 +14,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from imbframe.compiled import Bools, Floats, kernel
+from imbframe.values.column_statistics import (
+    SAMPLE_ROWS,
+    ColumnStatistics,
+    infer_parsers,
+    overridden,
+)
 from imbframe.values.columns import Column, listed
 from imbframe.values.frames import FrameColumn, as_frame, frame_columns, is_plain, scalars
 from imbframe.values.missing import is_missing
 from imbframe.values.parser import Kind, Parser
-from imbframe.values.profile import SAMPLE_ROWS, Profile, infer_parsers, overridden
 
 
 @dataclass
@@ -53,14 +58,14 @@ class InputSchema:
 
     def infer(self, columns: list[FrameColumn], rows: int | None = None) -> None:
         """Choose the parsers from the first values among so many `rows` of these columns."""
-        profiles = {str(j): _profile(column.values[:rows]) for j, column in enumerate(columns)}
+        statistics = {str(j): _profile(column.values[:rows]) for j, column in enumerate(columns)}
         kinds = {
             name: self.declared.get(j)
-            or profile.feature_kind()
+            or stats.feature_kind()
             or ("category" if columns[j].is_text else "number")
-            for j, (name, profile) in enumerate(profiles.items())
+            for j, (name, stats) in enumerate(statistics.items())
         }
-        self.parsers = list(infer_parsers(profiles, kinds, Parser(None)).values())
+        self.parsers = list(infer_parsers(statistics, kinds, Parser(None)).values())
 
     def extend_sample(self, columns: list[FrameColumn], is_kept: Bools, rows: int) -> Floats | None:
         """Add rows to the sample. If that changes the parsers, return the earlier rows anew."""
@@ -84,7 +89,7 @@ class InputSchema:
         for j, (parser, column) in enumerate(zip(self.parsers, columns, strict=True)):
             is_open = {"number": not parser.decimal, "timestamp": not parser.date_order}
             if is_open.get(str(parser.kind)) and (rows := parser.encode(column.values).unreadable):
-                shown = Profile.of(column.values[rows[0] :]).parser(parser.kind, parser)
+                shown = ColumnStatistics.of(column.values[rows[0] :]).parser(parser.kind, parser)
                 self.parsers[j] = overridden(parser, shown)
 
     def encode(self, columns: list[FrameColumn]) -> Floats:
@@ -205,11 +210,13 @@ def _set_schema(estimator: BaseEstimator, schema: InputSchema) -> None:
     estimator._input_schema, estimator.categorical_ = schema, schema.categorical
 
 
-def _profile(values: Column) -> Profile:
+def _profile(values: Column) -> ColumnStatistics:
     """Of the first rows, or of the first values if those rows have none."""
-    if (profile := Profile.of(values[:SAMPLE_ROWS])).size or len(values) <= SAMPLE_ROWS:
-        return profile
-    return Profile.of([value for value in listed(values) if not is_missing(value)][:SAMPLE_ROWS])
+    if (stats := ColumnStatistics.of(values[:SAMPLE_ROWS])).size or len(values) <= SAMPLE_ROWS:
+        return stats
+    return ColumnStatistics.of(
+        [value for value in listed(values) if not is_missing(value)][:SAMPLE_ROWS]
+    )
 
 
 def _holds_only_numbers(X: Any) -> bool:

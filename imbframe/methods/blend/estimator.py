@@ -188,7 +188,7 @@ class Blend(StreamClassifier):
         old, half_skill = self._ensembles[0], (drift.baseline + 0.5) / 2
         is_long_lost = self._long is not None and error(self._long) > half_skill
         for ensemble in past if is_long_lost else ():
-            ensemble.stack.silence(len(self._stacked) - 1)
+            ensemble.stack.zero_weight(len(self._stacked) - 1)
         current, *errors = map(error, [old, *past])
         if errors and min(errors) < (drift.baseline + min(current, 0.5)) / 2:
             best = int(np.argmin(errors))
@@ -198,8 +198,8 @@ class Blend(StreamClassifier):
             new, is_active = self._new_ensemble(), current > half_skill
         if self._long and is_long_lost:
             self._long.model.discount()
-            self._share.distrust()
-            new.stack.silence(len(self._stacked) - 1)
+            self._share.reset_share()
+            new.stack.zero_weight(len(self._stacked) - 1)
         if self.n_concepts:
             self._past_concepts = [*self._past_concepts, old.get_state()][-self.n_concepts :]
         self._ensembles = [new, old] if is_active else [old, new]
@@ -247,7 +247,7 @@ class Blend(StreamClassifier):
             part: [own | {"stack": with_new_member(own["stack"], members)} for own in state[part]]
             for part in ("teams", "retired")
         }
-        self._share.distrust()
+        self._share.reset_share()
         return state | ensembles | {"members": list(self._models), "share": self._share.get_state()}
 
     def _restore(self, state: State) -> None:

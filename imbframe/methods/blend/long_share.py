@@ -61,7 +61,7 @@ class LongShare:
         weights = np.exp(prior * _SHARES - _RATE * self._losses)
         self.value = float(weights @ _SHARES / weights.sum())
 
-    def distrust(self) -> None:
+    def reset_share(self) -> None:
         """Give the long memory no share, until it earns one."""
         self._losses, self.value = _LEAD * np.sqrt(_SHARES), 0.0
 

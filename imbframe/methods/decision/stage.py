@@ -157,13 +157,19 @@ class Decision:
 
     def _probabilities(self, scores: Floats, balanced: Floats) -> Floats:
         proba = self.calibration.probabilities(balanced)
-        return proba if self._is_swapped else self.alerts.adjust(proba, scores, self._usual_priors)
+        return (
+            proba
+            if self._majority_has_changed
+            else self.alerts.adjust(proba, scores, self._usual_priors)
+        )
 
     def _refresh_priors(self) -> None:
         """The usual priors are shares of all rows so far, which no burst turns over."""
         sizes = self._counts[:, 2] + 0.1
         self._usual_priors = sizes / sizes.sum()
-        self._is_swapped = len(sizes) > 1 and self.calibration.priors[sizes.argmax()] < _SWAPPED
+        self._majority_has_changed = (
+            len(sizes) > 1 and self.calibration.priors[sizes.argmax()] < _SWAPPED
+        )
 
 
 @kernel

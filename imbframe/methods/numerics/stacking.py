@@ -75,7 +75,7 @@ class Stack:
             self._fitted, self._anchor = (np.pad(a, (0, new)) for a in (self._fitted, self._anchor))
             self._window = DecayedReservoir(*self._settings[:3])
 
-    def silence(self, member: int) -> None:
+    def zero_weight(self, member: int) -> None:
         """Set a member's weight to 0, from which it can grow again."""
         self._fitted[member] = self._anchor[member] = 0.0
 

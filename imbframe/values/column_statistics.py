@@ -58,7 +58,7 @@ def text_type(text: str) -> ValueType:
 
 
 @dataclass
-class Profile:
+class ColumnStatistics:
     """What a sample of a column has shown. `add` keeps none of the values.
 
     Attributes:
@@ -84,9 +84,9 @@ class Profile:
     numbers: Any = None
 
     @classmethod
-    def of(cls, values: Column) -> Profile:
-        """The profile of a whole sample. Plain numbers and dates are taken all at once."""
-        profile, values = cls(), listed(values)
+    def of(cls, values: Column) -> ColumnStatistics:
+        """The stats of a whole sample. Plain numbers and dates are taken all at once."""
+        stats, values = cls(), listed(values)
         types = set(map(type, values))
         numbers: Column | None = None
         if types <= {int, float, bool, type(None)}:
@@ -95,23 +95,23 @@ class Profile:
             for mark in get_args(DecimalMark):
                 if (numbers := plain_numbers(values, mark)) is not None:
                     is_marked = any(map(contains, values, repeat(mark)))
-                    profile.marks.update(islice(decimal_marks(values if is_marked else ()), 1))
-                    profile.plain_mark = mark if is_marked else None
+                    stats.marks.update(islice(decimal_marks(values if is_marked else ()), 1))
+                    stats.plain_mark = mark if is_marked else None
                     break
             if numbers is None and plain_dates(values):
                 dates = list(filter(None, values))
-                profile._count("date", len(dates), map(_hash, dates[:_DISTINCT]))
-                return profile
+                stats._count("date", len(dates), map(_hash, dates[:_DISTINCT]))
+                return stats
         with suppress(OverflowError):
             if numbers is not None:
-                profile.numbers = np.asarray(numbers, np.float64)
-                profile._add_numbers(profile.numbers)
+                stats.numbers = np.asarray(numbers, np.float64)
+                stats._add_numbers(stats.numbers)
                 is_float = isinstance(numbers, np.ndarray) and numbers.dtype == np.float64
-                profile.has_fractions |= is_float or profile.plain_mark is not None  # as in 2.0
-                return profile
+                stats.has_fractions |= is_float or stats.plain_mark is not None  # as in 2.0
+                return stats
         for value, count in Counter(v for v in values if not isinstance(v, dict | list)).items():
-            profile.add(value, count)
-        return profile
+            stats.add(value, count)
+        return stats
 
     @property
     def size(self) -> int:
@@ -200,20 +200,20 @@ class Profile:
 
 
 def infer_parsers(
-    profiles: Mapping[str, Profile], kinds: Mapping[str, Kind | None], given: Parser
+    statistics: Mapping[str, ColumnStatistics], kinds: Mapping[str, Kind | None], given: Parser
 ) -> dict[str, Parser]:
     """A parser for each column of one table.
 
     A decimal mark or date order is the `given` one, or else what the column shows, or else what
     the other columns agree on.
     """
-    own = {name: profile.parser(kinds[name], given) for name, profile in profiles.items()}
+    own = {name: stats.parser(kinds[name], given) for name, stats in statistics.items()}
     marks = {p.decimal for p in own.values() if p.decimal and p.kind == "number"}
     orders = {p.date_order for p in own.values() if p.date_order and p.kind == "timestamp"}
     shared = replace(given, decimal=_only(marks, None), date_order=_only(orders, None))
     return {
-        name: overridden(profile.parser(kinds[name], shared), given)
-        for name, profile in profiles.items()
+        name: overridden(stats.parser(kinds[name], shared), given)
+        for name, stats in statistics.items()
     }
 
 
