@@ -10,7 +10,7 @@ lazy from imbframe.methods.fsldl import FSLDL
 lazy from imbframe.methods.hoeffding import HoeffdingTree
 lazy from imbframe.methods.idesf import IDESF
 lazy from imbframe.methods.smote import SMOTETomek
-lazy from imbframe.trained import load
+lazy from imbframe.trained.model import load
 
 __all__ = [
     "ADWEBDO",

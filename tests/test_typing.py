@@ -18,7 +18,7 @@ def test_a_type_checker_knows_every_exported_name(tmp_path):
     assert (found.returncode, len(revealed)) == (0, len(names)), found.stdout
     for name, line in zip(names, revealed, strict=True):
         if name == "load":
-            assert line.endswith('-> imbframe.trained.TrainedModel"')
+            assert line.endswith('-> imbframe.trained.model.TrainedModel"')
         else:
             assert "-> imbframe.methods." in line
             assert line.endswith(f'.{name}"')

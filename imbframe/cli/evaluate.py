@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from imbframe.cli import options
-from imbframe.cli.options import text
+from imbframe.cli.options import option
 from imbframe.errors import UserError
 lazy from imbframe.cli.compilation import watch_compilation
 lazy from imbframe.cli.destination import open_destination
@@ -26,27 +26,29 @@ def evaluate(
     entity: options.Entities = None,
     model: options.Models = None,
     chunk: options.Chunk = None,
-    folds: Annotated[int | None, text("K", "Cross-validate instead, in K folds.", min=2)] = None,
+    folds: Annotated[int | None, option("K", "Cross-validate instead, in K folds.", min=2)] = None,
     delay: Annotated[
-        str | None, text("ROWS|DURATION", "Give each label so long after its row: 5000, or 7d.")
+        str | None, option("ROWS|DURATION", "Give each label so long after its row: 5000, or 7d.")
     ] = None,
     label_time: Annotated[
-        str | None, text("COLUMN", "When each label became known. Where it is empty, --delay.")
+        str | None, option("COLUMN", "When each label became known. Where it is empty, --delay.")
     ] = None,
     baseline: Annotated[
-        list[str] | None, text("COLUMN", "Another system's scores or verdicts; repeatable.")
+        list[str] | None, option("COLUMN", "Another system's scores or verdicts; repeatable.")
     ] = None,
-    amount: Annotated[str | None, text("COLUMN", "Money, to measure how much is caught.")] = None,
+    amount: Annotated[str | None, option("COLUMN", "Money, to measure how much is caught.")] = None,
     capacity: Annotated[
-        str | None, text("N/PERIOD", "Measure reviews of the top scores, as in 100/day.")
+        str | None, option("N/PERIOD", "Measure reviews of the top scores, as in 100/day.")
     ] = None,
     json: Annotated[bool, Option("--json", help="Print one line of JSON a model.")] = False,
     predictions: Annotated[
-        Path | None, text("OUT.csv", "Write the champion's predictions.")
+        Path | None, option("OUT.csv", "Write the champion's predictions.")
     ] = None,
     keep: options.Keep = None,
-    report: Annotated[Path | None, text("OUT.html", "Write a report, as one page.")] = None,
-    state: Annotated[Path | None, text("DIR", "Save the models, for `run` to start from.")] = None,
+    report: Annotated[Path | None, option("OUT.html", "Write a report, as one page.")] = None,
+    state: Annotated[
+        Path | None, option("DIR", "Save the models, for `run` to start from.")
+    ] = None,
     config: options.Config = None,
     format: options.Format = None,
     delimiter: options.Delimiter = None,

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from imbframe.cli import options
-from imbframe.cli.options import text
+from imbframe.cli.options import option
 from imbframe.errors import UserError
 lazy from imbframe.cli import terminal
 lazy from imbframe.cli.source import FileSource, table_options
@@ -15,18 +15,22 @@ lazy from imbframe.io.tables import open_table
 
 def feed(
     file: options.File,
-    topic: Annotated[str, text("TOPIC", "Where the records go.", "--topic")],
+    topic: Annotated[str, option("TOPIC", "Where the records go.", "--topic")],
     brokers: options.Brokers = None,
-    labels: Annotated[str | None, text("TOPIC", "Send the labels apart, to this topic.")] = None,
-    delay: Annotated[int, text("N", "Send each label N rows after its row.", min=0)] = 0,
-    rate: Annotated[float | None, text("N", "Rows a second. [default: no limit]", min=1e-3)] = None,
+    labels: Annotated[str | None, option("TOPIC", "Send the labels apart, to this topic.")] = None,
+    delay: Annotated[int, option("N", "Send each label N rows after its row.", min=0)] = 0,
+    rate: Annotated[
+        float | None, option("N", "Rows a second. [default: no limit]", min=1e-3)
+    ] = None,
     speed: Annotated[
-        float | None, text("N", "Pace rows by their event times, N times as fast.", min=1e-6)
+        float | None, option("N", "Pace rows by their event times, N times as fast.", min=1e-6)
     ] = None,
     key: Annotated[
-        str | None, text("FIELD", "The messages' key, such as a card. [default: the id]", "--key")
+        str | None, option("FIELD", "The messages' key, such as a card. [default: the id]", "--key")
     ] = None,
-    partition: Annotated[int | None, text("N", "Use one partition, to keep order.", min=0)] = None,
+    partition: Annotated[
+        int | None, option("N", "Use one partition, to keep order.", min=0)
+    ] = None,
     label: options.Label = None,
     id: options.Id = None,
     time: options.Time = None,

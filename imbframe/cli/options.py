@@ -8,7 +8,7 @@ from typer import Argument, Option
 from imbframe.errors import UserError
 
 
-def text(metavar: str, meaning: str, *names: str, **more: Any) -> Any:
+def option(metavar: str, meaning: str, *names: str, **more: Any) -> Any:
     """Declare a Typer option whose help text, `meaning`, states any default itself."""
     return Option(*names, metavar=metavar, help=meaning, show_default=False, **more)
 
@@ -25,44 +25,46 @@ File = Annotated[
     Path,
     Argument(metavar="FILE", help="CSV, TSV, JSON Lines, Parquet, ARFF or KEEL; - for stdin."),
 ]
-Config = Annotated[Path | None, text("CONFIG.toml", "A settings file.")]
-Brokers = Annotated[str | None, text("HOST:PORT", "Kafka's bootstrap servers.")]
-Input = Annotated[list[str] | None, text("TOPIC", "A topic of records; repeatable.")]
-Output = Annotated[str | None, text("TOPIC", "The topic for the answers.")]
+Config = Annotated[Path | None, option("CONFIG.toml", "A settings file.")]
+Brokers = Annotated[str | None, option("HOST:PORT", "Kafka's bootstrap servers.")]
+Input = Annotated[list[str] | None, option("TOPIC", "A topic of records; repeatable.")]
+Output = Annotated[str | None, option("TOPIC", "The topic for the answers.")]
 Labels = Annotated[
-    list[str] | None, text("TOPIC", "A topic of labels that arrive late; repeatable.")
+    list[str] | None, option("TOPIC", "A topic of labels that arrive late; repeatable.")
 ]
 Time = Annotated[
-    str | None, text("FIELD", "The record's event time. [default: inferred]", "--time")
+    str | None, option("FIELD", "The record's event time. [default: inferred]", "--time")
 ]
 Entities = Annotated[
     list[str] | None,
-    text("FIELD", "An id to keep a profile for, such as a card; repeatable. [default: inferred]"),
+    option("FIELD", "An id to keep a profile for, such as a card; repeatable. [default: inferred]"),
 ]
 Name = Annotated[
-    str | None, text("NAME", "The consumer group. [default: imbframe.OUTPUT]", "--name")
+    str | None, option("NAME", "The consumer group. [default: imbframe.OUTPUT]", "--name")
 ]
-Role = Annotated[str | None, text("all|learner|scorer", "[default: all]")]
-Id = Annotated[str | None, text("FIELD", "The record's identifier. [default: id]", "--id")]
-Label = Annotated[str | None, text("FIELD", "The record's class. [default: label]")]
+Role = Annotated[str | None, option("all|learner|scorer", "[default: all]")]
+Id = Annotated[str | None, option("FIELD", "The record's identifier. [default: id]", "--id")]
+Label = Annotated[str | None, option("FIELD", "The record's class. [default: label]")]
 Models = Annotated[
     list[str] | None,
-    text(
+    option(
         "SPEC",
         "[sampler+][selector+]classifier. The first is the champion; others are challengers. "
         "[default: blend]",
     ),
 ]
-Chunk = Annotated[int | None, text("N", "Labelled rows learned at a time. [default: 1000]")]
-Keep = Annotated[list[str] | None, text("COLUMN", "Copy a column to the predictions; repeatable.")]
-Reasons = Annotated[int | None, text("N", "Give up to N reasons with each alert. [default: 0]")]
-State = Annotated[Path | None, text("DIR", "The state directory. [default: imbframe-state]")]
+Chunk = Annotated[int | None, option("N", "Labelled rows learned at a time. [default: 1000]")]
+Keep = Annotated[
+    list[str] | None, option("COLUMN", "Copy a column to the predictions; repeatable.")
+]
+Reasons = Annotated[int | None, option("N", "Give up to N reasons with each alert. [default: 0]")]
+State = Annotated[Path | None, option("DIR", "The state directory. [default: imbframe-state]")]
 
-Format = Annotated[str | None, text("NAME", "The file's format, if its content is unclear.")]
-Delimiter = Annotated[str | None, text("CHAR", "The character between cells; or tab, or space.")]
-Decimal = Annotated[str | None, text("MARK", "The decimal mark: . or ,")]
+Format = Annotated[str | None, option("NAME", "The file's format, if its content is unclear.")]
+Delimiter = Annotated[str | None, option("CHAR", "The character between cells; or tab, or space.")]
+Decimal = Annotated[str | None, option("MARK", "The decimal mark: . or ,")]
 Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether a row names the columns.")
 ]
-DateOrder = Annotated[str | None, text("ORDER", "How dates are written: dmy, mdy or ymd.")]
+DateOrder = Annotated[str | None, option("ORDER", "How dates are written: dmy, mdy or ymd.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The file's text encoding.")]

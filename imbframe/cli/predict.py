@@ -4,23 +4,23 @@ from pathlib import Path
 from typing import Annotated
 
 from imbframe.cli import options
-from imbframe.cli.options import check_output, text
+from imbframe.cli.options import check_output, option
 lazy from imbframe.cli import terminal
 lazy from imbframe.cli.compilation import watch_compilation
 lazy from imbframe.cli.prediction import write_predictions
 lazy from imbframe.cli.source import table_options
 lazy from imbframe.cli.startup import command_settings
 lazy from imbframe.io.tables import open_table
-lazy from imbframe.trained import open_checkpoint
+lazy from imbframe.trained.checkpoint import open_checkpoint
 
 
 def predict(
     file: options.File,
-    predictions: Annotated[Path, text("OUT.csv", "Where the answers go.", "--predictions")],
+    predictions: Annotated[Path, option("OUT.csv", "Where the answers go.", "--predictions")],
     state: options.State = None,
     reasons: options.Reasons = None,
     version: Annotated[
-        str | None, text("VERSION", "A version or model id from the history.", "--version")
+        str | None, option("VERSION", "A version or model id from the history.", "--version")
     ] = None,
     keep: options.Keep = None,
     config: options.Config = None,

@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from imbframe.cli import terminal
@@ -14,7 +13,7 @@ from imbframe.engine.continuation import Continuation
 from imbframe.engine.predictor import Predictor
 from imbframe.io.predictions import PredictionFile
 from imbframe.io.tables import Table
-from imbframe.trained import Cautions, matching_columns
+from imbframe.trained.inputs import InputWarnings, matching_columns
 
 log = logging.getLogger(__name__)
 
@@ -30,19 +29,19 @@ def write_predictions(table: Table, continuation: Continuation, path: Path, keep
     kept = list(dict.fromkeys([*ids, *named]))
     own_names = [*_own_columns(predictor, Outcome([], {}))]
     written = PredictionFile(path, [*own_names, *kept], has_labels=False)
-    cautions = Cautions(continuation)
+    input_warnings = InputWarnings(continuation)
     with terminal.progress() as advance, threadpool_limits(1):
         for batch in source.batches:
             fields = batch.renamed(matching_columns(batch.names, continuation))
-            cautions.add(fields, outcome := continuation.answer(fields))
+            input_warnings.add(fields, outcome := continuation.answer(fields))
             written.add(
                 outcome,
                 further=[*_own_columns(predictor, outcome).values(), *map(batch.values, kept)],
             )
             rows += len(batch)
             advance(f"{rows:,} rows", table.progress())
-    for caution in cautions.sentences():
-        log.warning("%s", caution)
+    for sentence in input_warnings.sentences():
+        log.warning("%s", sentence)
     written.finish(predictor.classes.labels)
     return rows
 
@@ -50,9 +49,7 @@ def write_predictions(table: Table, continuation: Continuation, path: Path, keep
 def _own_columns(predictor: Predictor, outcome: Outcome) -> dict[str, Any]:
     """What an answer has besides its prediction and probabilities, by column."""
     size, model = len(outcome.ids), predictor.model
-    bands, reasons = np.full((2, size), None)
-    for answers in outcome.answers:
-        bands[answers.indices], reasons[answers.indices] = answers.bands, answers.reasons
+    bands, reasons = outcome.bands(), outcome.reasons()
     columns: dict[str, Any] = {"band": bands} if predictor.schema.settings.decision.bands else {}
     for rank in range(predictor.reasons):
         for suffix, key in _REASON_PARTS.items():

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from imbframe.cli import options
-from imbframe.cli.options import text
+from imbframe.cli.options import option
 lazy from imbframe.cli.compilation import watch_compilation
 lazy from imbframe.cli.signals import stopping_on_signals
 lazy from imbframe.daemon import logs
@@ -35,12 +35,14 @@ def _flags(
     reasons: options.Reasons = None,
     state: options.State = None,
     name: options.Name = None,
-    metrics_port: Annotated[int | None, text("N", "The port of /metrics. [default: 9747]")] = None,
+    metrics_port: Annotated[
+        int | None, option("N", "The port of /metrics. [default: 9747]")
+    ] = None,
     role: options.Role = None,
     delivery: Annotated[
-        str | None, text("at-least-once|exactly-once", "[default: at-least-once]")
+        str | None, option("at-least-once|exactly-once", "[default: at-least-once]")
     ] = None,
-    log_format: Annotated[str | None, text("text|json", "[default: text]")] = None,
+    log_format: Annotated[str | None, option("text|json", "[default: text]")] = None,
 ) -> None:
     """The parameters that `run` and `check` share."""
 

@@ -1,5 +1,6 @@
 """A file as the engine's batches, and its columns as the fields that the settings name."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,6 +20,8 @@ from imbframe.io.tables import Table, TableOptions
 from imbframe.values.column_statistics import SAMPLE_ROWS, ColumnStatistics
 from imbframe.values.columns import columns_of
 from imbframe.values.parser import Kind, Parser
+
+log = logging.getLogger(__name__)
 
 _PANDAS_INDEX = re.compile(r"Unnamed: 0|__index_level_0__")
 
@@ -51,6 +54,23 @@ class FileSource:
         rest = filter(None, map(self._unwrapped, map(Columns, table.batches(SAMPLE_ROWS))))
         self.first = next(rest, Columns({name: [] for name in table.columns}))
         self.batches: Iterator[Columns] = chain([self.first], rest)
+
+    def fitted_settings(self) -> EngineSettings:
+        """The settings, with the file's own names for their fields, and its declared types."""
+        settings = self._settings
+        label, rules = self.label_column(), settings.features
+        nominal = dict.fromkeys(sorted(self._table.categorical - {label}), "category")
+        indexes = [name for name in self.index_columns() if name not in (*rules.types, label)]
+        for name in indexes:
+            log.info("%s only numbers the rows, so it is no feature.", name)
+        changes = {"types": nominal | rules.types, "exclude": rules.exclude + indexes}
+        names = {"label": label, "id": self.find_column(settings.id) or settings.id}
+        if settings.time:
+            names["time"] = self.column(settings.time, "the time with --time")
+        entities = {"entity": list(map(self.entity_column, settings.entity))}
+        return settings.model_copy(
+            update=names | entities | {"features": rules.model_copy(update=changes)}
+        )
 
     def find_column(self, name: str) -> str | None:
         """The file's name for a field: a nested one's, or a column's in any letter case."""

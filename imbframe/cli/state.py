@@ -60,10 +60,10 @@ def seek_offsets(
         str, typer.Argument(metavar="PLACE", help="earliest, latest, an offset, or an ISO time.")
     ],
     topic: Annotated[
-        list[str] | None, options.text("TOPIC", "Move only this topic; repeatable.", "--topic")
+        list[str] | None, options.option("TOPIC", "Move only this topic; repeatable.", "--topic")
     ] = None,
     partition: Annotated[
-        list[int] | None, options.text("N", "Move only this partition; repeatable.", min=0)
+        list[int] | None, options.option("N", "Move only this partition; repeatable.", min=0)
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the offsets.")] = False,
     state: options.State = None,

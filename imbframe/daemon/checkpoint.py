@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from imbframe.daemon.ownership import GroupOwnership
 from imbframe.daemon.positions import SavedPositions
 from imbframe.daemon.profile_publisher import ProfilePublisher
-from imbframe.daemon.session import Session, Timer, return_memory
+from imbframe.daemon.session import Session
 from imbframe.daemon.snapshots import SnapshotPublisher
+from imbframe.daemon.timer import Timer, return_memory
 from imbframe.engine.engine import Engine
 from imbframe.engine.history import record_history
 from imbframe.io.threads import Task
@@ -99,8 +100,8 @@ class Checkpointer:
         # Waiting would not make the profiles cheaper: their cost follows their changes.
         interval = min(cost * (1 - commit.profiles_share) / share, _MAX_INTERVAL)
         self.timer.period = max(self._session.settings.checkpoint_interval, interval)
-        health.timestamps["checkpoint"] = commit.time
-        health.counts["checkpoint_seconds"] += cost  # type: ignore[assignment]
+        health.metrics.timestamps["checkpoint"] = commit.time
+        health.metrics.checkpoint_seconds += cost
 
     def _publish(self, *, with_snapshot: bool) -> None:
         """A snapshot follows the profiles that it names, or a crash could leave it without."""

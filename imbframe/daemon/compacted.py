@@ -8,9 +8,9 @@ from contextlib import suppress
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
 
 from imbframe.daemon.runtime import Runtime
-from imbframe.daemon.session import POLL_SECONDS
+from imbframe.daemon.timer import POLL_SECONDS
 from imbframe.io.kafka.cluster import Cluster
-from imbframe.io.kafka.errors import Acl, Cause, Reason, TransientError, consumer_event
+from imbframe.io.kafka.errors import Acl, Cause, NotReady, TransientError, consumer_event
 from imbframe.io.kafka.topics import describe_topic, end_offsets, start_offsets
 from imbframe.io.threads import PeriodicTask, Task
 
@@ -80,7 +80,7 @@ class TopicFollower:
             runtime.settings.group,
         )
         self._acl, self._cause, self._wanted = Acl("Read", "topic", topic), cause, wanted
-        self.waiting_for, self._refusal = Reason("starting", f"Reading {topic}"), ""
+        self.waiting_for, self._refusal = NotReady("starting", f"Reading {topic}"), ""
         self._stop = threading.Event()
         self.task = Task(topic, self._follow)
 
@@ -97,12 +97,12 @@ class TopicFollower:
     def _wait_for_learner(self) -> None:
         refusal = f". One was refused: {self._refusal}" if self._refusal else ""
         message = f"Waiting for the learner's {self._wanted} on {self._acl.name}{refusal}"
-        self.waiting_for = Reason(self._cause, message)
+        self.waiting_for = NotReady(self._cause, message)
 
     def _refuse(self, cause: Exception) -> None:
         self._refusal = str(cause).rstrip(".")
-        self._health.counts["snapshots_refused"] += 1
-        if self._health.counts["snapshots_refused"].bit_count() == 1:
+        self._health.metrics.counts["snapshots_refused"] += 1
+        if self._health.metrics.counts["snapshots_refused"].bit_count() == 1:
             log.error("A message on %s is refused: %s", self._acl.name, cause)
 
     def _follow(self) -> None:

@@ -11,8 +11,9 @@ from imbframe.compiled import Floats, Ints
 from imbframe.engine.fields.batch import Batch, Columns, Faults, Records
 from imbframe.engine.rows import RecordMetadata, topic_number
 from imbframe.engine.settings import EngineSettings
+from imbframe.io.answers import Origins
 from imbframe.io.envelopes import unwrap
-from imbframe.io.json_codec import JsonCodec, Origins
+from imbframe.io.json_codec import JsonCodec
 from imbframe.io.kafka.errors import TransientError
 from imbframe.plugin import Codec, CodecUnavailable
 
@@ -93,7 +94,7 @@ def _decode_values(
 
 
 def record_metadata(origins: Origins, topics: list[str], times: Floats) -> RecordMetadata:
-    """That of messages from these `topics`."""
+    """The weight, time and source offset of each message, which is from one of these `topics`."""
     sources = np.full((len(times), 3), topic_number(topics[0]))
     if len(topics) > 1:
         sources[:, 0] = list(map(topic_number, origins.topics))

@@ -11,8 +11,9 @@ from prometheus_client.registry import Collector
 
 from imbframe.compiled import Bools
 from imbframe.daemon.catalogue import LATENCY, METRICS, family
-from imbframe.daemon.health import LATENCY_BUCKETS, Health
+from imbframe.daemon.health import Health
 from imbframe.daemon.learner import LearnerSession
+from imbframe.daemon.process_metrics import LATENCY_BUCKETS
 from imbframe.daemon.scorer import ScorerSession
 from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
@@ -47,8 +48,8 @@ class Exporter(Collector):
             families[name].add_metric([str(label) for label in labels], float(value))
         yield from (metric for metric in families.values() if metric.samples)
         edges = [*map(str, LATENCY_BUCKETS), "+Inf"]
-        buckets = list(zip(edges, np.cumsum(self._health.latencies).tolist(), strict=True))
-        yield HistogramMetricFamily(*LATENCY, buckets, self._health.latency_sum)
+        buckets = list(zip(edges, np.cumsum(self._health.metrics.latencies).tolist(), strict=True))
+        yield HistogramMetricFamily(*LATENCY, buckets, self._health.metrics.latency_sum)
 
     def _samples(self) -> Samples:
         settings, health, session, engine = self._settings, self._health, self.session, self.engine
@@ -61,10 +62,10 @@ class Exporter(Collector):
         for cause in get_args(Cause):
             yield "not_ready", cause, reason is not None and reason.cause == cause
         yield "stalled_seconds", health.stalled_seconds
-        yield from ((f"{name}_total", health.counts[name]) for name in _COUNTS)
-        yield "checkpoint_timestamp_seconds", health.timestamps.get("checkpoint", np.nan)
+        yield from ((f"{name}_total", health.metrics.counts[name]) for name in _COUNTS)
+        yield "checkpoint_timestamp_seconds", health.metrics.timestamps.get("checkpoint", np.nan)
         if settings.role != "all":
-            yield "snapshot_timestamp_seconds", health.timestamps.get("snapshot", np.nan)
+            yield "snapshot_timestamp_seconds", health.metrics.timestamps.get("snapshot", np.nan)
         if isinstance(session, ScorerSession):
             labels = session.served.predictor.classes.labels
             yield (
@@ -74,12 +75,15 @@ class Exporter(Collector):
             )
             yield from _of_schema(session.served.predictor.schema)
             yield from _of_replica(session)
-            yield "snapshots_refused_total", health.counts["snapshots_refused"]
+            yield "snapshots_refused_total", health.metrics.counts["snapshots_refused"]
         elif isinstance(session, LearnerSession) and engine:
             labels = engine.classes.labels
-            yield "checkpoint_seconds_total", health.counts["checkpoint_seconds"]
+            yield "checkpoint_seconds_total", health.metrics.checkpoint_seconds
             if settings.role == "learner":
-                yield "profiles_timestamp_seconds", health.timestamps.get("profiles", np.nan)
+                yield (
+                    "profiles_timestamp_seconds",
+                    health.metrics.timestamps.get("profiles", np.nan),
+                )
                 yield "learning_sample_ratio", engine.trainer.shedder.ratio
                 yield from (
                     ("keyed_by", name, name in engine.keyed)
@@ -90,11 +94,13 @@ class Exporter(Collector):
         else:
             return
         for name in dict.fromkeys(
-            [*map(label_text, labels), *health.predictions] if settings.answers else ()
+            [*map(label_text, labels), *health.metrics.predictions]
+            if settings.publishes_answers
+            else ()
         ):
-            yield "predictions_total", name, health.predictions[name]
-        for band in settings.decision.bands if settings.answers else ():
-            yield "bands_total", band, health.bands[band]
+            yield "predictions_total", name, health.metrics.predictions[name]
+        for band in settings.decision.bands if settings.publishes_answers else ():
+            yield "bands_total", band, health.metrics.bands[band]
         positions = session.source.positions.copy()
         for partition, end in session.metadata.ends.high.items():
             if partition in positions:

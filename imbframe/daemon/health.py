@@ -1,29 +1,25 @@
-"""What the process knows of itself across sessions: its readiness, its counts, and when to stop."""
+"""What the process knows of itself across sessions: its readiness, and when to stop."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
 from random import uniform
 from time import monotonic, sleep
 
-import numpy as np
-
-from imbframe.compiled import Floats
+from imbframe.daemon.process_metrics import ProcessMetrics
 from imbframe.daemon.unusable import UnusableRecords
 from imbframe.errors import UserError
-from imbframe.io.kafka.errors import Reason, TransientError
+from imbframe.io.kafka.errors import NotReady, TransientError
 from imbframe.io.threads import Task
 
 log = logging.getLogger(__name__)
 
 
-LATENCY_BUCKETS = np.array([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300])
 STUCK_AFTER = 120.0  # seconds without a heartbeat
 STOP_GRACE = 15.0  # seconds for which a stop waits for the brokers
-STARTING = Reason("starting", "Starting")
-_STUCK = Reason("stuck", "The loop is stuck")
+STARTING = NotReady("starting", "Starting")
+_STUCK = NotReady("stuck", "The loop is stuck")
 _PROBE_SECONDS, _REMINDER_SECONDS = 0.1, 60.0
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
 _BLIP_SECONDS = 1.0  # a failure that passes sooner is not reported
@@ -35,7 +31,7 @@ class Stopped(Exception):
 
 @dataclass
 class Health:
-    """The state behind /healthz, /readyz and the process's own metrics.
+    """The state behind /healthz and /readyz.
 
     Attributes:
         started: False while the process is only loading and compiling.
@@ -46,32 +42,27 @@ class Health:
         tasks: Threads that last as long as the process, which ends if one fails.
     """
 
-    counts: Counter[str] = field(default_factory=Counter)
-    predictions: Counter[str] = field(default_factory=Counter)  # by class
-    bands: Counter[str] = field(default_factory=Counter)
-    timestamps: dict[str, float] = field(default_factory=dict)  # when things last happened
-    latencies: Floats = field(default_factory=lambda: np.zeros(len(LATENCY_BUCKETS) + 1))
-    latency_sum: float = 0.0
+    metrics: ProcessMetrics = field(default_factory=ProcessMetrics)
     started: bool = False
     streaming: bool = False
     stop_asked: float | None = None
-    waiting_for: Reason | None = None
-    probe: Callable[[], Reason | None] = lambda: STARTING
+    waiting_for: NotReady | None = None
+    probe: Callable[[], NotReady | None] = lambda: STARTING
     stalled_since: float | None = None
     tasks: list[Task[None]] = field(default_factory=list)
     unusable: UnusableRecords = field(default_factory=UnusableRecords)
     last_heartbeat: float = field(default_factory=monotonic)
-    _reason: Reason | None = STARTING
+    _reason: NotReady | None = STARTING
     _probed_at: float = -inf
-    _logged: Reason | None = None
+    _logged: NotReady | None = None
     _logged_at: float = -inf
 
     @property
-    def stuck(self) -> Reason | None:
+    def stuck(self) -> NotReady | None:
         return _STUCK if self.started and monotonic() - self.last_heartbeat > STUCK_AFTER else None
 
     @property
-    def not_ready(self) -> Reason | None:
+    def not_ready(self) -> NotReady | None:
         return self.stuck or self._reason
 
     @property
@@ -131,13 +122,8 @@ class Health:
             sleep(min(left, _PROBE_SECONDS))
             self.heartbeat()
 
-    def observe_latency(self, seconds: Floats, weights: Floats) -> None:
-        buckets = np.searchsorted(LATENCY_BUCKETS, seconds)
-        self.latencies = self.latencies + np.bincount(buckets, weights, len(self.latencies))
-        self.latency_sum += float(seconds @ weights)
 
-
-def stopped_uncommitted(reason: Reason | None) -> UserError:
+def stopped_uncommitted(reason: NotReady | None) -> UserError:
     cause = reason.message if reason else "A service is not answering"
     return UserError(
         f"Stopped without a last checkpoint. {cause}. Nothing is lost: the next start goes on "

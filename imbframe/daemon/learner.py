@@ -14,18 +14,20 @@ from imbframe.compiled import Floats
 from imbframe.daemon.checkpoint import Checkpointer
 from imbframe.daemon.decoder import parts_by_size, record_metadata
 from imbframe.daemon.ownership import GroupOwnership, require_no_scorers
-from imbframe.daemon.pacing import SHEDDING_SECONDS, ScorerOffsets, SheddingControl
 from imbframe.daemon.positions import SavedPositions
 from imbframe.daemon.profile_publisher import ProfilePublisher
 from imbframe.daemon.runtime import Runtime
-from imbframe.daemon.session import POLL_SECONDS, TRANSACTION_SECONDS, Session, Timer
+from imbframe.daemon.scorer_offsets import ScorerOffsets
+from imbframe.daemon.session import TRANSACTION_SECONDS, Session
+from imbframe.daemon.shedding import SHEDDING_SECONDS, SheddingControl
 from imbframe.daemon.snapshots import SnapshotPublisher
+from imbframe.daemon.timer import POLL_SECONDS, Timer
 from imbframe.engine.addition import adopt
 from imbframe.engine.engine import Engine
 from imbframe.engine.history import record_start
 from imbframe.engine.labels.messages import NO_LATE_LABELS, LateLabels
-from imbframe.io.kafka.errors import Reason
-from imbframe.io.kafka.merge import EventTimeMerger, Timed, message_times
+from imbframe.io.kafka.errors import NotReady
+from imbframe.io.kafka.merge import EventTimeMerger, TimedMessages, message_times
 from imbframe.io.state import added_models
 from imbframe.io.write_behind import WriteBehindStateFile
 
@@ -124,7 +126,7 @@ class LearnerSession(Session):
             ):
                 self.engine.advance_watermark(watermark)
         if self.source.losses:
-            self.health.counts["lost_positions"] += self.source.losses
+            self.health.metrics.counts["lost_positions"] += self.source.losses
             self.source.losses = 0
             self._commit_answers()
             if not self.sink.transactional_id:
@@ -132,7 +134,7 @@ class LearnerSession(Session):
                 self._ownership.commit_offsets()
             self._checkpointer.checkpoint()
 
-    def _process(self, records: Timed, late: LateLabels, watermark: float) -> None:
+    def _process(self, records: TimedMessages, late: LateLabels, watermark: float) -> None:
         """Take records and labels in the order of their times. At a tie, the record is first."""
         messages, times = records
         for part in parts_by_size(messages):
@@ -194,14 +196,14 @@ class LearnerSession(Session):
             self._merge_if_needed()
 
     def _shed_load(self) -> None:
-        """In the role `all`, the answers would then depend on the load."""
+        """Set the share of normal rows to learn by the lag, if no answer depends on it."""
         if self.settings.role == "learner":
             read = sum(max(at.offset, 0) for at in self.source.positions.values())
             lag = 0 if self.source.is_held else sum(self.source.available().values())
             self.engine.trainer.shedder.ratio = self._shedding.update(read, lag)
 
     def _merge_if_needed(self) -> None:
-        """One partition is in order already, and merging costs time."""
+        """Start to merge by timestamp, once there are late labels, scorers or two partitions."""
         is_needed = self.engine.join.waits or self._scorers or len(self.metadata.partitions) > 1
         if is_needed and not self._merger:
             self._merger = merger = EventTimeMerger(self.source, self.settings.labels, self._clock)
@@ -226,7 +228,7 @@ class LearnerSession(Session):
             self._merger.note_ends(self.metadata.ends.stream_time, self.metadata.ends.high)
         self.publisher.prune_answered_to(self.source.positions)
 
-    def _readiness(self) -> Reason | None:
+    def _readiness(self) -> NotReady | None:
         self._ownership.committer.check()
         for part in (self._snapshots, self._profiles, self._scorers):
             if part:

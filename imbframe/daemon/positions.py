@@ -75,7 +75,7 @@ def published_positions(
     metadata: MetadataPoller,
 ) -> dict[Partition, Position]:
     """The positions before which every message has had its answer, by the group's offsets."""
-    takes_over = saved.role == "learner" and settings.answers
+    takes_over = saved.role == "learner" and settings.publishes_answers
     published, ignored = {}, False
     for partition, found in committed.items():
         at, topic = found.position, metadata.topics.get(partition[0])

@@ -10,13 +10,13 @@ from imbframe.engine.replication.layout import ProfileRows
 from imbframe.engine.replication.replica import Replica
 from imbframe.engine.rows import topic_number
 from imbframe.io.kafka.cluster import Partition
-from imbframe.io.kafka.profiles import Commit, ProfileCodec, ProfileMessage
-from imbframe.io.kafka.snapshots import Refused
+from imbframe.io.kafka.profiles import CheckpointEnd, ProfileCodec, ProfileMessage
+from imbframe.io.kafka.signing import Refused
 from imbframe.io.kafka.source import Position
 
 
 @dataclass(eq=False)
-class Followed:
+class ReceivedProfiles:
     """One generation of the learner's profiles, as far as it has been read.
 
     Attributes:
@@ -44,13 +44,13 @@ class ProfileConsumer(TopicFollower):
     def __init__(self, runtime: Runtime) -> None:
         settings = runtime.settings
         self._codec = ProfileCodec(settings.group, settings.snapshot_key)
-        self._reading: Followed | None = None
+        self._reading: ReceivedProfiles | None = None
         # The newest generations, of two layouts: a snapshot may still need the older.
-        self._complete: list[Followed] = []
+        self._complete: list[ReceivedProfiles] = []
         self._has_caught_up = False
         super().__init__(runtime, settings.profile_topic, "profiles", "profiles")
 
-    def find(self, layout: str) -> Followed | None:
+    def find(self, layout: str) -> ReceivedProfiles | None:
         """The newest generation of this layout that is complete, once the topic has been read."""
         found = [own for own in self._complete if own.replica.layout.id == layout]
         return found[-1] if found and self._has_caught_up else None
@@ -71,18 +71,18 @@ class ProfileConsumer(TopicFollower):
         )
         if own is None:
             replica = Replica(generation.layout, generation.keyed)
-            own = self._reading = Followed(generation.id, replica, number, number)
+            own = self._reading = ReceivedProfiles(generation.id, replica, number, number)
         if number < own.next:
             raise Refused("it has come before")
         own.since, own.next = own.since if number == own.next else number, number + 1
-        if isinstance(content, Commit):
+        if isinstance(content, CheckpointEnd):
             self._commit(own, content, message)
         elif own.is_complete:
             own.pending.append(content)
         else:  # nothing uses it yet, and all rows at once would double the memory
             own.replica.apply([content], {})
 
-    def _commit(self, own: Followed, commit: Commit, message: Message) -> None:
+    def _commit(self, own: ReceivedProfiles, commit: CheckpointEnd, message: Message) -> None:
         offsets = {
             (topic_number(t), p): max(at.offset, 0) for (t, p), at in commit.positions.items()
         }

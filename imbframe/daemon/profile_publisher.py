@@ -15,7 +15,7 @@ from imbframe.engine.replication.changes import ProfileChanges, Reader
 from imbframe.engine.replication.layout import ProfileRows
 from imbframe.engine.store import Store
 from imbframe.errors import listing
-from imbframe.io.kafka.profiles import Commit, Generation, ProfileCodec, ProfileMessage
+from imbframe.io.kafka.profiles import CheckpointEnd, Generation, ProfileCodec, ProfileMessage
 from imbframe.io.kafka.snapshots import PART_BYTES
 
 log = logging.getLogger(__name__)
@@ -91,8 +91,8 @@ class ProfilePublisher:
         inputs = self._session.settings.input
         positions = {p: at for p, at in self._session.source.positions.items() if p[0] in inputs}
         planned, self._planned = self._planned, []
-        contents: Iterable[ProfileRows | Commit] = chain(
-            (read() for read in planned), [Commit(self._first, positions)]
+        contents: Iterable[ProfileRows | CheckpointEnd] = chain(
+            (read() for read in planned), [CheckpointEnd(self._first, positions)]
         )
         for count, content in enumerate(contents, 1):
             value = self._codec.encode(ProfileMessage(self._next, self._generation, content))
@@ -128,7 +128,7 @@ class ProfilePublisher:
 
     def _room(self, generation: Generation) -> int:
         """The bytes of rows that fit a message."""
-        header = self._codec.encode(ProfileMessage(self._next, generation, Commit(0, {})))
+        header = self._codec.encode(ProfileMessage(self._next, generation, CheckpointEnd(0, {})))
         arrays = max(len(table.sizes) for table in generation.layout.tables)
         limit = self._session.sink.limits.topics[self._topic].message_bytes
         return min(PART_BYTES, limit - len(header) - _FRAMING - _FRAMING // 4 * arrays)
@@ -139,4 +139,4 @@ class ProfilePublisher:
     def _on_acknowledged(self, needed: int, published: float) -> None:
         assert self._watch is not None
         self._watch.expect(needed)
-        self._session.health.timestamps["profiles"] = published
+        self._session.health.metrics.timestamps["profiles"] = published

@@ -5,7 +5,7 @@ from math import inf
 from time import monotonic
 
 from imbframe.io.kafka.cluster import Partition
-from imbframe.io.kafka.errors import Acl, Reason, TransientError
+from imbframe.io.kafka.errors import Acl, NotReady, TransientError
 from imbframe.io.kafka.limits import ProducerLimits
 from imbframe.io.kafka.metadata import MetadataPoller
 from imbframe.io.kafka.source import Source
@@ -27,9 +27,9 @@ class ProgressMonitor:
         self._written = written
         self._positions: object = None
         self._read_at = monotonic()
-        self._diagnosis: Task[Reason] | None = None
+        self._diagnosis: Task[NotReady] | None = None
         self._diagnosed_at = -inf
-        self._unexplained = Reason("delivery", f"{_STALLED} for {' or '.join(written)}")
+        self._unexplained = NotReady("delivery", f"{_STALLED} for {' or '.join(written)}")
         self._reason = self._unexplained
 
     def unread(self) -> list[Partition]:
@@ -38,20 +38,20 @@ class ProgressMonitor:
             return []
         return [partition for partition, count in self._source.available().items() if count]
 
-    def check(self) -> tuple[float | None, Reason | None]:
+    def check(self) -> tuple[float | None, NotReady | None]:
         """Since when records have waited in vain, if they do; and if that is too long, why."""
         now, unread = monotonic(), self.unread()
         if not unread or self._positions != self._source.positions:
             self._positions, self._read_at = self._source.positions.copy(), now
         if (since := self._limits.waiting_since) is not None:
-            self._diagnose_in_time(now - since)
+            self._poll_diagnosis(now - since)
             return since, self._reason if now - since > STALL_SECONDS else None
         if not unread:
             return None, None
-        reason = Reason("fetch", "Records wait on {}[{}], but none is fetched".format(*unread[0]))
+        reason = NotReady("fetch", "Records wait on {}[{}], but none is fetched".format(*unread[0]))
         return self._read_at, reason if now - self._read_at > STALL_SECONDS else None
 
-    def _diagnose_in_time(self, waited: float) -> None:
+    def _poll_diagnosis(self, waited: float) -> None:
         """The producer retries in silence, so a thread asks the brokers what is wrong."""
         task, is_due = self._diagnosis, monotonic() - self._diagnosed_at > _DIAGNOSIS_SECONDS
         if task and task.done:
@@ -59,25 +59,25 @@ class ProgressMonitor:
         elif not task and waited > 0.8 * STALL_SECONDS and is_due:
             self._diagnosis, self._diagnosed_at = Task("diagnosis", self._diagnose), monotonic()
 
-    def _diagnose(self) -> Reason:
+    def _diagnose(self) -> NotReady:
         for topic in self._written:
             with suppress(TransientError):
                 if found := self._topic_problem(topic):
-                    return Reason(found.cause, f"{_STALLED}: {found.message}")
+                    return NotReady(found.cause, f"{_STALLED}: {found.message}")
         if self._limits.throttle_seconds:
-            return Reason("quota", f"{_STALLED}: the brokers throttle this client for its quota")
+            return NotReady("quota", f"{_STALLED}: the brokers throttle this client for its quota")
         return self._unexplained
 
-    def _topic_problem(self, name: str) -> Reason | None:
+    def _topic_problem(self, name: str) -> NotReady | None:
         cluster = self._metadata.cluster
         if not (topic := describe_topic(cluster, Acl("Write", "topic", name))):
-            return Reason("topic", f"the topic {name} has been deleted")
+            return NotReady("topic", f"the topic {name} has been deleted")
         needed = topic_config(cluster, name).get("min.insync.replicas")
         for number, replicas in topic.partitions.items():
             if not replicas.has_leader:
-                return Reason("leader", f"{name}[{number}] has no leader")
+                return NotReady("leader", f"{name}[{number}] has no leader")
             if replicas.in_sync < min(int(needed or replicas.assigned), replicas.assigned):
                 found = f"{name}[{number}] has {replicas.in_sync} of {replicas.assigned} replicas"
                 rule = f"is {needed}" if needed else "may need more"
-                return Reason("replicas", f"{found} in sync, and min.insync.replicas {rule}")
+                return NotReady("replicas", f"{found} in sync, and min.insync.replicas {rule}")
         return None

@@ -12,13 +12,13 @@ import numpy as np
 from confluent_kafka import Message
 
 from imbframe.daemon.decoder import Decoded
-from imbframe.daemon.health import Health
+from imbframe.daemon.process_metrics import ProcessMetrics
 from imbframe.daemon.settings import Settings
 from imbframe.engine.answers import Answers, Outcome
 from imbframe.engine.fields.batch import Faults
 from imbframe.engine.labels.classes import label_text
 from imbframe.engine.rows import NULL
-from imbframe.io.json_codec import encode_answers
+from imbframe.io.answers import encode_answers
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.dead_letters import dead_letter, origin_key
 from imbframe.io.kafka.sink import Sink
@@ -36,8 +36,8 @@ class Publisher:
         answered_to: Messages before these positions have had their answers, and get none again.
     """
 
-    def __init__(self, settings: Settings, sink: Sink, health: Health) -> None:
-        self._settings, self._sink, self._health = settings, sink, health
+    def __init__(self, settings: Settings, sink: Sink, metrics: ProcessMetrics) -> None:
+        self._settings, self._sink, self._metrics = settings, sink, metrics
         self.answered_to: dict[Partition, Position] = {}
         self._quiet_until = 0.0
 
@@ -85,7 +85,7 @@ class Publisher:
                     where = *partition_of(message), message.offset()
                     log.warning("%s[%d]@%d went to %s: %s.", *where, topic, reason)
         if sent:
-            self._sink.when_acknowledged(partial(self._health.counts.update, dead_letters=sent))
+            self._sink.when_acknowledged(partial(self._metrics.counts.update, dead_letters=sent))
 
     def prune_answered_to(self, positions: Mapping[Partition, Position]) -> None:
         """Stop checking partitions that have been read past what was published."""
@@ -107,22 +107,16 @@ class Publisher:
             classes.update(dict(zip(map(label_text, answers.labels), counts, strict=False)))
         bands = Counter(() if answers.bands is None else answers.bands.tolist())
         self._sink.when_acknowledged(
-            partial(_add, self._health, len(answers.indices), classes, bands)
+            partial(self._metrics.add_answers, len(answers.indices), classes, bands)
         )
 
     def _observe_latency(self, messages: list[Message]) -> None:
         """Each timed message stands for those after it, which waited no longer."""
         stamps = np.array([m.timestamp()[1] for m in messages[::_TIMED_ONE_IN]]) / 1000
         weights = np.minimum(len(messages) - _TIMED_ONE_IN * np.arange(len(stamps)), _TIMED_ONE_IN)
-        self._health.observe_latency(np.maximum(time() - stamps, 0), weights * (stamps > 0))
+        self._metrics.observe_latency(np.maximum(time() - stamps, 0), weights * (stamps > 0))
 
 
 def _precedes(offset: int, leader_epoch: int, end: Position) -> bool:
     """A lower offset of a later epoch was written after a truncation, and so is new."""
     return offset < end.offset and not 0 <= end.leader_epoch < leader_epoch
-
-
-def _add(health: Health, answers: int, classes: Counter[str], bands: Counter[str]) -> None:
-    health.counts["answers"] += answers
-    health.predictions.update(classes)
-    health.bands.update(bands)

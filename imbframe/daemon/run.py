@@ -15,7 +15,7 @@ from imbframe.daemon.health import STARTING, Health, Stopped, stopped_uncommitte
 from imbframe.daemon.learner import LearnerSession
 from imbframe.daemon.runtime import Runtime, build_runtime
 from imbframe.daemon.scorer import ScorerSession
-from imbframe.daemon.server import serving
+from imbframe.daemon.server import metrics_server
 from imbframe.daemon.serving import ServedSnapshot
 from imbframe.daemon.session import Session
 from imbframe.daemon.settings import Settings
@@ -44,12 +44,11 @@ def run(settings: Settings, health: Health) -> None:
         )
         if store is not None:  # now, and not only once the topics exist
             Engine.check_state(runtime.model_specs, store)
-        stack.enter_context(serving(settings, exporter, health))
+        stack.enter_context(metrics_server(settings, exporter, health))
         runtime.cluster.connect(settings.connect_timeout, health.heartbeat)
-        late_labels = bool(settings.labels or settings.late_labels.default is not None)
         warm_up_features(runtime.model_specs[0], has_scorers=settings.role == "learner")
         for spec in runtime.model_specs[: 1 if store is None else None]:
-            warm_up(spec, late_labels=late_labels)
+            warm_up(spec, late_labels=settings.has_late_labels)
         health.last_heartbeat, health.started = monotonic(), True
         stack.enter_context(threadpool_limits(1))  # the matrices are small, and idle threads spin
         stack.enter_context(second_core())
@@ -88,7 +87,7 @@ def _run_sessions(
                 raise stopped_uncommitted(reason) from error
             if health.streaming:
                 log.warning("%s. Going back to the last commit.", reason.message)
-                health.counts["rewinds"] += 1
+                health.metrics.counts["rewinds"] += 1
         health.streaming, health.probe = False, lambda: STARTING
         failures = 0 if monotonic() - began > _HEALTHY_SECONDS else failures + 1
         health.back_off(failures)

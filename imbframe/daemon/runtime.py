@@ -59,7 +59,7 @@ def build_runtime(settings: Settings, health: Health) -> Runtime:
 
 
 def build_codecs(settings: Settings, registry: Registry) -> tuple[Codec, Codec]:
-    """Those of the records and of the labels."""
+    """The codec of the records, and that of the labels."""
     labels_codec = settings.labels_codec or settings.codec
     return (
         _build(settings.codec, "codec", settings, registry),

@@ -2,17 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from confluent_kafka import Message
 
 from imbframe.daemon.decoder import decode
 from imbframe.daemon.settings import Settings
-from imbframe.engine.fields.batch import Batch, Faults
 from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.fields.parser import BatchParser, read_ids
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.labels.classes import NO_LABEL, Classes
+from imbframe.engine.labels.messages import parse_labels
 from imbframe.errors import listing, suggest
 from imbframe.plugin import Codec
 
@@ -32,7 +31,8 @@ def describe_records(settings: Settings, codec: Codec, messages: list[Message]) 
             reasons.append(str(error))
     if flat:
         SchemaMonitor(schema).infer(flat)
-        ids, labelled, faults = _ids_and_labels(settings, batch)
+        ids, faults = read_ids(batch, settings.id)
+        labels = Classes(settings).read(batch.values(settings.label))[0]
         if schema.fields:
             (parser := BatchParser(batch, schema)).take(len(batch))
             faults |= parser.rejected
@@ -44,11 +44,14 @@ def describe_records(settings: Settings, codec: Codec, messages: list[Message]) 
             yield True, "no field is a feature. See [features]."
         reasons += faults.values()
         names = {name for record in flat for name in record}
-        if settings.labels and not ids:
+        if settings.labels and all(own is None for own in ids):
             hint = suggest(settings.id, names) or " See --id."
             yield True, f"no record has the field {settings.id!r} that labels are joined by.{hint}"
-        has_other_labels = settings.labels or settings.late_labels.default is not None
-        if not (labelled or has_other_labels or settings.role == "scorer"):
+        if (
+            (labels == NO_LABEL).all()
+            and not settings.has_late_labels
+            and settings.role != "scorer"
+        ):
             hint = suggest(settings.label, names) or " See --label and --labels."
             yield True, f"no record has the label {settings.label!r}, so nothing is learned.{hint}"
     yield _usable(len(messages), reasons)
@@ -58,25 +61,8 @@ def describe_labels(settings: Settings, codec: Codec, messages: list[Message]) -
     batch, _, _, undecoded, _ = decode(codec, messages, settings)
     reasons = list(undecoded.values())
     if len(batch):
-        ids, labelled, faults = _ids_and_labels(settings, batch, is_late=True)
-        labelled = {row for row, own in enumerate(batch.values(settings.label)) if own is not None}
-        for name, having in ((settings.label, labelled), (settings.id, ids)):
-            lacking = set(range(len(batch))) - having
-            faults = dict.fromkeys(lacking, f"it has no field {name!r}") | faults
-        reasons += faults.values()
+        reasons += parse_labels(batch, settings, Classes(settings))[2].values()
     yield _usable(len(messages), reasons)
-
-
-def _ids_and_labels(
-    settings: Settings, batch: Batch, *, is_late: bool = False
-) -> tuple[set[int], set[int], Faults]:
-    """The rows that have an id, those that have a label, and those where either is unusable."""
-    ids: list[Any]
-    ids, bad_ids = read_ids(batch, settings.id)
-    labels, bad_labels = Classes(settings).read(batch.values(settings.label))
-    named = {row for row, value in enumerate(ids) if value is not None}
-    labelled = {row for row, label in enumerate(labels.tolist()) if label != NO_LABEL}
-    return named, labelled, bad_ids | (bad_labels if is_late else {})
 
 
 def _usable(count: int, reasons: list[str]) -> tuple[bool, str]:

@@ -13,10 +13,11 @@ from imbframe.daemon.decoder import decode, parts_by_size
 from imbframe.daemon.positions import lost_group_offsets
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.serving import ServedSnapshot
-from imbframe.daemon.session import TRANSACTION_SECONDS, Session, Timer, return_memory
+from imbframe.daemon.session import TRANSACTION_SECONDS, Session
+from imbframe.daemon.timer import Timer, return_memory
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Partition
-from imbframe.io.kafka.errors import Reason, TransientError
+from imbframe.io.kafka.errors import NotReady, TransientError
 from imbframe.io.kafka.group import GroupMember
 from imbframe.io.kafka.offsets import SCORERS, Committed, GroupOffsets, committable, encode_offsets
 from imbframe.io.kafka.sink import OffsetsRefused
@@ -58,7 +59,7 @@ class ScorerSession(Session):
         self._answered_to: dict[Partition, Position] = {}
         # The offsets of partitions that are assigned but not read yet, as a thread fetches them.
         self._lookup: tuple[set[Partition], Task[_Offsets]] | None = None
-        self._lookup_problem: Reason | None = None
+        self._lookup_problem: NotReady | None = None
 
     def start(self) -> None:
         self.sink.start()
@@ -104,7 +105,7 @@ class ScorerSession(Session):
             if loss:
                 log.error("The offsets of the group %s are lost. Going on from the %s records.",
                           settings.group, settings.start)  # fmt: skip
-                self.health.counts["lost_positions"] += 1
+                self.health.metrics.counts["lost_positions"] += 1
         self._has_offsets = set(committed or partitions)
 
     def _step(self, timeout: float) -> None:
@@ -124,7 +125,7 @@ class ScorerSession(Session):
         self.source.mark_consumed(messages)
         self.source.skip_markers(self.source.ends)
         self._end_replays()
-        self.health.counts["lost_positions"] += self.source.losses
+        self.health.metrics.counts["lost_positions"] += self.source.losses
         self.source.losses = 0
 
     @property
@@ -142,7 +143,7 @@ class ScorerSession(Session):
         return [message for message, own in zip(messages, is_answered, strict=True) if not own]
 
     def _end_replays(self) -> None:
-        """One also ends if its log was cut or replaced: its offsets then mean other records."""
+        """End the replays that have caught up, or whose log was cut or replaced."""
         positions, moved = self.source.positions, self.source.moved
         self._answered_to = {
             p: end
@@ -163,7 +164,7 @@ class ScorerSession(Session):
         try:
             found, firsts = task.result()
         except TransientError as error:
-            self._lookup_problem = Reason("group", error.reason.message)
+            self._lookup_problem = NotReady("group", error.reason.message)
             return
         self._lookup_problem = None
         if (partitions & self._has_offsets) - found.keys():
@@ -247,11 +248,11 @@ class ScorerSession(Session):
         self.sink.abort_transaction()
         self._release(set(self._answered_positions()))
         self._committed = {}
-        self.health.counts["rewinds"] += 1
+        self.health.metrics.counts["rewinds"] += 1
 
     def _on_commit(self, succeeded: bool) -> None:
         if succeeded:
-            self.health.timestamps["checkpoint"] = time()
+            self.health.metrics.timestamps["checkpoint"] = time()
         else:
             self._committed = {}
 
@@ -262,11 +263,11 @@ class ScorerSession(Session):
             self._rewind()
         self._release(partitions)
 
-    def _readiness(self) -> Reason | None:
+    def _readiness(self) -> NotReady | None:
         reason, member = super()._readiness(), self._member
         if (since := member.outside_since) and monotonic() - since > progress.STALL_SECONDS:
             self.health.stalled_since, cause = since, member.last_error or "it gets no assignment"
             message = f"This scorer cannot join the group {self.settings.group}: {cause}"
-            return reason or Reason("group", message)
+            return reason or NotReady("group", message)
         is_waiting = member.assignment - self.source.positions.keys()
         return reason or (self._lookup_problem if is_waiting else None)

@@ -70,7 +70,7 @@ def seek(
         old = {p: found.position for p, found in committed.items()} | saved.positions
         if store is not None:
             has_default = saved.has_default or settings.late_labels.default is not None
-            new = _sparing_labels(settings, old, new, topics, has_default=has_default)
+            new = _keep_labels_aligned(settings, old, new, topics, has_default=has_default)
         if store is not None and settings.on_lost_state == "stop":
             check_lineage(committed, offsets.group, saved.lineage, is_new=False)
         if not dry_run:
@@ -112,7 +112,7 @@ def _chosen(
     return {topic: numbers or read[topic] for topic in chosen}
 
 
-def _sparing_labels(
+def _keep_labels_aligned(
     settings: Settings,
     old: dict[Partition, Position],
     new: dict[Partition, Position],

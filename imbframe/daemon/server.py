@@ -15,14 +15,14 @@ from imbframe.daemon.health import Health
 from imbframe.daemon.logs import printable
 from imbframe.daemon.settings import Settings
 from imbframe.errors import UserError
-from imbframe.io.kafka.errors import Reason
+from imbframe.io.kafka.errors import NotReady
 from imbframe.io.threads import Task
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def serving(settings: Settings, exporter: Collector, health: Health) -> Iterator[None]:
+def metrics_server(settings: Settings, exporter: Collector, health: Health) -> Iterator[None]:
     host, port, secrets = settings.metrics_host, settings.metrics_port, settings.secrets
     metrics = CollectorRegistry()
     metrics.register(exporter)
@@ -49,7 +49,7 @@ def serving(settings: Settings, exporter: Collector, health: Health) -> Iterator
                 case _:
                     self._reply("try /metrics, /healthz or /readyz", HTTPStatus.NOT_FOUND)
 
-        def _report(self, reason: Reason | None) -> None:
+        def _report(self, reason: NotReady | None) -> None:
             if reason:
                 self._reply(printable(reason.message, secrets), HTTPStatus.SERVICE_UNAVAILABLE)
             else:

@@ -6,19 +6,19 @@ from functools import partial
 import numpy as np
 
 from imbframe.daemon.decoder import Decoded, record_metadata
-from imbframe.daemon.profile_consumer import Followed, ProfileConsumer
+from imbframe.daemon.profile_consumer import ProfileConsumer, ReceivedProfiles
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.snapshots import SnapshotConsumer
 from imbframe.engine.answers import Outcome
 from imbframe.engine.predictor import Derive, Predictor, Snapshot
 from imbframe.engine.rows import topic_number
 from imbframe.io.kafka.cluster import Partition
-from imbframe.io.kafka.errors import Reason
+from imbframe.io.kafka.errors import NotReady
 from imbframe.io.kafka.merge import message_times
 
 
 class ServedSnapshot:
-    """Follows the learner for as long as the process lasts.
+    """A scorer's model and profiles, which are swapped as the learner publishes them.
 
     Attributes:
         profiles: Those that the predictor's model needs, if it needs any.
@@ -30,10 +30,10 @@ class ServedSnapshot:
         self.predictor = Predictor.untrained(runtime.model_specs[0])
         self._snapshot: Snapshot | None = None
         self._consumer: ProfileConsumer | None = None
-        self.profiles: Followed | None = None
+        self.profiles: ReceivedProfiles | None = None
 
     @property
-    def waiting_for(self) -> Reason | None:
+    def waiting_for(self) -> NotReady | None:
         """Why it has nothing to answer with yet."""
         return None if self._snapshot else (self._consumer or self._snapshots).waiting_for
 
@@ -65,7 +65,7 @@ class ServedSnapshot:
         for follower in filter(None, (self._snapshots, self._consumer)):
             follower.stop()
 
-    def _find(self, snapshot: Snapshot) -> Followed | None:
+    def _find(self, snapshot: Snapshot) -> ReceivedProfiles | None:
         """The topic is read only once a snapshot needs it."""
         if not snapshot.profiles:
             return None

@@ -1,11 +1,9 @@
 """What the sessions of all roles share: their Kafka clients, their loop and their readiness."""
 
-import ctypes
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from time import monotonic
 
 from confluent_kafka import Message
 
@@ -13,11 +11,12 @@ from imbframe.daemon.decoder import Decoded, decode
 from imbframe.daemon.progress import ProgressMonitor
 from imbframe.daemon.publisher import Publisher
 from imbframe.daemon.runtime import Runtime
+from imbframe.daemon.timer import POLL_SECONDS, Timer
 from imbframe.daemon.topics import ensure_topic, missing_topic, read_topics, written_topics
 from imbframe.engine.answers import Outcome
 from imbframe.engine.engine import Engine
 from imbframe.io.kafka.cluster import Partition
-from imbframe.io.kafka.errors import Reason, TransientError
+from imbframe.io.kafka.errors import NotReady, TransientError
 from imbframe.io.kafka.metadata import MetadataPoller
 from imbframe.io.kafka.sink import Sink
 from imbframe.io.kafka.source import Source
@@ -28,27 +27,7 @@ from imbframe.plugin import Codec
 log = logging.getLogger(__name__)
 
 
-POLL_SECONDS = 0.25
 TRANSACTION_SECONDS = 0.1
-
-
-class Timer:
-    """Runs `work` every `period` seconds, counted from the end of its last run."""
-
-    def __init__(self, work: Callable[[], None], period: float) -> None:
-        self._work, self.period = work, period
-        self._last = monotonic()
-
-    def poll(self) -> None:
-        if monotonic() - self._last >= self.period:
-            self._work()
-            self._last = monotonic()
-
-
-def return_memory() -> None:
-    """glibc keeps the holes that fetched messages leave, and the process would grow for hours."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 class Session:
@@ -77,7 +56,7 @@ class Session:
         transactional_id = settings.transactional_id(runtime.process_id)
         self.sink = Sink(runtime.cluster, runtime.limits, heartbeat, transactional_id)
         self.closer.add(self.sink.close)
-        self.publisher = Publisher(settings, self.sink, self.health)
+        self.publisher = Publisher(settings, self.sink, self.health.metrics)
         skip_lost = settings.on_lost_offsets == "skip"
         self.source = Source(self.metadata, settings.offsets_group, heartbeat, skip_lost=skip_lost)
         self.closer.add(self.source.consumer.close)
@@ -159,20 +138,20 @@ class Session:
         self, codec: Codec, messages: list[Message], numeric: frozenset[str] = frozenset()
     ) -> Decoded:
         decoded = self.health.retry(partial(decode, codec, messages, self.settings, numeric))
-        self.health.counts["deletions"] += (
+        self.health.metrics.counts["deletions"] += (
             len(messages) - len(decoded.indices) - len(decoded.faults)
         )
         return decoded
 
     def _answer(self, messages: list[Message], decoded: Decoded, outcome: Outcome) -> None:
         """Publish the outcome of these input messages, unless this role leaves that to scorers."""
-        self.health.counts["records"] += len(messages)
+        self.health.metrics.counts["records"] += len(messages)
         self.health.unusable.add(decoded, outcome)
-        if self.settings.answers:
+        if self.settings.publishes_answers:
             self.publisher.reject(messages, decoded.faults)
             self.publisher.answer(decoded, outcome)
 
-    def _readiness(self) -> Reason | None:
+    def _readiness(self) -> NotReady | None:
         """Why the session is not ready, if it is not. Raises if one of its threads has died."""
         self.metadata.check()
         if self.sink.is_empty and not self._progress.unread():

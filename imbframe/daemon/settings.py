@@ -43,14 +43,19 @@ Topic = Annotated[str, AfterValidator(_topic)]
 Numbers = Annotated[list[Annotated[int, Field(ge=0)]], NoDecode, BeforeValidator(split_commas)]
 
 
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Kafka's names have dots, which TOML reads as tables and a variable cannot hold."""
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The values of nested tables, under names with dots."""
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from flattened(value, f"{prefix}{key}.")
         else:
-            name = prefix + key
-            yield name if name == "log_level" else name.replace("_", "."), value
+            yield prefix + key, value
+
+
+def _kafka_options(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A table under Kafka's names, whose dots TOML reads as tables and a variable cannot hold."""
+    for name, value in flattened(table):
+        yield name if name == "log_level" else name.replace("_", "."), value
 
 
 def _topic_config(table: Any) -> Any:
@@ -58,7 +63,7 @@ def _topic_config(table: Any) -> Any:
         return table
     return {
         name: str(value).lower() if isinstance(value, int | float) else value
-        for name, value in _flattened(table)
+        for name, value in _kafka_options(table)
     }
 
 
@@ -126,8 +131,12 @@ class Settings(EngineSettings):
         return self
 
     @property
-    def answers(self) -> bool:
+    def publishes_answers(self) -> bool:
         return self.role != "learner"
+
+    @property
+    def has_late_labels(self) -> bool:
+        return bool(self.labels or self.late_labels.default is not None)
 
     @property
     def is_named(self) -> bool:
@@ -139,12 +148,12 @@ class Settings(EngineSettings):
 
     @property
     def offsets_group(self) -> str:
-        """The group of the deployment's name is that of whoever answers, so roles can hand over."""
-        return self.group if self.answers else f"{self.group}.learner"
+        """The consumer group with this role's offsets. Those that answer share one."""
+        return self.group if self.publishes_answers else f"{self.group}.learner"
 
     def transactional_id(self, process_id: str) -> str | None:
         """None without transactions. Scorers must not fence each other, so each has its own."""
-        if self.delivery != "exactly-once" or not self.answers:
+        if self.delivery != "exactly-once" or not self.publishes_answers:
             return None
         prefix = str(self.kafka.get("transactional.id", self.group))
         return f"{prefix}.scorer.{process_id}" if self.role == "scorer" else prefix
@@ -213,7 +222,9 @@ def _read_toml(file: Path) -> dict[str, Any]:
 def _dotted(layer: Mapping[str, Any]) -> dict[str, Any]:
     """The layer with [kafka] flattened, so that layers merge property by property."""
     kafka = layer.get("kafka")
-    return {**layer, "kafka": dict(_flattened(kafka))} if isinstance(kafka, dict) else dict(layer)
+    return (
+        {**layer, "kafka": dict(_kafka_options(kafka))} if isinstance(kafka, dict) else dict(layer)
+    )
 
 
 def _check_variables() -> None:

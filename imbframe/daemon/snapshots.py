@@ -11,8 +11,9 @@ from confluent_kafka import Message
 from imbframe.daemon.compacted import DeletionWatch, TopicFollower, retention_problem
 from imbframe.daemon.runtime import Runtime
 from imbframe.engine.predictor import Predictor, Snapshot, spec_of
+from imbframe.io.kafka.signing import Refused
 from imbframe.io.kafka.sink import Sink
-from imbframe.io.kafka.snapshots import UNTRAINED, Refused, Snapshots
+from imbframe.io.kafka.snapshots import UNTRAINED, SnapshotCodec
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,9 @@ class SnapshotPublisher:
     ) -> None:
         settings = runtime.settings
         self._runtime, self._sink, self._predictor = runtime, sink, predictor
-        self._snapshots = Snapshots(settings.snapshot_topic, settings.group, settings.snapshot_key)
+        self._snapshots = SnapshotCodec(
+            settings.snapshot_topic, settings.group, settings.snapshot_key
+        )
         self._republish_interval = inf if config else _REPUBLISH_SECONDS
         if problem := retention_problem(settings.snapshot_topic, config):
             log.warning("%s Meanwhile, the learner republishes it in time.", problem)
@@ -68,7 +71,7 @@ class SnapshotPublisher:
 
     def _on_acknowledged(self, parts: int, timestamp: float) -> None:
         self._watch.expect(parts)
-        self._runtime.health.timestamps["snapshot"] = timestamp
+        self._runtime.health.metrics.timestamps["snapshot"] = timestamp
 
 
 class SnapshotConsumer(TopicFollower):
@@ -84,7 +87,9 @@ class SnapshotConsumer(TopicFollower):
             runtime.model_specs,
             runtime.fitters,
         )
-        self._snapshots = Snapshots(settings.snapshot_topic, settings.group, settings.snapshot_key)
+        self._snapshots = SnapshotCodec(
+            settings.snapshot_topic, settings.group, settings.snapshot_key
+        )
         self.latest: Snapshot | None = None
         self._body = b""  # of the model in service
         self._candidates: list[tuple[bytes, float]] = []  # the latest two, with their timestamps
@@ -115,7 +120,7 @@ class SnapshotConsumer(TopicFollower):
         if body != self._body:
             earlier = self.latest.model.name if self.latest and self.latest.model.version else None
             try:
-                spec = spec_of(state := Snapshots.open(body), self._specs)
+                spec = spec_of(state := SnapshotCodec.open(body), self._specs)
                 self.latest = Snapshot.restore(
                     spec, state, None if spec.is_stream else self._fitters()
                 )
@@ -125,5 +130,5 @@ class SnapshotConsumer(TopicFollower):
             self._body = body
             if self.latest.model.version and self.latest.model.name != earlier:
                 log.info("The model is %s, version %d.", spec.name, self.latest.model.version)
-        self._health.timestamps["snapshot"] = published
+        self._health.metrics.timestamps["snapshot"] = published
         return True

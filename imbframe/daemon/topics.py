@@ -30,12 +30,12 @@ def written_topics(settings: Settings, found: Mapping[str, TopicInfo]) -> list[T
     """`found` holds the input topics, whose partitions the output's follow."""
     rules, specs = settings.topics, []
     copies = rules.replication_factor or -1
-    if settings.answers:
+    if settings.publishes_answers:
         widest = max((len(found[t].partitions) for t in settings.input if t in found), default=-1)
         specs.append(
             TopicSpec(str(settings.output), rules.partitions or widest, copies, rules.output)
         )
-    if settings.answers or settings.labels:
+    if settings.publishes_answers or settings.labels:
         specs.append(TopicSpec(settings.dead_letter_topic, -1, copies, rules.dead_letters))
     if settings.role == "learner":
         specs.append(TopicSpec(settings.snapshot_topic, 1, copies, _COMPACTED | rules.snapshots))

@@ -6,7 +6,7 @@ from imbframe.daemon.decoder import Decoded
 from imbframe.daemon.logs import printable
 from imbframe.engine.answers import Outcome
 from imbframe.engine.rows import NULL
-from imbframe.io.kafka.errors import Reason
+from imbframe.io.kafka.errors import NotReady
 
 UNUSABLE_RECORDS = 100  # in a row, after which the daemon is not ready
 _NO_FEATURE = "it has none of the model's features, so its answer is null"
@@ -19,11 +19,11 @@ class UnusableRecords:
         self._count, self._cause = 0, ""
 
     @property
-    def reason(self) -> Reason | None:
+    def reason(self) -> NotReady | None:
         message = (
             f"None of the last {self._count:,} records could be used. The latest: {self._cause}"
         )
-        return Reason("records", message) if self._count >= UNUSABLE_RECORDS else None
+        return NotReady("records", message) if self._count >= UNUSABLE_RECORDS else None
 
     def add(self, decoded: Decoded, outcome: Outcome) -> None:
         causes = decoded.faults | {

@@ -1,11 +1,15 @@
 """The engine's result for a batch of records: answers, and reasons for rejecting the others."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from imbframe.compiled import Bools, Floats, Ints, Labels
 from imbframe.engine.fields.batch import Faults
-from imbframe.engine.rows import Predictions
+from imbframe.engine.rows import NULL, Predictions
+from imbframe.methods.numerics.columns import with_columns
 
 
 @dataclass(frozen=True)
@@ -51,3 +55,27 @@ class Outcome:
     ids: list[Any]
     rejected: Faults
     answers: list[Answers] = field(default_factory=list)
+
+    def codes(self) -> Ints:
+        """Each record's predicted class, or NULL."""
+        return self._by_record(np.full(len(self.ids), NULL), lambda own: own.predictions.codes)
+
+    def probabilities(self, classes: int) -> Floats:
+        """(records, classes), by code; NaN for a record without a prediction."""
+        proba = self._by_record(
+            np.empty((len(self.ids), classes)),
+            lambda own: with_columns(own.predictions.probabilities, classes),
+        )
+        proba[self.codes() == NULL] = np.nan
+        return proba
+
+    def bands(self) -> Labels:
+        return self._by_record(np.full(len(self.ids), None), lambda own: own.bands)
+
+    def reasons(self) -> Labels:
+        return self._by_record(np.full(len(self.ids), None), lambda own: own.reasons)
+
+    def _by_record(self, out: Any, values: Callable[[Answers], Any]) -> Any:
+        for answers in self.answers:
+            out[answers.indices] = values(answers)
+        return out

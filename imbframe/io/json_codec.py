@@ -1,27 +1,22 @@
-"""Records from JSON, and answers into it."""
+"""The codec of records in JSON."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from itertools import repeat, starmap
+from itertools import starmap
 from math import nan
 from operator import itemgetter
 from struct import Struct
 from struct import error as PackingError
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 from confluent_kafka import Message
 from msgspec.structs import astuple
 
-from imbframe.engine.answers import Answers
 from imbframe.engine.fields.batch import MAX_FIELDS
-from imbframe.engine.labels.classes import label_text, sorted_codes
-from imbframe.engine.rows import NULL
 from imbframe.values.columns import Column, decode_object
 
 _BLOCK = 50
-_ENCODER = msgspec.json.Encoder()
 _decode = msgspec.json.Decoder(dict).decode
 
 
@@ -58,7 +53,7 @@ class JsonCodec:
             return self._columns(payloads, numeric)
 
     def _learn(self, fields: list[str]) -> None:
-        struct = _struct(fields, forbid_unknown_fields=True)
+        struct = json_struct(fields, forbid_unknown_fields=True)
         self._fields, self._decode_known = fields, msgspec.json.Decoder(struct).decode
 
     def _columns(self, payloads: Sequence[bytes], numeric: frozenset[str]) -> dict[str, Column]:
@@ -91,68 +86,8 @@ def _packed(pack: Callable[..., bytes], rows: list[tuple[Any, ...]]) -> bytes:
         return b"".join([pack(*[nan if v is None else v for v in row]) for row in rows])
 
 
-class _Answer(msgspec.Struct, gc=False, omit_defaults=True):
-    id: Any
-    prediction: Any
-    probabilities: Any
-    model: str
-    version: int
-    model_id: str | None
-    topic: str
-    partition: int
-    offset: int
-    audit: bool = False
-    band: Any = msgspec.UNSET
-    reasons: Any = None
-
-
-class Origins(NamedTuple):
-    """Where each record of a batch was read."""
-
-    topics: list[Any]
-    partitions: list[Any]
-    offsets: list[Any]
-
-
-def encode_answers(answers: Answers, ids: list[Any], origins: Origins) -> list[bytes]:
-    """A message for each answer. `ids` and `origins` are those of the whole batch."""
-    predictions = answers.predictions
-    classes: Any = repeat(None)
-    probabilities: Any = repeat(None)
-    if not predictions.is_null:
-        labels = answers.labels[: predictions.probabilities.shape[1]]
-        order = sorted_codes(labels)
-        classes = map(labels.__getitem__, predictions.codes.tolist())
-        by_class = _probabilities(tuple(label_text(labels[code]) for code in order))
-        probabilities = map(by_class, *predictions.probabilities.T[order].tolist())
-        if NULL in predictions.codes:  # rows without any of the model's features
-            has_class = (predictions.codes != NULL).tolist()
-            classes, probabilities = (
-                [
-                    value if is_given else None
-                    for value, is_given in zip(own, has_class, strict=True)
-                ]
-                for own in (classes, probabilities)
-            )
-    model = repeat(predictions.model), predictions.versions.tolist(), repeat(answers.model_id)
-    optional = (answers.is_audited, False), (answers.bands, msgspec.UNSET), (answers.reasons, None)
-    extras = [repeat(default) if own is None else own.tolist() for own, default in optional]
-    own_ids, *origin = map(answers.select, (ids, *origins))
-    made = map(_Answer, own_ids, classes, probabilities, *model, *origin, *extras)
-    return _ENCODER.encode_lines(made).split(b"\n")[:-1]
-
-
-@lru_cache(maxsize=8)
-def _probabilities(names: tuple[str, ...]) -> Any:
-    """What makes the object of probabilities. A struct is twice as fast as a dict."""
-    try:
-        return _struct(names)
-    except ValueError:
-        return lambda *values: dict(zip(names, values, strict=True))
-
-
-def _struct(names: Sequence[str], **options: Any) -> Any:
-    """Raises `ValueError` for a name with a character that JSON escapes."""
+def json_struct(names: Sequence[str], **options: Any) -> Any:
+    """A struct type with these keys. Raises `ValueError` for one that JSON would escape."""
     renamed = {f"f{i}": name for i, name in enumerate(names)}
     fields = [(field, Any, None) for field in renamed]
     return msgspec.defstruct("Fields", fields, rename=renamed, gc=False, **options)

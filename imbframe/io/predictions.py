@@ -44,14 +44,10 @@ class PredictionFile:
         self, outcome: Outcome, labels: Iterable[Any] = (), further: Iterable[Iterable[Any]] = ()
     ) -> None:
         """Take a batch's outcome, its labels, and its values for each of the further columns."""
-        size = len(outcome.ids)
         width = max(
             (part.predictions.probabilities.shape[1] for part in outcome.answers), default=0
         )
-        codes, proba = np.full(size, NULL), np.zeros((size, width))
-        for part in outcome.answers:
-            codes[part.indices] = part.predictions.codes
-            proba[part.indices] = with_columns(part.predictions.probabilities, width)
+        codes, proba = outcome.codes(), outcome.probabilities(width)
         cells = [[_text(value)[:1000] for value in listed(labels)]] * self._has_labels
         cells += [list(map(_text, listed(column))) for column in further]
         for array in (np.frombuffer(json.dumps(cells).encode(), np.uint8), codes, proba):

@@ -7,7 +7,7 @@ from typing import Self
 
 Heartbeat = Callable[[], None]  # called during any long wait; raises if the wait is to be given up
 
-_WAKE_SECONDS = 0.1
+_WAKE_SECONDS, _CLOSE_SECONDS = 0.1, 3.0
 
 
 class Task[Result]:
@@ -72,8 +72,7 @@ class Closer:
     A client's `close` can block for as long as the cluster is away. It then ends in the background.
     """
 
-    def __init__(self, seconds: float = 3.0) -> None:
-        self._seconds = seconds
+    def __init__(self) -> None:
         self._closes: list[Callable[[], object]] = []
 
     def add(self, close: Callable[[], object]) -> None:
@@ -84,7 +83,7 @@ class Closer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        deadline = monotonic() + self._seconds
+        deadline = monotonic() + _CLOSE_SECONDS
         for task in [Task("close", close) for close in self._closes]:
             task.wait(deadline - monotonic())
         self._closes.clear()

@@ -85,7 +85,7 @@ class ColumnStatistics:
 
     @classmethod
     def of(cls, values: Column) -> ColumnStatistics:
-        """The stats of a whole sample. Plain numbers and dates are taken all at once."""
+        """Those of a whole sample. Plain numbers and dates are taken all at once."""
         stats, values = cls(), listed(values)
         types = set(map(type, values))
         numbers: Column | None = None

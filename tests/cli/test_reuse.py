@@ -90,6 +90,12 @@ def test_a_column_with_a_time_zone_gives_the_answers_of_its_text(saved, kind):
     assert found.tolist() == model.predict_proba(frame.assign(time=texts)).tolist()
 
 
+def test_two_columns_that_could_be_one_field_are_refused(saved):
+    frame = pd.DataFrame(LATER).rename(columns={"amount": "Amount"}).assign(AMOUNT=0)
+    with pytest.raises(UserError, match="'Amount', 'AMOUNT' could each be the field 'amount'"):
+        package.load(saved[0]).predict(frame)
+
+
 def test_predict_writes_the_same_answers_with_their_reasons_and_model(imbframe, saved, tmp_path):
     (directory, expected), out = saved, tmp_path / "out.csv"
     data = write_csv(tmp_path / "later.csv", [r | {"Note": "=1+1"} for r in LATER])

@@ -59,7 +59,7 @@ def test_a_stop_during_an_outage_saves_nothing_unacknowledged(own_kafka, deploy,
     with own_kafka.frozen():
         daemon.interrupt()
         assert "Stopped without a last checkpoint" in daemon.failure()
-    assert daemon.health.counts["answers"] == 0
+    assert daemon.health.metrics.counts["answers"] == 0
 
     site.start()
     assert site.last_answers(500) == answer(make_engine(), records)

@@ -13,7 +13,7 @@ from imbframe.daemon import progress
 from imbframe.engine.predictor import Predictor, Snapshot
 from imbframe.io.kafka import snapshots
 from imbframe.io.kafka.group import GroupMember
-from imbframe.io.kafka.snapshots import Snapshots
+from imbframe.io.kafka.snapshots import SnapshotCodec
 from tests.support.acls import least_privileged
 from tests.support.brokers import Traffic
 from tests.support.chaos import await_answers, tally
@@ -269,7 +269,9 @@ def publish(site, parts):
 
 
 def parts_of(site, engine, name=None, key="secret"):
-    return list(Snapshots("", name or site.name, key).split(engine.predictor.get_snapshot(), 2000))
+    return list(
+        SnapshotCodec("", name or site.name, key).split(engine.predictor.get_snapshot(), 2000)
+    )
 
 
 def test_partial_damaged_and_foreign_snapshots_are_refused(kafka, deploy):
@@ -295,7 +297,7 @@ def test_partial_damaged_and_foreign_snapshots_are_refused(kafka, deploy):
         parts_of(site, engine, name="another"),
         parts_of(site, engine, key="guessed"),
         parts_of(site, other),
-        list(Snapshots("", site.name, "secret").split(crooked, 2000)),
+        list(SnapshotCodec("", site.name, "secret").split(crooked, 2000)),
     ]
     for count, parts in enumerate(refused, 1):
         publish(site, parts)

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from imbframe.io.kafka.dead_letters import dead_letter
-from imbframe.io.kafka.limits import ProducerLimits, Refusal, TopicLimits
-from imbframe.io.kafka.snapshots import Snapshots
+from imbframe.io.kafka.limits import DeliveryFailure, ProducerLimits, TopicLimits
+from imbframe.io.kafka.snapshots import SnapshotCodec
 from tests.support.acls import least_privileged
 from tests.support.records import stream
 from tests.support.servers import until
@@ -193,7 +193,7 @@ def test_refusals_lead_to_limits_that_the_broker_accepts_and_that_spare_what_fit
 
     for _ in range(len(sizes) + 12):
         if batch := refused_batch():
-            assert limits.tighten([Refusal("t", too_large, size, True) for size in batch])
+            assert limits.tighten([DeliveryFailure("t", too_large, size, True) for size in batch])
     assert refused_batch() is None
     assert limits.message_bytes >= int(0.9 * most)
 
@@ -215,8 +215,8 @@ def test_max_in_flight_follows_a_slow_broker_down_and_grows_slowly_under_a_quota
 
 @pytest.mark.parametrize("smaller", [990, 400])
 def test_a_snapshot_that_is_sent_again_in_smaller_parts_is_put_together(smaller):
-    snapshots, state = Snapshots("", "name", ""), {"x": np.random.default_rng(0).random(300)}
+    snapshots, state = SnapshotCodec("", "name", ""), {"x": np.random.default_rng(0).random(300)}
     parts = [*list(snapshots.split(state, 1000))[1:], *snapshots.split(state, smaller)]
     *unfinished, body = (snapshots.assemble(Message(value=part)) for part in parts)
     assert not any(unfinished)
-    assert Snapshots.open(body)["x"].tolist() == state["x"].tolist()
+    assert SnapshotCodec.open(body)["x"].tolist() == state["x"].tolist()

@@ -6,15 +6,15 @@ from zlib import crc32
 import numpy as np
 import pytest
 
-from imbframe.daemon.pacing import SheddingControl
+from imbframe.daemon.shedding import SheddingControl
 from imbframe.engine.fields.batch import Columns, Records
 from imbframe.engine.predictor import Predictor, Snapshot
 from imbframe.engine.replication.changes import ProfileChanges
 from imbframe.engine.replication.replica import Replica
 from imbframe.engine.rows import RecordMetadata
 from imbframe.errors import UserError
-from imbframe.io.kafka.profiles import Commit, Generation, ProfileCodec, ProfileMessage
-from imbframe.io.kafka.snapshots import Refused
+from imbframe.io.kafka.profiles import CheckpointEnd, Generation, ProfileCodec, ProfileMessage
+from imbframe.io.kafka.signing import Refused
 from imbframe.packing import pack, unpack
 from tests.support.planted import caused_payments, fixed_concept
 from tests.support.raw import watch_features
@@ -243,7 +243,7 @@ def test_messages_hold_no_entitys_text_and_only_those_signed_and_well_formed_are
     wrong = {
         values[0][:-1] + bytes([values[0][-1] ^ 1]): "damaged",
         ProfileCodec("name", "other").encode(
-            ProfileMessage(7, generation, Commit(0, {}))
+            ProfileMessage(7, generation, CheckpointEnd(0, {}))
         ): "snapshot_key",
         CODEC.encode(ProfileMessage(7, generation, narrow)): "does not fit its layout",
     }

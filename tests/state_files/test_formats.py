@@ -14,7 +14,7 @@ from imbframe.daemon.summary import summarise
 from imbframe.engine.fields.batch import Records
 from imbframe.engine.history import roll_back
 from imbframe.engine.predictor import Snapshot
-from imbframe.io.kafka.snapshots import Snapshots
+from imbframe.io.kafka.snapshots import SnapshotCodec
 from imbframe.io.state import FORMAT, StateFile
 from tests.support.records import (
     answer,
@@ -61,12 +61,12 @@ def test_a_scorer_answers_from_a_snapshot_of_format_1_as_its_learner_did(model):
     packed = Path(__file__).with_name("snapshots-1.msgpack.xz").read_bytes()
     known = msgspec.msgpack.decode(lzma.decompress(packed))[model]
     reader, predictor = (
-        Snapshots("", "released", "secret"),
+        SnapshotCodec("", "released", "secret"),
         make_engine(**known["settings"]).predictor,
     )
     for part in known["parts"]:
         body = reader.assemble(SimpleNamespace(value=lambda part=part: part))
-    predictor.swap(Snapshot.restore(predictor.model.spec, Snapshots.open(body)))
+    predictor.swap(Snapshot.restore(predictor.model.spec, SnapshotCodec.open(body)))
     answers = published(predictor.process(Records(known["records"])))
     assert answers == roughly(known["answers"])
 

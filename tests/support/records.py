@@ -10,7 +10,7 @@ from imbframe.engine.fields.batch import Records
 from imbframe.engine.models.spec import model_specs
 from imbframe.engine.rows import RecordMetadata
 from imbframe.engine.settings import EngineSettings
-from imbframe.io.json_codec import Origins, encode_answers
+from imbframe.io.answers import Origins, encode_answers
 from imbframe.plugin.registry import Registry
 
 

@@ -9,12 +9,11 @@ import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.engine.fields.batch import Batch, Faults
-from imbframe.engine.fields.parser import read_ids
 from imbframe.engine.labels import slots as rules
 from imbframe.engine.labels.classes import NO_LABEL, UNKNOWN, Classes
 from imbframe.engine.labels.feeds import ALL, FeedMonitor
 from imbframe.engine.labels.id_index import NO_KEY, hash_ids
-from imbframe.engine.labels.messages import LabelChanges, LateLabels
+from imbframe.engine.labels.messages import LabelChanges, LateLabels, parse_labels
 from imbframe.engine.labels.pending import (
     DELAY_SECONDS,
     WAS_PRESUMED,
@@ -26,7 +25,6 @@ from imbframe.engine.labels.repeats import REMEMBERED
 from imbframe.engine.rows import Rows
 from imbframe.engine.settings import EngineSettings
 from imbframe.engine.store import Store
-from imbframe.values.columns import listed
 
 log = logging.getLogger(__name__)
 
@@ -157,16 +155,8 @@ class LabelJoin:
 
         `topics` has one for each message, unless there is only one topic.
         """
-        ids, bad_ids = read_ids(batch, self._settings.id)
-        values = listed(batch.values(self._settings.label))
-        keys, (labels, bad_labels) = hash_ids(ids), self._classes.read(values)
-        faults = dict.fromkeys(
-            np.flatnonzero(keys == NO_KEY).tolist(), f"it has no field {self._settings.id!r}"
-        )
+        keys, labels, faults = parse_labels(batch, self._settings, self._classes)
         unlabelled = np.flatnonzero(labels == NO_LABEL).tolist()
-        reason = f"it has no field {self._settings.label!r}"
-        faults = {row: reason for row in unlabelled if values[row] is None} | faults
-        faults |= bad_ids | bad_labels
         self.pending.label_outcomes["placeholder"] += len(set(unlabelled) - faults.keys())
         sources = np.zeros(len(batch), np.int64)
         if len(self._sources) > 1:

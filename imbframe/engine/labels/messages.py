@@ -6,8 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imbframe.compiled import Floats, Ints
-from imbframe.engine.labels.classes import NO_LABEL
+from imbframe.engine.fields.batch import Batch, Faults
+from imbframe.engine.fields.parser import read_ids
+from imbframe.engine.labels.classes import NO_LABEL, Classes
+from imbframe.engine.labels.id_index import NO_KEY, hash_ids
 from imbframe.engine.rows import Rows
+from imbframe.engine.settings import EngineSettings
+from imbframe.values.columns import listed
 
 
 @dataclass(frozen=True)
@@ -58,3 +63,17 @@ class LabelChanges(NamedTuple):
         """The rows' own labels, each of which is known from the next record on."""
         rows = rows if (is_labelled := rows.label_ids >= 0).all() else rows[is_labelled]
         return cls(rows, np.full(len(rows), NO_LABEL), rows.numbers + 1)
+
+
+def parse_labels(
+    batch: Batch, settings: EngineSettings, classes: Classes
+) -> tuple[Ints, Ints, Faults]:
+    """Label messages' keys and label ids, and the faults of those that cannot be used."""
+    ids, bad_ids = read_ids(batch, settings.id)
+    values = listed(batch.values(settings.label))
+    keys, (labels, bad_labels) = hash_ids(ids), classes.read(values)
+    no_id = np.flatnonzero(keys == NO_KEY).tolist()
+    no_label = [row for row in np.flatnonzero(labels == NO_LABEL).tolist() if values[row] is None]
+    faults = dict.fromkeys(no_label, f"it has no field {settings.label!r}")
+    faults |= dict.fromkeys(no_id, f"it has no field {settings.id!r}")
+    return keys, labels, faults | bad_ids | bad_labels

@@ -12,7 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
 
 from imbframe.errors import UserError, suggest
-from imbframe.io.kafka.errors import Reason, TransientError, classified, error_text
+from imbframe.io.kafka.errors import NotReady, TransientError, classified, error_text
 from imbframe.io.kafka.oauth import TokenCallback
 from imbframe.io.threads import Heartbeat
 from imbframe.plugin import TokenProvider
@@ -131,14 +131,14 @@ class Cluster:
                     "[kafka]."
                 )
 
-    def explain(self, error: TransientError) -> Reason:
+    def explain(self, error: TransientError) -> NotReady:
         """The error's reason, with the connection error that is behind it if there is one."""
         self.admin.poll(0)
         if error.code not in (KafkaError._TIMED_OUT, KafkaError._TRANSPORT):
             return error.reason
         is_recent = monotonic() - self._last_error_at < _ERROR_MEMORY
         cause = self.last_error if is_recent else error.reason.message
-        return Reason("brokers", f"Kafka at {self.brokers} is not answering: {cause}")
+        return NotReady("brokers", f"Kafka at {self.brokers} is not answering: {cause}")
 
     def _make[Client](
         self, kind: Callable[..., Client], defaults: Mapping[str, Any], fixed: Mapping[str, Any]

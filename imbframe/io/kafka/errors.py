@@ -58,7 +58,7 @@ _PERMANENT = {
 }
 
 
-class Reason(NamedTuple):
+class NotReady(NamedTuple):
     """Why work cannot go on for now. The message has no full stop."""
 
     cause: Cause
@@ -70,7 +70,7 @@ class TransientError(ConnectionError):
 
     def __init__(self, message: str, cause: Cause = "brokers", code: int | None = None) -> None:
         super().__init__(f"{message}.")
-        self.reason, self.code = Reason(cause, message), code
+        self.reason, self.code = NotReady(cause, message), code
 
 
 class NotAuthorized(UserError):
@@ -113,7 +113,7 @@ def classify(error: KafkaError, action: str, *acls: Acl) -> UserError | Transien
     return TransientError(message, code=error.code())
 
 
-def consumer_event(error: KafkaError, action: str, *acls: Acl) -> Reason:
+def consumer_event(error: KafkaError, action: str, *acls: Acl) -> NotReady:
     """Raise for an error that a consumer reports, unless it is one that the client retries."""
     if error.code() == KafkaError._FATAL:  # here, `error.fatal()` is false even so
         raise UserError(f"{action} failed: {error_text(error)}.")

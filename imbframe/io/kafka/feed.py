@@ -46,7 +46,9 @@ class AtEventTime:
 
 @dataclass
 class Feeder:
-    """A record without an id gets its row number as one. The id is also the message's key.
+    """Produces a file's records to a topic, as JSON.
+
+    A record without an id gets its row number as one. The id is also the message's key.
 
     Attributes:
         key: The field that is a record's key in place of that.

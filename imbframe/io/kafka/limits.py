@@ -18,7 +18,7 @@ _GOAL, _THROTTLED_GOAL = 5.0, 1.0  # seconds in which all messages in flight are
 _THROTTLE_MEMORY = 60.0  # seconds; brokers measure a quota over a shorter time
 
 
-class Refusal(NamedTuple):
+class DeliveryFailure(NamedTuple):
     """A message that was not delivered."""
 
     topic: str
@@ -47,7 +47,7 @@ class TopicLimits:
             self.message_bytes = min(self.message_bytes, int(config[name]) - _FRAMING)
         self.needs_key |= "compact" in config.get("cleanup.policy", "")
 
-    def tighten(self, refusals: list[Refusal]) -> str:
+    def tighten(self, refusals: list[DeliveryFailure]) -> str:
         """Adapt to the refused messages. Returns what has changed, or nothing if nothing can."""
         sizes = [r.size for r in refusals if r.error.code() in TOO_LARGE]
         if sizes and (len(sizes) == 1 or max(sizes) >= self.batch_bytes):  # alone in its batch

@@ -27,7 +27,7 @@ _PAUSE_AT, _PAUSE_BYTES = 20_000, 32 << 20  # held of one partition; it resumes 
 _IDLE_SECONDS = 3.0  # seconds for which a partition with a backlog may hold up the others
 _SKEWED_RUN = 10  # timestamps in a row from the future, which then count as the present
 
-Timed = tuple[list[Message], Floats]  # with each message's time, in seconds
+TimedMessages = tuple[list[Message], Floats]  # with each message's time, in seconds
 
 
 @dataclass
@@ -58,7 +58,7 @@ class EventTimeMerger:
         self._clock_offset = time() - monotonic()
         self._clock_reset: float | None = None
 
-    def poll(self, timeout: float, limit: int) -> tuple[Timed, Timed]:
+    def poll(self, timeout: float, limit: int) -> tuple[TimedMessages, TimedMessages]:
         """About `limit` records at most, and the labels of the same stretch of time."""
         messages = self._source.fetch(0 if self._busy else timeout, limit)
         self._receive(messages, self._now())
@@ -74,7 +74,7 @@ class EventTimeMerger:
         ]
         if sum(map(len, record_times)) > limit:
             horizon = min(horizon, np.partition(np.concatenate(record_times), limit)[limit])
-        out: tuple[list[Timed], list[Timed]] = [], []
+        out: tuple[list[TimedMessages], list[TimedMessages]] = [], []
         for partition, buffer in buffers.items():
             if count := int(
                 np.searchsorted(buffer.times[: min(allowed[partition], _MAX_RUN)], horizon, "right")
@@ -162,7 +162,7 @@ class EventTimeMerger:
 
     def _allowed(self, partition: Partition, buffer: PartitionBuffer) -> int:
         """How many of a partition's messages are below its limit."""
-        if (limit := self._source.limits.get(partition, buffer.fetched)) >= buffer.fetched:
+        if (limit := self._source.max_offsets.get(partition, buffer.fetched)) >= buffer.fetched:
             return len(buffer.messages)
         return bisect_left(buffer.messages, limit, key=lambda message: message.offset() or 0)
 
@@ -205,7 +205,7 @@ def _trusted(stamps: Floats, buffer: PartitionBuffer, now: float) -> Floats:
     return trusted
 
 
-def _merged(parts: list[Timed]) -> Timed:
+def _merged(parts: list[TimedMessages]) -> TimedMessages:
     messages = [message for part in parts for message in part[0]]
     times = np.concatenate([np.empty(0), *(part[1] for part in parts)])
     if len(parts) < 2:

@@ -7,7 +7,7 @@ from time import sleep, time
 
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster, Partition
-from imbframe.io.kafka.errors import Acl, Reason, TransientError
+from imbframe.io.kafka.errors import Acl, NotReady, TransientError
 from imbframe.io.kafka.topics import TopicInfo, describe_topic, end_offsets
 from imbframe.io.threads import Heartbeat, PeriodicTask
 
@@ -35,7 +35,7 @@ class MetadataPoller:
         self.ends = EndOffsets()
         self.stream_time: Callable[[], float] = lambda: -inf
         self._asked_at = -inf  # by the wall clock, which also counts a suspended machine's time
-        self._failures: list[Reason] = []
+        self._failures: list[NotReady] = []
         self._task: PeriodicTask | None = None
 
     @property
@@ -51,12 +51,12 @@ class MetadataPoller:
         return [name for name in self._wanted if name not in self.topics]
 
     @property
-    def problem(self) -> Reason | None:
+    def problem(self) -> NotReady | None:
         """What keeps some partition from being read, if anything does."""
         if len(failures := self._failures) > 1:  # one request fails at any broker's restart
             return failures[-1]
         if missing := self.missing:
-            return Reason("topic", f"Waiting for the topic {missing[0]}")
+            return NotReady("topic", f"Waiting for the topic {missing[0]}")
         return None
 
     def refresh_topics(self) -> None:

@@ -1,6 +1,5 @@
 """The messages of the topic of profiles: numbered, signed, and of plain values and arrays."""
 
-import hmac
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,7 @@ import msgspec
 
 from imbframe.engine.replication.layout import ProfileLayout, ProfileRows, TableLayout
 from imbframe.io.kafka.cluster import Partition
-from imbframe.io.kafka.snapshots import FORMAT, Refused, signing_key
+from imbframe.io.kafka.signing import FORMAT, Refused, Signer, check_format
 from imbframe.io.kafka.source import Position
 from imbframe.packing import pack, unpack
 
@@ -30,7 +29,7 @@ class Generation:
 
 
 @dataclass(frozen=True)
-class Commit:
+class CheckpointEnd:
     """The end of a checkpoint's rows, which take effect together.
 
     Attributes:
@@ -44,36 +43,37 @@ class Commit:
 
 @dataclass(frozen=True)
 class ProfileMessage:
-    """Numbers are consecutive, and each is a key of its own, so that none replaces another."""
+    """One message of the topic: rows, or the end of a checkpoint.
+
+    Numbers are consecutive, and each is a key of its own, so that none replaces another.
+    """
 
     number: int
     generation: Generation
-    content: ProfileRows | Commit
+    content: ProfileRows | CheckpointEnd
 
 
 class ProfileCodec:
-    """Signs as snapshots are signed, though so that neither can pass for the other."""
+    """Encodes, signs and verifies the messages of the topic of profiles."""
 
     def __init__(self, name: str, key: str) -> None:
-        self._key = signing_key(name, key) + b"\0profiles"
+        self._signer = Signer(name, key, "profiles")
 
     def encode(self, message: ProfileMessage) -> bytes:
         generation, content = message.generation, message.content
         header = generation.id, generation.layout.id, generation.layout.tables, generation.keyed
         own: Any = content
-        if isinstance(content, Commit):
+        if isinstance(content, CheckpointEnd):
             own = content.first, list(content.positions.items())
         body = pack([FORMAT, message.number, header, own])
-        return hmac.digest(self._key, body, "sha256") + body
+        return self._signer.digest(body) + body
 
     def decode(self, value: bytes) -> ProfileMessage:
         digest, body = value[:_DIGEST_BYTES], memoryview(value)[_DIGEST_BYTES:]
-        if not hmac.compare_digest(hmac.digest(self._key, body, "sha256"), digest):
-            raise Refused("it is damaged, or of a learner with another name or snapshot_key")
+        self._signer.verify(body, digest)
         try:
             version, *fields = unpack(body)
-            if version > FORMAT:
-                raise Refused(f"it has format {version}: upgrade the scorers before the learner")
+            check_format(version)
             number, (generation, layout, tables, keyed), own = fields
             layout = ProfileLayout(layout, msgspec.convert(tables, list[TableLayout]))
             return ProfileMessage(
@@ -83,10 +83,12 @@ class ProfileCodec:
             raise Refused(str(error)) from None
 
 
-def _content(fields: list[Any], layout: ProfileLayout) -> ProfileRows | Commit:
+def _content(fields: list[Any], layout: ProfileLayout) -> ProfileRows | CheckpointEnd:
     """Raises unless rows fit their table, since a kernel checks no index."""
     if len(fields) == 2:
-        return Commit(fields[0], dict(msgspec.convert(fields[1], list[tuple[Partition, Position]])))
+        return CheckpointEnd(
+            fields[0], dict(msgspec.convert(fields[1], list[tuple[Partition, Position]]))
+        )
     rows = ProfileRows(*fields)
     table = layout.tables[rows.table]
     for name, values in rows.arrays.items():

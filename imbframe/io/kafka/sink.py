@@ -13,7 +13,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster
 from imbframe.io.kafka.errors import Acl, TransientError, classify, error_text
-from imbframe.io.kafka.limits import ProducerLimits, Refusal
+from imbframe.io.kafka.limits import DeliveryFailure, ProducerLimits
 from imbframe.io.threads import Heartbeat, Task
 
 _TRANSACTION_TIMEOUT_MS = 30_000
@@ -57,7 +57,7 @@ class Sink:
         self.in_transaction = False
         self._sent = self._acknowledged = self._flushed = 0  # messages so far
         self._callbacks: deque[tuple[int, Callable[[], None]]] = deque()
-        self._refusals: list[Refusal] = []
+        self._refusals: list[DeliveryFailure] = []
         self._step: Task[None] | None = None
         # The callbacks hold no reference to this object, which the collector could not free.
         self._on_delivery = partial(_note_refusal, self._refusals)
@@ -269,8 +269,13 @@ def headers_size(headers: Sequence[tuple[str, Any]]) -> int:
 
 
 def _note_refusal(
-    refusals: list[Refusal], error: KafkaError | None, message: Message, extra_bytes: int = 0
+    refusals: list[DeliveryFailure],
+    error: KafkaError | None,
+    message: Message,
+    extra_bytes: int = 0,
 ) -> None:
     if error:
         size = len(message) + len(message.key() or b"") + extra_bytes
-        refusals.append(Refusal(str(message.topic()), error, size, message.key() is not None))
+        refusals.append(
+            DeliveryFailure(str(message.topic()), error, size, message.key() is not None)
+        )

@@ -1,6 +1,5 @@
 """A model's snapshots on a compacted topic: signed, in parts, and put together again."""
 
-import hmac
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -9,19 +8,15 @@ import msgspec
 from confluent_kafka import Message
 
 from imbframe.errors import UserError
+from imbframe.io.kafka.signing import FORMAT, Refused, Signer, check_format
 from imbframe.io.kafka.sink import Sink
 from imbframe.packing import pack, unpack
 
-FORMAT = 2
 UNTRAINED = b"untrained"  # begins the keys of a snapshot that has no model yet
 PART_BYTES, MOST_PARTS = 500_000, 2000
 _PART_FRAMING = 128  # bytes of a part's key and other fields, at most
 _LARGEST = 2 << 30  # bytes, unpacked
 _ASSEMBLIES = 4  # snapshots whose parts are awaited at a time
-
-
-class Refused(ValueError):
-    """A snapshot, or a message of profiles, that must not be used."""
 
 
 class _Part(msgspec.Struct):
@@ -32,15 +27,11 @@ class _Part(msgspec.Struct):
     data: bytes
 
 
-def signing_key(name: str, key: str) -> bytes:
-    return f"{name}\0{key}".encode()
-
-
-class Snapshots:
-    """The digest is an HMAC under `key` and the daemon's name; without a key, a checksum."""
+class SnapshotCodec:
+    """Splits a snapshot into signed messages, and reassembles it."""
 
     def __init__(self, topic: str, name: str, key: str) -> None:
-        self.topic, self._key = topic, signing_key(name, key)
+        self.topic, self._signer = topic, Signer(name, key)
         self._published = 0
         self._parts: dict[tuple[bytes, int], dict[int, bytes]] = {}
 
@@ -60,7 +51,7 @@ class Snapshots:
 
     def split(self, snapshot: dict[str, Any], part_bytes: int) -> Iterator[bytes]:
         body = zlib.compress(pack(snapshot), 1)
-        digest, starts = self._digest(body), range(0, len(body), part_bytes)
+        digest, starts = self._signer.digest(body), range(0, len(body), part_bytes)
         if len(starts) > MOST_PARTS:
             raise UserError(
                 f"A snapshot of {len(body):,} bytes does not fit {MOST_PARTS:,} messages on "
@@ -76,8 +67,7 @@ class Snapshots:
             part = msgspec.msgpack.decode(message.value() or b"", type=_Part)
         except ValueError as error:
             raise Refused(f"it is not part of a snapshot ({error})") from None
-        if part.format > FORMAT:
-            raise Refused(f"it has format {part.format}: upgrade the scorers before the learner")
+        check_format(part.format)
         if not 0 <= part.index < part.count <= MOST_PARTS:
             raise Refused(f"it claims to be part {part.index} of {part.count}")
         earlier = self._parts.pop(key := (part.digest, part.count), {})
@@ -89,13 +79,9 @@ class Snapshots:
         if len(parts) < part.count:
             return None
         body = b"".join(data for _, data in sorted(self._parts.pop(key).items()))
-        if not hmac.compare_digest(self._digest(body), part.digest):
-            raise Refused("it is damaged, or of a learner with another name or snapshot_key")
+        self._signer.verify(body, part.digest)
         return body
 
     @staticmethod
     def open(body: bytes) -> dict[str, Any]:
         return unpack(zlib.decompressobj().decompress(body, _LARGEST))
-
-    def _digest(self, body: bytes) -> bytes:
-        return hmac.digest(self._key, body, "sha256")

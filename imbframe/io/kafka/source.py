@@ -32,7 +32,7 @@ _UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT
 # The client gives the offset at which two logs diverge only in the text of its error.
 _TRUNCATION = re.compile(r"truncation detected .* broker end offset is (\d+)")
 _SEEK_ATTEMPTS = 100
-_GAP = 0.5  # seconds without a message, in which a topic could be recreated and refilled
+_IDLE_SECONDS = 0.5  # seconds without a message, in which a topic could be recreated and refilled
 _ID_AGE = 5.0  # seconds for which topic ids are trusted while messages keep coming
 
 
@@ -86,7 +86,7 @@ def retention_error(partition: Partition, position: Position, start: int) -> str
 
 
 class Source:
-    """A consumer that is assigned its partitions. Positions move at `take`, not at `fetch`.
+    """Reads assigned partitions. Positions advance at `mark_consumed`, not at `fetch`.
 
     Attributes:
         ends: For each partition, the offset at which the consumer last met its end.
@@ -94,8 +94,8 @@ class Source:
             were fetched before, and have not been taken, must be dropped.
         losses: How often messages were found to be gone. The caller resets it.
         behind: Whether the last fetch left messages waiting.
-        limits: For some partitions, the offset from which the merge is to emit nothing yet. Any
-            thread may replace it.
+        max_offsets: For some partitions, the offset from which the merge is to emit nothing yet.
+            Any thread may replace it.
         is_held: Whether the merge has lately been held up by a limit.
     """
 
@@ -107,14 +107,14 @@ class Source:
         self._skip_lost = skip_lost
         self.positions: dict[Partition, Position] = {}
         self.ends: dict[Partition, int] = {}
-        self.limits: dict[Partition, int] = {}
+        self.max_offsets: dict[Partition, int] = {}
         self.moved: set[Partition] = set()
         self.losses, self.behind, self.is_held = 0, False, False
         self._topic_ids: dict[str, str] = {}  # of the topics that are read
         self._checked_topics: object = None
         self._unverified: set[Partition] = set()  # whose last message is being read again
         self._last_warning = ""
-        self._most, self._fetched_at = _MIN_FETCH, monotonic()
+        self._batch_size, self._fetched_at = _MIN_FETCH, monotonic()
         self._most_by_size = 1  # until the messages' size is known
         self._delivered_at = 0.0  # by the wall clock, which also counts a suspended machine's time
 
@@ -144,7 +144,7 @@ class Source:
             self.ends.pop(partition, None)
             self._unverified.discard(partition)
 
-    def fetch(self, timeout: float, limit: int = _MAX_FETCH) -> list[Message]:
+    def fetch(self, timeout: float, limit: int) -> list[Message]:
         """What has arrived, up to `limit` messages, waiting only if nothing has.
 
         Under a backlog, batches grow as long as they are dealt with quickly: large ones cost less
@@ -152,8 +152,8 @@ class Source:
         """
         spent = monotonic() - self._fetched_at
         factor = 0.5 if spent > _SLOW else 2 if self.behind and spent < _QUICK else 1
-        self._most = min(max(int(factor * self._most), _MIN_FETCH), _MAX_FETCH)
-        most = min(self._most, self._most_by_size, limit)
+        self._batch_size = min(max(int(factor * self._batch_size), _MIN_FETCH), _MAX_FETCH)
+        most = min(self._batch_size, self._most_by_size, limit)
         self.moved.clear()
         messages = self.consumer.consume(most, 0)
         if not messages and (first := self.consumer.poll(timeout)) is not None:
@@ -164,8 +164,10 @@ class Source:
             self._most_by_size = max(min(fitting, 16 * self._most_by_size, _MAX_FETCH), 1)
             # The client follows a recreated topic from the old offset, without a word. That can
             # only come after a gap, so then the ids are fetched anew before anything is answered.
-            is_after_gap = abs(time() - self._delivered_at) > _GAP
-            self._metadata.await_fresh_topics(_GAP if is_after_gap else _ID_AGE, self._heartbeat)
+            is_after_gap = abs(time() - self._delivered_at) > _IDLE_SECONDS
+            self._metadata.await_fresh_topics(
+                _IDLE_SECONDS if is_after_gap else _ID_AGE, self._heartbeat
+            )
             self._delivered_at = time()
         self._check_topic_ids()
         if self._unverified or self.moved or any(map(Message.error, messages)):
@@ -176,7 +178,7 @@ class Source:
 
     def available(self) -> dict[Partition, int]:
         """How many offsets of each partition could be taken now. An open transaction's cannot."""
-        ends, limits = self._metadata.ends.stable, self.limits
+        ends, limits = self._metadata.ends.stable, self.max_offsets
         return {
             p: max(min(ends.get(p, 0), limits.get(p, ends.get(p, 0))) - max(at.offset, 0), 0)
             for p, at in self.positions.items()

@@ -17,7 +17,7 @@ _AHEAD = 3  # blocks
 
 
 class Lines(Iterator[Line]):
-    """Byte-order marks are dropped, of which joined files have several."""
+    """A text's numbered lines, without byte-order marks, of which joined files have several."""
 
     def __init__(self, text: io.TextIOBase, pool: Executor | None) -> None:
         """Without a `pool`, as for a pipe, blocks are short and none is read ahead."""
