@@ -6,11 +6,10 @@ from imbframe.compiled import Floats, Ints, inlined, kernel
 
 
 @kernel
-def partition(points: Floats, max_size: int, spatial: bool) -> tuple[Ints, Ints]:
+def partition(points: Floats, max_size: int) -> tuple[Ints, Ints]:
     """Split the points into blocks of at most `max_size`. Returns their order and block edges.
 
-    With `spatial`, the blocks are the leaves of a k-d tree; otherwise they are consecutive runs.
-    Equal points always keep their order.
+    The blocks are the leaves of a k-d tree. Equal points always keep their order.
     """
     order, spare = np.arange(len(points)), np.empty(len(points), dtype=np.int64)
     edges, stops = np.zeros(len(points) + 1, np.int64), np.empty(len(points) + 1, np.int64)
@@ -21,7 +20,7 @@ def partition(points: Floats, max_size: int, spatial: bool) -> tuple[Ints, Ints]
             edges[count + 1] = stops[depth]
             count, depth = count + 1, depth - 1
         else:
-            lower = _split_at_mean(points, rows, spare) if spatial else 0
+            lower = _split_at_mean(points, rows, spare)
             depth += 1
             stops[depth] = edges[count] + (lower if 0 < lower < len(rows) else max_size)
     return order, edges[: count + 1]

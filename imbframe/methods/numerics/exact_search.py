@@ -1,9 +1,12 @@
-"""The kernel of exact nearest-neighbour search.
+"""Exact nearest-neighbour search, and the kernel that compares queries with a block of points.
 
 A single-precision matrix product gives a lower bound on each squared distance. The exact distance
 is computed, in double precision, only for points whose bound beats the k-th best so far. So the
 result is exact, and the same for any BLAS and any number of threads.
 """
+
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +19,7 @@ _RUN = 32  # the number of bounds that are tested with one branch
 
 
 @vector_kernel
-def _augment(rows: Floats, order: Ints, origin: Floats, unit: float, as_query: np.bool_) -> Singles:
+def _augment(rows: Floats, order: Ints, origin: Floats, unit: float, as_query: bool) -> Singles:
     """Return float32 rows with two norm columns, so that a dot product bounds a distance.
 
     query · point is |query − point|² / unit², reduced by a margin that exceeds any rounding error.
@@ -35,17 +38,67 @@ def _augment(rows: Floats, order: Ints, origin: Floats, unit: float, as_query: n
     return augmented
 
 
-@vector_kernel
-def search_exactly(
-    queries: Floats, points: Floats, skip: Ints, stop_at: Floats, found: Ints, distance: Floats
-) -> None:
-    """Update `found` and `distance` with each query's nearest `points`, block by block.
+class Search(NamedTuple):
+    """A search under way, which `search_block` advances.
 
-    Those are (queries, k), and the distances are squared and sorted. `skip` names a point for each
-    query to leave out. The search for a query ends once its k-th distance is at most `stop_at`.
+    Attributes:
+        skip: For each query, a point to leave out.
+        stop_at: A query's search ends once its k-th distance is at most this.
+        found, distance: (queries, k): the nearest points so far, and their squared distances.
     """
+
+    queries: Floats
+    points: Floats
+    skip: Ints
+    stop_at: Floats
+    found: Ints
+    distance: Floats
+
+
+class Bounds(NamedTuple):
+    """The queries, and the points in some `order`, as `_augment` gives them in this `unit`."""
+
+    queries: Singles
+    points: Singles
+    order: Ints
+    unit: float
+
+
+def search_exactly(search: Search) -> None:
+    """Compare each query with all points, block by block, but for k-d blocks that are too far."""
+    queries, points = search.queries, search.points
+    spatial = points.shape[1] <= KD_MAX_WIDTH and len(points) > _KD_MIN_POINTS
+    if not spatial:
+        every = np.arange(len(queries))
+        search_block(search, prepare(search, np.arange(len(points))), 0, len(points), every)
+        return
+    order, edges = partition(points, _POINT_BLOCK)
+    bounds, blocks = prepare(search, order), list(pairwise(edges.tolist()))
+    # A first pass searches each query's closest block, so that the second skips most.
+    gaps, least = np.empty(len(queries)), np.full(len(queries), np.inf)
+    closest = np.zeros(len(queries), np.int64)
+    for block, (start, stop) in enumerate(blocks):
+        box_distances(queries, points, order[start:stop], gaps)
+        closest[gaps < least] = block
+        np.minimum(least, gaps, out=least)
+    for block, (start, stop) in enumerate(blocks):
+        search_block(search, bounds, start, stop, np.flatnonzero(closest == block))
+    for block, (start, stop) in enumerate(blocks):
+        box_distances(queries, points, order[start:stop], gaps)
+        is_near = (gaps <= search.distance[:, -1]) & (closest != block)
+        search_block(search, bounds, start, stop, np.flatnonzero(is_near))
+
+
+def prepare(search: Search, order: Ints) -> Bounds:
+    origin, unit = _centre_and_extent(search.queries, search.points)
+    queries = _augment(search.queries, np.arange(len(search.queries)), origin, unit, True)
+    return Bounds(queries, _augment(search.points, order, origin, unit, False), order, unit)
+
+
+@vector_kernel
+def _centre_and_extent(queries: Floats, points: Floats) -> tuple[Floats, float]:
     width = points.shape[1]
-    origin, extent = np.zeros(width), np.full(width, 1e-150)
+    origin, extent = np.zeros(width), np.zeros(width)
     for p in range(len(points)):
         for j in range(width):
             origin[j] += points[p, j] * (1 / len(points))
@@ -56,37 +109,27 @@ def search_exactly(
     unit = 1e-150
     for j in range(width):
         unit = max(unit, extent[j])
-    spatial = width <= KD_MAX_WIDTH and len(points) > _KD_MIN_POINTS
-    order, edges = partition(points, _POINT_BLOCK, spatial)
-    left = _augment(queries, np.arange(len(queries)), origin, unit, np.bool_(True))
-    right = _augment(points, order, origin, unit, np.bool_(False))
+    return origin, unit
 
-    # With k-d blocks, a first pass searches each query's closest block, so the second skips most.
-    gaps, closest = np.zeros(len(queries)), np.full(len(queries), -1)
-    least = np.full(len(queries), np.inf)
-    for b in range(len(edges) - 1 if spatial else 0):
-        box_distances(queries, points, order[edges[b] : edges[b + 1]], gaps)
-        for q in range(len(queries)):
-            if gaps[q] < least[q]:
-                closest[q], least[q] = b, gaps[q]
-    active = np.empty(_QUERY_BLOCK, np.int64)
-    batch = np.empty((_QUERY_BLOCK, width + 2), np.float32)
-    for second_pass in range(0 if spatial else 1, 2):
-        for b in range(len(edges) - 1):
-            rows, block, count = order[edges[b] : edges[b + 1]], right[edges[b] : edges[b + 1]].T, 0
-            if spatial and second_pass:
-                box_distances(queries, points, rows, gaps)
-            for q in range(len(queries)):
-                kth = distance[q, -1]
-                wanted = (closest[q] != b and gaps[q] <= kth) if second_pass else closest[q] == b
-                if wanted and kth > stop_at[q]:
-                    for j in range(width + 2):
-                        batch[count, j] = left[q, j]
-                    active[count] = q
-                    count += 1
-                if count == _QUERY_BLOCK or (count and q == len(queries) - 1):
-                    bounds, count = np.dot(batch[:count], block), 0
-                    _refine(bounds, active, rows, queries, points, unit**2, skip, found, distance)
+
+@vector_kernel
+def search_block(search: Search, bounds: Bounds, start: int, stop: int, visitors: Ints) -> None:
+    """Compare the queries `visitors` with the points from `start` to `stop` of the order."""
+    queries, points, skip, stop_at, found, distance = search
+    active, width = np.empty(_QUERY_BLOCK, np.int64), bounds.points.shape[1]
+    batch = np.empty((_QUERY_BLOCK, width), np.float32)
+    for first in range(start, stop, _POINT_BLOCK):
+        last, count = min(first + _POINT_BLOCK, stop), 0
+        rows, block = bounds.order[first:last], bounds.points[first:last].T
+        for at, q in enumerate(visitors):
+            if distance[q, -1] > stop_at[q]:
+                for j in range(width):
+                    batch[count, j] = bounds.queries[q, j]
+                active[count] = q
+                count += 1
+            if count == _QUERY_BLOCK or (count and at == len(visitors) - 1):
+                own, count = np.dot(batch[:count], block), 0
+                _refine(own, active, rows, queries, points, bounds.unit**2, skip, found, distance)
 
 
 @vector_kernel

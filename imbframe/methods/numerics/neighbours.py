@@ -4,7 +4,7 @@ import numpy as np
 
 from imbframe.compiled import Bools, Floats, Ints, kernel
 from imbframe.methods.numerics.approximate_search import search_approximately
-from imbframe.methods.numerics.exact_search import search_exactly
+from imbframe.methods.numerics.exact_search import Search, search_exactly
 from imbframe.methods.preprocessing.categories import OTHER, Categories
 from imbframe.methods.preprocessing.scaling import fit_scaling, standardise
 
@@ -121,7 +121,7 @@ def _merge_nearest(
     """
     found = np.full(distance.shape, -1)
     if distance.size and len(points):
-        (search_exactly if exact else search_approximately)(
+        search = Search(
             np.ascontiguousarray(queries),
             np.ascontiguousarray(points),
             np.full(len(queries), -1) if skip is None else np.ascontiguousarray(skip),
@@ -129,4 +129,5 @@ def _merge_nearest(
             found,
             distance,
         )
+        (search_exactly if exact else search_approximately)(search)
     return found
