@@ -25,6 +25,8 @@ from imbframe.engine.rows import Rows
 from imbframe.engine.settings import EngineSettings
 from imbframe.methods.base.chunker import Chunk
 
+_COVERAGE_ROWS = 100  # fewer labelled rows can lack a class or an audited row by chance
+
 
 class Trainer:
     """Scores and trains the models on predicted rows, as their labels become known.
@@ -89,7 +91,10 @@ class Trainer:
         """Keep the unfinished chunk from flattering the metrics, if its labels are selective."""
         rows = self.chunks.unfinished()
         coverage = self._coverage(rows) if rows else None
-        self._models.champion.metrics.set_unfinished(coverage and coverage.blind_classes)
+        blind_classes = coverage and coverage.blind_classes
+        if rows and blind_classes and len(rows) < _COVERAGE_ROWS:
+            blind_classes = []  # the rows are left out of the metrics, which stay known
+        self._models.champion.metrics.set_unfinished(blind_classes)
 
     def finish(self) -> None:
         """At the end of a file, score the challengers on the unfinished chunk too."""

@@ -35,10 +35,17 @@ def test_with_an_audit_sample_the_model_recovers_from_a_drift_and_recall_is_know
 
 
 def test_the_metrics_flatter_no_part_of_a_chunk():
-    X, y = shifted(6000)
+    X, y = shifted(7000)
     engine, _ = investigate(X, y)
-    assert len(engine.trainer.chunks) < 500
+    assert 100 <= len(engine.trainer.chunks) < 1000
     assert np.isnan(recall(engine))
+
+
+def test_a_few_selective_labels_neither_flatter_the_metrics_nor_blank_them():
+    X, y = shifted(5500)
+    engine, _ = investigate(X, y)
+    assert 0 < len(engine.trainer.chunks) < 100
+    assert recall(engine) == recall(investigate(X[:5000], y[:5000])[0])
 
 
 @pytest.mark.parametrize("share", [1.0, 0.1])
