@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from imbframe.daemon import checkpoint, pacing
+from imbframe.daemon import checkpoint, shedding
 from imbframe.daemon import learner as learner_module
 from imbframe.engine.models.served import ServedModel
 from tests.support import echo
@@ -176,9 +176,9 @@ def test_a_learner_that_is_outrun_samples_and_then_learns_every_row_again(
     learn, site, sent = ServedModel.learn, deploy(kafka, **PROMPT), 0
     monkeypatch.setattr(ServedModel, "learn", slowly)
     monkeypatch.setattr(learner_module, "SHEDDING_SECONDS", 1.2)
-    monkeypatch.setattr(pacing, "_LAG_MESSAGES", 1000)
-    monkeypatch.setattr(pacing, "_LAG_SECONDS", 1.0)
-    monkeypatch.setattr(pacing, "_RECOVERY", 4)
+    monkeypatch.setattr(shedding, "_LAG_MESSAGES", 1000)
+    monkeypatch.setattr(shedding, "_LAG_SECONDS", 1.0)
+    monkeypatch.setattr(shedding, "_RECOVERY", 4)
     learner = site.start(role="learner")
     while learner.metric("learning_sample_ratio") == 1:
         site.send(stream(1000, seed=sent, start=sent))

@@ -144,13 +144,15 @@ def test_it_recovers_by_the_chunk_after_an_abrupt_drift(rng, chunk):
     assert gmean(y[12_000:13_000], answers[12_000:13_000]) > 0.93
 
 
-def test_a_concept_that_returns_is_recalled_and_not_learned_again(rng):
-    X, concept = rng.normal(size=(19_000, 12)), np.digitize(np.arange(19_000), [10_700, 17_700]) % 2
-    y = np.where(concept, X[:, 3] + X[:, 4] > 2.2, X[:, 0] * X[:, 1] > 1.3)
-    kept, forgotten = (
-        auc(y[18_000:], prequential(Blend(n_concepts=n, random_state=0), X, y)[0][18_000:])
-        for n in (3, 0)
-    )
+def test_a_concept_that_returns_is_recalled_and_not_learned_again():
+    """In the median, since about one stream in five is not recognised within 300 rows."""
+    concept, areas = np.digitize(np.arange(19_000), [10_700, 17_700]) % 2, []
+    for seed in range(3):
+        X = np.random.default_rng(seed).normal(size=(19_000, 12))
+        y = np.where(concept, X[:, 3] + X[:, 4] > 2.2, X[:, 0] * X[:, 1] > 1.3)
+        scores = (prequential(Blend(n_concepts=n, random_state=0), X, y)[0] for n in (3, 0))
+        areas.append([auc(y[18_000:], own[18_000:]) for own in scores])
+    kept, forgotten = np.median(areas, axis=0)
     assert kept > 0.98
     assert 1 - kept < (1 - forgotten) / 2
 

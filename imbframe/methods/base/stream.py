@@ -151,9 +151,10 @@ class StreamClassifier(_CommonParameters, ClassifierMixin, BaseEstimator):
         rows = Chunk(X, ids, weights)
         rows = rows if sample_weight is None else rows[weights > 0]
         # The rows that stay in the buffer must not change with the caller's array.
-        filling = max(len(rows) - (len(self._buffer) + len(rows)) % self.chunk_size, 0)
-        self._buffer.add(rows[:filling])
-        self._buffer.add(rows[np.arange(filling, len(rows))])
+        if (filling := len(rows) - (len(self._buffer) + len(rows)) % self.chunk_size) > 0:
+            self._buffer.add(rows[:filling])
+            rows = rows[filling:]
+        self._buffer.add(Chunk(rows.X.copy(), rows.y, rows.weights))
         while chunk := self._buffer.pop(self.chunk_size):
             self._fit_chunk(chunk, list(self._label_ids))
         is_due = len(self._buffer) > _PROVISIONAL_GROWTH * self._provisional_rows
