@@ -4,15 +4,17 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 RUN := $(UV) run --locked --python $(PYTHON)
 
-.PHONY: demo test lint bench test-slow plugins test-plugins reproduce soak
+.PHONY: demo kernels test lint bench test-slow plugins test-plugins reproduce soak
 
 demo: $(UV)
 	$(RUN) --no-dev imbframe demo
 
-# The kernels are compiled first and once. A process that compiles its own can round differently
-# from one that loads them, and would spend a test's timeout on it.
-test: $(UV)
+# The tests need the kernels compiled first and once. A process that compiles its own can round
+# differently from one that loads them, and would spend a test's timeout on it.
+kernels: $(UV)
 	$(RUN) python deploy/docker/compile_kernels.py > /dev/null
+
+test: kernels
 	$(RUN) pytest --numprocesses 3
 
 lint: $(UV)
@@ -27,7 +29,8 @@ soak: $(UV)
 bench: $(UV) .bench/capymoa .bench/peers
 	$(RUN) --group bench python -m tests.benchmarks --data "$(DATA)" $(ONLY)
 
-test-slow: $(UV)
+test-slow: kernels
+	$(RUN) pytest --numprocesses 3 -m 'long and not slow'
 	$(RUN) pytest -m slow
 
 # An environment of its own for plugins/, so that the other tests see imbframe alone.

@@ -58,6 +58,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.long
 def test_a_kernel_is_compiled_again_only_when_something_that_it_imports_changes(run):
     results = [run(2, 1), run(2, 1), run(3, 1), run(3, 5)]
     assert results == ["21 compiled", "21 loaded", "31 compiled", "35 compiled"]

@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.records import answer, make_engine, stream, unlabelled
 
 
@@ -15,6 +17,7 @@ def test_help_needs_none_of_the_heavy_libraries():
     assert not loaded & {"numpy", "numba", "sklearn", "pydantic", "confluent_kafka"}
 
 
+@pytest.mark.long
 def test_the_demo_ends_by_itself_and_shows_the_drifts_in_plain_lines(imbframe, monkeypatch):
     monkeypatch.setenv("IMBFRAME_LABEL", "meant-for-another-daemon")
     result = imbframe("demo", "--rows", 15_000)

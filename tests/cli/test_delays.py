@@ -45,6 +45,7 @@ def evaluate(imbframe, tmp_path):
     return call
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("minutes", "late_labels"),
     [
@@ -62,6 +63,7 @@ def test_with_a_row_a_minute_a_delay_in_minutes_is_one_in_rows(evaluate, minutes
     assert by_time.line["scored"] > 1500
 
 
+@pytest.mark.long
 def test_each_label_comes_before_the_first_row_that_is_later_than_its_time(evaluate):
     rng, frame = np.random.default_rng(0), history(1300)
     frame["at"] = START + pd.to_timedelta(rng.integers(3, size=1300).cumsum(), "min")

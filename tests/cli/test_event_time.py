@@ -88,6 +88,7 @@ def test_one_wild_time_ages_no_other_row():
     assert np.abs(times - seconds).max() == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("delay", [1, 333])
 def test_each_late_label_is_delivered_at_its_exact_row(imbframe, tmp_path, delay):
     records, out = stream(1300), tmp_path / "out.csv"

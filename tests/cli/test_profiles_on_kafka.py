@@ -25,6 +25,7 @@ def probabilities(answers):
     return [(answer["probabilities"] or {}).get("fraud", float("nan")) for answer in ordered]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("delay", [0, 130])
 def test_a_backlog_in_three_partitions_gets_the_answers_of_evaluate(
     imbframe, kafka, deploy, tmp_path, delay

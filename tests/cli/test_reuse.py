@@ -234,6 +234,7 @@ def test_a_running_daemon_is_asked_and_its_warm_start_outlasts_a_backlog(
     assert package.load(site.state).model_id == warm
 
 
+@pytest.mark.long
 def test_a_challenger_is_trained_on_a_file_beside_a_running_daemon_and_promoted_for_its_scorer(
     imbframe, tmp_path, kafka, deploy
 ):

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.records import labels_of, stream, unlabelled
 
+pytestmark = pytest.mark.long
+
 NOON = 1_700_049_600  # 2023-11-15 12:00 UTC
 
 

@@ -12,6 +12,8 @@ import pytest
 from tests.support.servers import free_port, until
 from tests.support.tools import ROOT
 
+pytestmark = pytest.mark.long
+
 
 def test_the_tutorial_goes_from_a_raw_file_through_a_backtest_to_a_live_topic(tmp_path, kafka):
     topics = {name: kafka.topic(name) for name in ("payments", "verdicts")}

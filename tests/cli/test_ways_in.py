@@ -69,6 +69,7 @@ def files(folder, seed):
     return sorted(folder.iterdir())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(4))
 def test_files_and_messages_give_the_same_answers_and_the_same_folds(seed, tmp_path, imbframe):
     streams, folds, out = [], [], tmp_path / "out"
@@ -90,6 +91,7 @@ def test_files_and_messages_give_the_same_answers_and_the_same_folds(seed, tmp_p
     assert folds[0] > 0.8
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(4))
 def test_frames_give_the_features_of_messages_and_so_the_same_models_and_samples(seed):
     typed, texts, y = table(seed)

@@ -9,6 +9,8 @@ import pytest
 from tests.support.crashes import kill_repeatedly
 from tests.support.records import answer, make_engine, stream
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["ecisd", "blend"])

@@ -11,6 +11,8 @@ from imbframe.metrics import gmean
 from tests.support.records import labels_of, stream, unlabelled
 from tests.support.servers import until
 
+pytestmark = pytest.mark.long
+
 LONG_AGO = 1_700_000_000.0
 
 

@@ -13,6 +13,8 @@ from imbframe.io.state import StateFile
 from tests.support.records import answer, make_engine, stream
 from tests.support.servers import until
 
+pytestmark = pytest.mark.long
+
 
 def ids(*ranges):
     return [f"r{n}" for numbers in ranges for n in numbers]

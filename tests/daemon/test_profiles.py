@@ -17,6 +17,8 @@ from tests.support.planted import caused_payments
 from tests.support.records import stream
 from tests.support.servers import until
 
+pytestmark = pytest.mark.long
+
 PROMPT = {"checkpoint_interval": 0.1, "snapshot_interval": 0.1, "kafka": QUICK_GROUP}
 RECORDS = caused_payments(4000)[0]
 

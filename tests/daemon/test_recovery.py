@@ -22,6 +22,8 @@ from imbframe.io.state import StateFile
 from tests.support.records import answer, make_engine, stream
 from tests.support.servers import spawn, until
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("delivery", ["at-least-once", "exactly-once"])
 def test_an_outage_is_waited_out(own_kafka, deploy, caplog, monkeypatch, delivery):

@@ -21,6 +21,8 @@ from tests.support.daemons import QUICK_GROUP
 from tests.support.records import answer, make_engine, stream, unlabelled
 from tests.support.servers import until
 
+pytestmark = pytest.mark.long
+
 PROMPT = {"checkpoint_interval": 0.05, "snapshot_interval": 0.05, "kafka": QUICK_GROUP}
 
 

@@ -16,6 +16,8 @@ from tests.support.acls import ROLES, documented_acls, least_privileged
 from tests.support.records import labels_of, stream, unlabelled
 from tests.support.servers import until
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def tls(own_kafka, deploy):

@@ -13,6 +13,8 @@ from tests.support.acls import least_privileged
 from tests.support.records import stream
 from tests.support.servers import until
 
+pytestmark = pytest.mark.long
+
 NEITHER = {"out": False, "dead": False}
 
 

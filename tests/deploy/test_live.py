@@ -21,6 +21,8 @@ from tests.support.records import labels_of, stream, unlabelled
 from tests.support.servers import until
 from tests.support.tools import complaint, misspelt, passes, tool
 
+pytestmark = pytest.mark.long
+
 ROWS = 6000
 MODELS = ["blend", "smote-tomek+hoeffding-tree"]  # a plus means something in a regular expression
 SERIES = re.compile(r"label_values\((.*), (\w+)\)")

@@ -40,6 +40,7 @@ def test_queries_name_only_metrics_that_exist():
     assert {name.removesuffix("_bucket") for name in re.findall(r"imbframe_\w+", text)} <= NAMES
 
 
+@pytest.mark.long
 def test_the_alerts_pass_their_unit_tests_and_a_changed_threshold_does_not(tmp_path):
     passes("promtool", "test", "rules", RULES.with_name("rules.test.yml"))
 

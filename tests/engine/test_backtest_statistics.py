@@ -85,6 +85,7 @@ def coarse(monkeypatch):
     monkeypatch.setattr(bootstrap, "_BINS", 200)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("burst", [1, 40])
 def test_the_intervals_hold_the_true_difference_about_19_times_in_20(coarse, burst):
     assert coverage(burst, np.arange(10_000) // 500) == pytest.approx([0.95] * 3, abs=0.045)

@@ -45,6 +45,7 @@ def predicted(answers):
     return [a["prediction"] for a in answers]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("rows", [[0], [500, 900, 1500], range(50, 20_000, 100)])
 @pytest.mark.parametrize("spellings", [1, 10**6])
 def test_junk_labels_reach_neither_the_answers_nor_the_metrics(rows, spellings):
@@ -72,6 +73,7 @@ def test_a_typo_on_any_mixture_of_classes_is_no_class_though_a_feature_has_a_tre
     assert sorted(engine.classes.labels) == [0, 1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("typos", [[10], [10, 20, 30], range(10, 300_000, 200)])
 def test_a_class_of_one_in_30000_is_learned_whatever_typo_came_first(typos):
     X, y = np.random.default_rng(0).normal(size=(300_000, 3)), np.zeros(300_000, int)

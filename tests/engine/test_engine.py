@@ -136,6 +136,7 @@ def test_a_rollback_brings_back_the_model_from_before_bad_labels():
         roll_back(store, 11)
 
 
+@pytest.mark.long
 def test_the_history_stays_bounded_and_reaches_back_weeks():
     engine = make_engine(store := {}, model=["hoeffding-tree"], chunk=10)
     for hour in range(24 * 30):
@@ -165,6 +166,7 @@ def test_with_a_max_age_each_days_first_version_is_kept_and_none_for_longer():
     ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", ["ecisd", "blend", "logreg"])
 @pytest.mark.parametrize("poison", [1e308, -1e15, math.inf])
 def test_one_poisoned_value_hardly_moves_the_gmean(model, poison):
@@ -195,6 +197,7 @@ _MESSAGES = st.binary(max_size=20) | (_JSON | st.dictionaries(_FIELDS, _JSON)).m
 )
 
 
+@pytest.mark.long
 @settings(max_examples=60)
 @given(st.lists(_MESSAGES, min_size=5, max_size=30), st.sampled_from([0, 30]), st.booleans())
 def test_any_bytes_end_as_one_answer_or_one_reason_and_the_model_stays_finite(messages, warm, late):

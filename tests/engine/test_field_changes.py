@@ -108,6 +108,7 @@ def test_when_the_useful_fields_are_renamed_the_better_model_answers_once_it_has
     assert versions == sorted(versions)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("late", [False, True])
 @pytest.mark.parametrize("field", ["constant", "noise"])
 def test_a_useless_new_field_changes_no_answer(field, late):
@@ -229,6 +230,7 @@ def test_a_declared_type_replaces_a_saved_one():
     assert answer(retyped, probe) == answer(engine, probe)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("labelled", [True, False])
 def test_the_cost_of_an_object_keyed_by_ids_follows_its_live_fields(labelled):
     engine, widths = make_engine(chunk=1000), []
@@ -291,6 +293,7 @@ def changing_stream(seed, eras, rows):
         yield records
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(12))
 def test_quality_returns_after_any_change_of_the_fields(seed):
     engine, eras = make_engine(chunk=500), changing_stream(seed, eras=5, rows=7000)
@@ -301,6 +304,7 @@ def test_quality_returns_after_any_change_of_the_fields(seed):
         assert quality(records[5000:], answers[5000:]) > 0.78
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(5))
 def test_neither_batching_nor_restarts_nor_snapshots_change_an_answer_as_fields_change(seed):
     records = [record for era in changing_stream(seed, eras=4, rows=2300) for record in era]

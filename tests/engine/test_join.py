@@ -153,6 +153,7 @@ def test_the_join_does_what_a_plain_reference_does(seed, default):
     assert max(Counter(row.number for row in reference.rows).values()) > 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("default", [None, 0])
 @pytest.mark.parametrize("seed", range(3))
 def test_neither_batching_nor_restarts_change_an_answer_under_untidy_labels(seed, default):

@@ -114,6 +114,7 @@ def test_label_messages_without_an_id_or_a_label_are_faults():
     assert "is not a number or text" in faults[2]
 
 
+@pytest.mark.long
 def test_with_a_default_positives_are_learned_at_once_and_scored_beside_their_negatives():
     X, y = shifted(50_000)
     engine, proba = report_frauds(X, y, delays=100)
@@ -126,6 +127,7 @@ def test_with_a_default_positives_are_learned_at_once_and_scored_beside_their_ne
     assert quality.rows[engine.classes.labels.index(1)] == y[29_999:40_000].sum() - y[29_999]
 
 
+@pytest.mark.long
 def test_fast_and_slow_labels_together_skew_no_probability_and_follow_a_drift_sooner():
     X, y = shifted(70_000, drift_at=60_000)
     rng = np.random.default_rng(0)
@@ -138,6 +140,7 @@ def test_fast_and_slow_labels_together_skew_no_probability_and_follow_a_drift_so
     assert average_precision_score(y[drifted], proba[drifted]) > 0.15  # by chance, 0.05
 
 
+@pytest.mark.long
 def test_a_blocked_row_is_not_learned_as_the_default():
     X, y = clusters(50_000)
     (engine, proba), (_, free) = (report_frauds(X, y, 500, blocked_above=p) for p in (0.5, 1.0))
@@ -150,6 +153,7 @@ def test_a_blocked_row_is_not_learned_as_the_default():
     assert found > expected - 0.08
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("has_backlog", [True, False])
 def test_no_row_defaults_while_the_feed_is_silent_or_if_its_label_was_lost(has_backlog, caplog):
     X, y = shifted(70_000)
@@ -168,6 +172,7 @@ def test_no_row_defaults_while_the_feed_is_silent_or_if_its_label_was_lost(has_b
     )
 
 
+@pytest.mark.long
 def test_a_feed_that_comes_in_daily_files_is_silent_at_most_once(caplog):
     X, y = shifted(80_000)
     report_frauds(X, y, 4000 - np.arange(len(y)) % 4000, max_age=20_000)
@@ -255,6 +260,7 @@ def test_a_labelled_record_needs_no_id_to_come_of_age():
     assert engine.trainer.rows_learned == 400
 
 
+@pytest.mark.long
 def test_near_the_count_bound_a_uniform_sample_still_meets_its_labels():
     engine, records = warmed(late_labels={"max_rows": 1000}), stream(30_000)
     for start in range(0, 30_000, 250):

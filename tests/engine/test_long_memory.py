@@ -22,6 +22,7 @@ def held_labels(engine):
     return dict(rows[rows["y"] >= 0][["key", "y"]].tolist())
 
 
+@pytest.mark.long
 def test_the_memory_is_saved_once_and_then_only_its_changes():
     engine = make_engine(store := CountingStore(), chunk=1000, **PLAIN)
     answer(engine, stream(30_000, features=40))

@@ -141,6 +141,7 @@ def test_labels_that_have_not_arrived_change_no_answer():
     assert first[2151:2200] != second[2151:2200]  # before any of them is learned
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("delay", [None, 0, 100])
 def test_random_labels_cannot_be_predicted(delay):
     rng = np.random.default_rng(0)
@@ -155,6 +156,7 @@ def test_random_labels_cannot_be_predicted(delay):
     assert roc_auc_score(y, fraud_probabilities(answers[1000:])) == pytest.approx(0.5, abs=0.025)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("max_entities", [100, 10_000])
 @pytest.mark.parametrize("seed", range(2))
 def test_neither_batching_nor_restarts_nor_the_key_change_an_answer(seed, max_entities):

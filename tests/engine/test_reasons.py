@@ -88,6 +88,7 @@ def test_a_reason_is_in_words_with_the_records_own_value(explained):
     assert any(text.startswith("this card was last seen 2 seconds ago") for text in texts["card"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", ["ecisd", "logreg", "smote-tomek+tree"])
 def test_any_model_names_the_one_sensor_of_sixty_that_spiked(model):
     records, causes = caused_faults(5000, share=0.06)

@@ -112,6 +112,7 @@ def is_of_card(name):
     return ("by card" in name or "since card" in name) and "by terminal" not in name
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(6))
 def test_the_cards_features_are_one_engines_through_moves_rewinds_and_new_scorers(seed):
     rng, records = np.random.default_rng(seed), caused_payments(4000, seed)[0]
@@ -254,6 +255,7 @@ def test_messages_hold_no_entitys_text_and_only_those_signed_and_well_formed_are
         Snapshot.restore(make_engine(**SETTINGS).models.champion.spec, unpack(split.snapshot))
 
 
+@pytest.mark.long
 def test_a_learner_that_samples_keeps_every_rare_row_and_its_probabilities():
     def learned(ratio):
         engine, seen = make_engine(model=["blend"], chunk=1000, has_scorers=True), []

@@ -36,6 +36,7 @@ def test_a_product_that_helps_is_found_and_takes_over():
     assert engine.quality().auc > 0.99
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_on_a_plain_stream_nothing_is_added_and_soon_nothing_is_built(seed):
     rng = np.random.default_rng(seed)

@@ -12,6 +12,7 @@ def recall(engine):
     return engine.quality().recall[engine.classes.labels.index(1)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", STREAMS)
 def test_with_labels_only_on_alerts_the_model_keeps_its_quality_and_recall_is_nan(name):
     X, y = STREAMS[name](105_000)
@@ -25,6 +26,7 @@ def test_with_labels_only_on_alerts_the_model_keeps_its_quality_and_recall_is_na
     assert proba.mean() == pytest.approx(y.mean(), rel=0.3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", STREAMS)
 def test_with_an_audit_sample_the_model_recovers_from_a_drift_and_recall_is_known(name):
     X, y = STREAMS[name](300_000, seed=1, drift_at=30_000)

@@ -45,6 +45,7 @@ print(sorted(loaded() - before))
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", ["blend", "ecisd"])
 def test_a_drifting_stream_with_restarts_needs_no_further_kernel(model):
     assert subprocess.check_output([sys.executable, "-c", SCRIPT, model], text=True) == "[]\n"

@@ -29,6 +29,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("way", ["running", "after a start", "after a start, without labels"])
 def test_a_broken_field_is_named_within_5000_records(change, way):
@@ -114,6 +115,7 @@ def test_estimates_are_of_the_last_10000_answers_or_of_enough_to_expect_100():
     assert mean_after(0.01, 0.0045) == pytest.approx((45 + 60) / 16_000)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shift", [-0.3, 0.5])
 def test_when_only_the_inputs_change_the_estimates_follow_the_true_quality(shift):
     engine = make_engine(model=["blend"], chunk=1000)

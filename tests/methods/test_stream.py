@@ -59,6 +59,7 @@ def size(state):
 NOT_REPEATS = "a weighted row counts as one towards a chunk, and draws once in random sampling"
 
 
+@pytest.mark.long
 @parametrize_with_checks(
     [learner() for learner in LEARNERS],
     expected_failed_checks=lambda _: {"check_sample_weight_equivalence_on_dense_data": NOT_REPEATS},
