@@ -1,7 +1,6 @@
 """The first start, at which numba compiles the kernels: a notice, and a second process to help.
 
-That process runs this module. It compiles the models' kernels into numba's cache, while the command
-compiles the engine's.
+That process runs this module. It compiles kernels into numba's cache before the command needs them.
 """
 
 import atexit
@@ -17,15 +16,17 @@ from numba.core import event
 
 from imbframe.cli.children import run_module
 from imbframe.engine.models.spec import ModelSpec
-from imbframe.engine.settings import EngineSettings
-from imbframe.engine.warm_up import warm_up_estimators
+from imbframe.engine.settings import EngineSettings, folded
+from imbframe.engine.warm_up import warm_up, warm_up_features, warm_up_hoeffding_growth
 from imbframe.plugin.registry import Registry
 
 log = logging.getLogger(__name__)
 
+_WITH_HOEFFDING_TREES = {"blend", "ecisd", "ecisd-paper", "hoeffding-tree"}
+
 
 def watch_compilation(models: Sequence[str] = ()) -> None:
-    """If a kernel turns out to be missing, say so, and compile these models on another core."""
+    """If a kernel turns out to be missing, say so, and help with these models on another core."""
     event.register("numba:compile", _FirstCompilation(models))
 
 
@@ -54,7 +55,15 @@ class _FirstCompilation(event.Listener):
         return
 
 
+def _compile_ahead(models: Sequence[str]) -> None:
+    """In another order than the command, or both processes would compile the same kernels."""
+    settings, registry = EngineSettings(), Registry(installed=False)
+    if _WITH_HOEFFDING_TREES.intersection(map(folded, models)):
+        warm_up_hoeffding_growth()  # the slowest kernel, which the command needs only halfway
+    simple = ModelSpec("window-logistic", settings, registry)
+    warm_up(simple)  # the engine's, which the command needs after its model's
+    warm_up_features(simple)
+
+
 if __name__ == "__main__":
-    # Blend would start on its boosted trees, which the engine is compiling just then.
-    for name in ["ecisd"] * ("blend" in sys.argv) + sys.argv[1:]:
-        warm_up_estimators(ModelSpec(name, EngineSettings(), Registry(installed=False)))
+    _compile_ahead(sys.argv[1:])

@@ -46,9 +46,9 @@ def run(settings: Settings, health: Health) -> None:
             Engine.check_state(runtime.model_specs, store)
         stack.enter_context(metrics_server(settings, exporter, health))
         runtime.cluster.connect(settings.connect_timeout, health.heartbeat)
-        warm_up_features(runtime.model_specs[0], has_scorers=settings.role == "learner")
         for spec in runtime.model_specs[: 1 if store is None else None]:
             warm_up(spec, late_labels=settings.has_late_labels)
+        warm_up_features(runtime.model_specs[0], has_scorers=settings.role == "learner")
         health.last_heartbeat, health.started = monotonic(), True
         stack.enter_context(threadpool_limits(1))  # the matrices are small, and idle threads spin
         stack.enter_context(second_core())

@@ -15,6 +15,8 @@ from imbframe.engine.quiet import quiet_engine
 from imbframe.engine.settings import EngineSettings, FeatureSettings, LateLabelSettings
 from imbframe.engine.store import Store
 from imbframe.methods.base.chunker import Chunk
+from imbframe.methods.base.embedded import Embedded
+from imbframe.methods.hoeffding import HoeffdingTree
 
 _CHUNK = 200
 
@@ -29,17 +31,11 @@ def warm_up(spec: ModelSpec, *, late_labels: bool = False) -> None:
     _run(ModelSpec(spec.name, settings, spec.registry), _records(ids), late_labels=late_labels)
 
 
-def warm_up_estimators(spec: ModelSpec) -> None:
-    """Compile the kernels of a model's estimators alone, without the engine's."""
-    rng, y = np.random.default_rng(0), np.arange(_CHUNK) % 4 // 3
-    X = np.column_stack([rng.normal(size=(_CHUNK, 3)) + y[:, None], np.arange(_CHUNK) % 3])
-    estimators, chunk = spec.build(np.arange(4) == 3, 0), Chunk(X, y, np.ones(_CHUNK))
-    for _ in range(3 if spec.is_stream else 1):
-        if spec.is_stream:
-            estimators.learn(X, y, [0, 1], rng, chunk.weights)
-        else:
-            estimators.fit(chunk, [0, 1], rng)
-        estimators.scores(X)
+def warm_up_hoeffding_growth() -> None:
+    """Compile the kernel that grows Hoeffding trees, and no other."""
+    tree, y = Embedded(HoeffdingTree(), np.zeros(1, bool), 0).model, np.arange(2)
+    tree._forest.prepare(X := np.zeros((2, 1)), 2)
+    tree._forest.train(Chunk(X, y, np.ones(2)), 2)
 
 
 def warm_up_features(spec: ModelSpec, *, has_scorers: bool = False) -> None:
