@@ -24,7 +24,7 @@ lint: $(UV)
 	$(RUN) lint-imports
 
 soak: $(UV)
-	$(RUN) --group bench python -m tests.benchmarks.soak $(ONLY)
+	DATA="$(DATA)" $(RUN) --group bench python -m tests.benchmarks.soak $(ONLY)
 
 bench: $(UV) .bench/capymoa .bench/peers
 	$(RUN) --group bench python -m tests.benchmarks --data "$(DATA)" $(ONLY)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -131,22 +132,48 @@ def codecs(rows=100_000):
             row(name, rate(encode=encode, codec=codec, parameters=parameters))
 
 
-def latency(rate, models, stream=None, seconds=30):
+def start_answering(site, stack, models, role, **settings):
+    """The process that answers, and the daemons to scrape. Without `models`, the bare loop."""
+    if not models:
+        command = [
+            sys.executable,
+            LOOPS,
+            "bare",
+            site.broker.address,
+            site.input,
+            site.output,
+            "20",
+        ]
+        process = stack.enter_context(subprocess.Popen(command))
+        stack.callback(process.kill)
+        time.sleep(10)  # for it to join its group
+        return process, []
+    roles = ["learner", "scorer"] if role == "scorer" else [role]
+    daemons = [site.daemon(model=models, role=own, **settings).await_ready() for own in roles]
+    return daemons[-1].process, daemons
+
+
+def latency(rate, models, stream=None, role="all", seconds=30):
     """Milliseconds from sending a record to reading its answer; then the idle share of a core."""
     pool, labels = payment_bodies(stream) if stream else (bodies(rate * seconds)[0], None)
     pool, sent, received = pool[: rate * seconds], [], {}
-    with rig() as site, site.broker.reader(site.output, wait_ms=100) as reader:
+    with (
+        rig() as site,
+        site.broker.reader(site.output, wait_ms=100) as reader,
+        ExitStack() as stack,
+    ):
         settings = {"entity": stream.entities, "labels": site.labels} if stream else {}
-        daemon = site.daemon(model=models, **settings).await_ready()
+        process, daemons = start_answering(site, stack, models, role, **settings)
 
         def listen():
-            while len(received) < len(pool) and daemon.running:
+            while len(received) < len(pool) and process.poll() is None:
                 messages, now = reader.poll(0.001), time.perf_counter()
                 received.update((int(message.key()[2:]), now) for message in messages)
 
         def scrape():
             while listener.is_alive():
-                daemon.get("/metrics")
+                for daemon in daemons:
+                    daemon.get("/metrics")
                 listener.join(5)
 
         (listener := threading.Thread(target=listen)).start()
@@ -160,9 +187,9 @@ def latency(rate, models, stream=None, seconds=30):
             time.sleep(0.005)
         listener.join()
         time.sleep(6)  # for the last checkpoint
-        before = cpu_seconds(daemon)
+        before = cpu_seconds(process)
         time.sleep(10)
-        idle = (cpu_seconds(daemon) - before) / 10
+        idle = (cpu_seconds(process) - before) / 10
     waits = 1000 * (np.array([received[n] for n in range(len(pool))]) - sent)
     return *np.percentile(waits, [50, 99, 100]), 100 * idle
 
@@ -177,11 +204,17 @@ def latencies():
         "Worst",
         "Idle, % of a core",
     )
+    peer_rate(sys.executable, "bare", bodies(ROWS // 10)[0], ROWS, "20")
+    latency(5000, [])  # until Java has compiled the broker's code, it adds seconds
+    row("The bare loop", "5,000", *latency(5000, []))
     challengers = ["ecisd", "idesf", "adwebdo+fsldl+awelm"]
     for rate, models in ((5000, ["ecisd"]), (5000, ["blend"]), (2000, challengers)):
         row(", ".join(f"`{model}`" for model in models), f"{rate:,}", *latency(rate, models))
     for name, stream in card_streams().items():
         row(f"`blend` on {name}, labels late", "5,000", *latency(5000, ["blend"], stream))
+        row(
+            "The same, a learner and a scorer", "5,000", *latency(5000, ["blend"], stream, "scorer")
+        )
 
 
 if __name__ == "__main__":

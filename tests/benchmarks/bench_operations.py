@@ -170,6 +170,12 @@ def promotion():
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    parts = "reasons", "cost_of_reasons", "shift", "estimates", "budget", "promotion"
+    parts = (
+        "reasons",
+        "cost_of_reasons",
+        "shift",
+        "estimates",
+        "budget",
+    )  # `promotion` is a soak run
     for part in sys.argv[1:] or parts:
         globals()[part]()

@@ -155,5 +155,5 @@ def throughput():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("quality", "start", "throughput"):
+    for part in sys.argv[1:] or ("start", "throughput"):  # `quality` is a soak run
         globals()[part]()

@@ -119,7 +119,7 @@ def resident_megabytes(daemon, field="VmRSS"):
     return int(status.partition(f"{field}:")[2].split()[0]) / 1024
 
 
-def cpu_seconds(daemon):
+def cpu_seconds(process):
     """Without a scrape, which has a cost of its own."""
-    tasks = Path(f"/proc/{daemon.process.pid}/task").glob("*/schedstat")
+    tasks = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
     return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9

@@ -1,5 +1,6 @@
 """The long runs: `make soak [ONLY="kills cluster"]`. Fails if a record is lost."""
 
+import logging
 import sys
 import tempfile
 import time
@@ -12,6 +13,7 @@ import numpy as np
 
 from imbframe.io.state import StateFile
 from imbframe.packing import pack
+from tests.benchmarks import bench_operations, bench_scorers
 from tests.benchmarks.bench_profiles import send_payments
 from tests.benchmarks.harness import heading, row
 from tests.benchmarks.load import bodies, resident_megabytes, rig, shared_kafka
@@ -283,6 +285,15 @@ def waiting(rows=5_000_000):
         row(*found, (site.folder / "state/state.sqlite").stat().st_size / 1e6, seconds)
 
 
+def scorer_quality():
+    bench_scorers.quality()
+
+
+def promotion():
+    logging.disable(logging.WARNING)
+    bench_operations.promotion()
+
+
 if __name__ == "__main__":
     RUNS = (
         "random_kills",
@@ -293,6 +304,8 @@ if __name__ == "__main__":
         "endurance",
         "entities",
         "waiting",
+        "scorer_quality",
+        "promotion",
     )
     for name in sys.argv[1:] or RUNS:
         globals()[name]()
