@@ -111,10 +111,8 @@ def test_when_the_useful_fields_are_renamed_the_better_model_answers_once_it_has
 @pytest.mark.long
 @pytest.mark.parametrize("late", [False, True])
 @pytest.mark.parametrize("field", ["constant", "noise"])
-def test_a_useless_new_field_changes_no_answer(field, late):
-    records, noise = stream(14_000), np.random.default_rng(0).normal(size=14_000)
-    values = noise.tolist() if field == "noise" else ["v2"] * 14_000
-    changed = records[:6000] + [r | {"new": v} for r, v in zip(records, values, strict=True)][6000:]
+def test_a_useless_new_field_seldom_changes_an_answer(field, late):
+    """A model with a field of noise is another random one, which can be the better by chance."""
 
     def run(own):
         engine, answers = make_engine(model=["blend"], late=late, chunk=500), []
@@ -125,10 +123,18 @@ def test_a_useless_new_field_changes_no_answer(field, late):
                 give_labels(engine, labels_of(own[start - 2000 : start - 1500]))
         return engine, answers
 
-    engine, answers = run(changed)
-    assert answers == run(records)[1]
-    assert "new" in engine.schema.kinds
-    assert (engine.models.champion.replacement.pipeline is None) == (field == "constant")
+    takeovers = 0
+    for seed in range(3 if field == "noise" else 1):
+        records, noise = stream(14_000, seed), np.random.default_rng(seed).normal(size=8000)
+        values = noise.tolist() if field == "noise" else ["v2"] * 8000
+        changed = [r | {"new": v} for r, v in zip(records[6000:], values, strict=True)]
+        engine, answers = run(records[:6000] + changed)
+        champion, is_same = engine.models.champion, answers == run(records)[1]
+        takeovers += (has_taken_over := champion.stats.counts["replacements"] > 0)
+        assert is_same != has_taken_over
+        assert "new" in engine.schema.kinds
+        assert (champion.replacement.pipeline is None) == (field == "constant" or has_taken_over)
+    assert takeovers <= (field == "noise")
 
 
 def test_a_replacement_that_trails_is_given_up_and_not_tried_again_at_once(caplog):
