@@ -69,12 +69,15 @@ class Continuation:
         return self.predictor.process(batch, self._derive)
 
     @contextmanager
-    def undoing(self) -> Iterator[None]:
-        """A context after which all is as at the checkpoint. No table may fill within it."""
+    def undoing(self, rows: int) -> Iterator[None]:
+        """A context for so many rows, after which all is as at the checkpoint.
+
+        No table of profiles may fill within it.
+        """
         model, clock = self.predictor.model, self._stage.clock
         before = model.budget_tokens, clock.recent, self._next_number
         self.predictor.schema.unreadable.clear()
-        self._recent, self.old_rows = RecentRecords(), 0
+        self._recent, self.old_rows = RecentRecords(rows), 0
         with ExitStack() as stack:
             for table in self._stage.profiles.tables.values():
                 stack.enter_context(table.undoing())

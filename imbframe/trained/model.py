@@ -97,7 +97,7 @@ class TrainedModel:
         """The answers, with their indices among all the rows."""
         continuation, batch, answers = self._continuation, self._batch(X), []
         continuation.predictor.reasons, input_warnings = reasons, InputWarnings(continuation)
-        with continuation.undoing():
+        with continuation.undoing(len(batch)):
             for start in range(0, len(batch), _BATCH_ROWS):
                 part = batch[start : start + _BATCH_ROWS]
                 input_warnings.add(part, outcome := continuation.answer(part))

@@ -79,7 +79,8 @@ def frame_columns(frame: Any) -> Iterator[FrameColumn]:
         dtype = series.dtype
         if _is_plain(dtype):
             is_whole = dtype.is_integer() and not series.null_count()
-            values = series.to_numpy() if is_whole else series.cast(nw.Float64).to_numpy()
+            needs_cast = not is_whole and dtype != nw.Float64
+            values = (series.cast(nw.Float64) if needs_cast else series).to_numpy()
             values = values.tolist() if values.dtype == np.uint64 else values
         elif dtype == nw.Datetime:  # by its own clock, as text with an offset is read
             values = (series.dt.replace_time_zone(None) if dtype.time_zone else series).to_numpy()

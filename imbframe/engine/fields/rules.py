@@ -7,6 +7,7 @@ from typing import Any
 
 from imbframe.engine.fields.batch import MAX_FIELDS, leaves
 from imbframe.engine.settings import EngineSettings, FieldChoice
+from imbframe.values.cache import BoundedCache
 from imbframe.values.parser import Kind, Parser
 
 _LONGEST_NAME = 256
@@ -30,8 +31,9 @@ class FieldRules:
         self._is_chosen, self._excluded = field_filter(features), pattern(features.exclude)
         self.types: dict[str, Kind] = features.types | dict.fromkeys(settings.entity, "entity")
         self._types = [(pattern([name]), kind) for name, kind in self.types.items()]
+        self.is_feature = BoundedCache(self._is_feature).__getitem__
 
-    def is_feature(self, name: str) -> bool:
+    def _is_feature(self, name: str) -> bool:
         return (
             name not in (self.settings.id, self.settings.label)
             and len(name) <= _LONGEST_NAME

@@ -11,10 +11,10 @@ REMEMBERED = 200_000  # records whose repeats are noticed, where no row waits
 
 
 class RecentRecords:
-    """The ids and fingerprints of the latest records."""
+    """The ids and fingerprints of the latest records, of which at most `rows` will come."""
 
-    def __init__(self) -> None:
-        self._table = Slots.empty(REMEMBERED)
+    def __init__(self, rows: int = REMEMBERED) -> None:
+        self._table = Slots.empty(min(2 * rows + 1, REMEMBERED))
         self._index = IdIndex(self._table, 0)
 
     def enter(self, rows: Rows) -> Bools:
