@@ -42,7 +42,7 @@ class _FirstCompilation(event.Listener):
         if _FirstCompilation.has_begun or not is_ours:
             return
         _FirstCompilation.has_begun = True
-        log.info("Compiling the kernels. This takes up to a minute, and is done only once.")
+        log.info("Compiling the kernels. This takes about a minute, and is done only once.")
         if self._models and (os.process_cpu_count() or 1) > 1:
             helper = run_module(
                 __name__, *self._models, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL
