@@ -10,19 +10,20 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
+from itertools import batched, chain, islice, pairwise
 from pathlib import Path
 from threading import Thread
 
-from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from imbframe.cli.children import run_module
-from imbframe.cli.demo.payments import payments
+from imbframe.cli.demo.payments import drifts, payments
 from imbframe.daemon.settings import PREFIX
 from imbframe.errors import UserError
 from imbframe.io.kafka.cluster import Cluster
 from imbframe.io.kafka.embedded import embedded_broker
-from imbframe.io.kafka.feed import Feeder, at_rate
+from imbframe.io.kafka.feed import Feeder, Record, at_rate
 from imbframe.io.kafka.topics import TopicSpec, create_topic
 
 MODELS = ("blend", "ecisd")
@@ -64,27 +65,40 @@ class DemoRunner:
         raise UserError(f"The daemon did not start: {self._last_log}")
 
     def run(self, rows: int) -> Iterator[Status]:
-        """Feed `rows` payments, and yield the status five times a second and at the end."""
+        """Feed `rows` payments, and yield the status five times a second and at the end.
+
+        Metrics can be ahead of the answers that have been read. The feed therefore waits at each
+        drift for all answers, so that no status up to that row reflects the drift.
+        """
+        records = chain.from_iterable(payments(rows))
         with self._cluster.consumer("demo") as reader:
             partitions = self._cluster.metadata(10, _OUTPUT).topics[_OUTPUT].partitions
             reader.assign([TopicPartition(_OUTPUT, p, OFFSET_BEGINNING) for p in partitions])
-            progress, sent, answered = self._feeder.send(payments(rows)), 0, 0
-            while answered < rows:
-                deadline = time.monotonic() + 0.2
-                while time.monotonic() < deadline:
-                    feeding = sent < min(rows, answered + _MAX_LAG)
-                    sent = next(progress) if feeding else sent
-                    messages = reader.consume(1000, 0 if feeding else 0.02)
-                    answered += sum(not message.error() for message in messages)
-                if self._daemon.poll() is not None:
-                    raise UserError(f"The daemon stopped: {self._last_log}")
-                yield Status(answered, self._scrape())
+            for start, stop in pairwise([*drifts(rows), rows]):
+                for answered in self._feed(reader, records, stop - start):
+                    if self._daemon.poll() is not None:
+                        raise UserError(f"The daemon stopped: {self._last_log}")
+                    yield Status(start + answered, self._scrape())
 
     def close(self) -> None:
         """Stop the daemon, and read its log to the end before the pipe is closed."""
         self._daemon.terminate()
         if self._log_reader.is_alive():
             self._log_reader.join()
+
+    def _feed(self, reader: Consumer, records: Iterator[Record], count: int) -> Iterator[int]:
+        """Send the next `count` records, and yield how many are answered, until all are."""
+        batches = map(list, batched(islice(records, count), 500, strict=False))
+        sent = answered = 0
+        progress = self._feeder.send(batches)
+        while answered < count:
+            deadline = time.monotonic() + 0.2
+            while answered < count and time.monotonic() < deadline:
+                feeding = sent < min(count, answered + _MAX_LAG)
+                sent = next(progress) if feeding else sent
+                messages = reader.consume(1000, 0 if feeding else 0.02)
+                answered += sum(not message.error() for message in messages)
+            yield answered
 
     def _scrape(self) -> Metrics:
         connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
