@@ -88,7 +88,7 @@ services:
       disable: true
 
   prometheus:
-    image: prom/prometheus:v3.5.0
+    image: prom/prometheus:v3.16.0
     restart: unless-stopped
     ports: ["127.0.0.1:9090:9090"]
     volumes:
