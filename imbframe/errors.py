@@ -29,6 +29,11 @@ def excerpt(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:40] + "…")
 
 
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 partition" or "6 partitions"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def listing(names: Sequence[str]) -> str:
     """Names for a message: the first 40, and how many more there are."""
     return ", ".join(names[:40]) + (f" and {len(names) - 40} more" if len(names) > 40 else "")

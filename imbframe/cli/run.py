@@ -9,6 +9,7 @@ import typer
 
 from imbframe.cli import options
 from imbframe.cli.options import option
+from imbframe.errors import counted
 lazy from imbframe.cli.compilation import watch_compilation
 lazy from imbframe.cli.signals import stopping_on_signals
 lazy from imbframe.daemon import logs
@@ -78,5 +79,6 @@ def check(settings: Settings) -> None:
     for status, message in Preflight(settings).run():
         print(f"{status:6}{logs.printable(message, settings.secrets)}", flush=True)
         problems += status == "FAIL"
-    print(f"\n{problems or 'No'} problem{'' if problems == 1 else 's'} for --role {settings.role}.")
+    found = counted(problems, "problem") if problems else "No problems"
+    print(f"\n{found} for --role {settings.role}.")
     raise typer.Exit(int(problems > 0))

@@ -14,7 +14,7 @@ from imbframe.daemon.settings import Settings
 from imbframe.daemon.topics import missing_topic, profile_topic, read_topics, written_topics
 from imbframe.engine.engine import Engine
 from imbframe.engine.models.spec import model_specs
-from imbframe.errors import UserError
+from imbframe.errors import UserError, counted
 from imbframe.io.json_codec import JsonCodec
 from imbframe.io.kafka.cluster import Cluster
 from imbframe.io.kafka.errors import Acl, TransientError
@@ -125,8 +125,8 @@ class Preflight:
         if metadata.missing:
             raise UserError(missing_topic(cluster, name))
         self._readable |= metadata.topics
-        count = len(metadata.topics[name].partitions)
-        yield Finding("ok", f"{Acl('Read', 'topic', name)}, with {count} partitions.")
+        partitions = counted(len(metadata.topics[name].partitions), "partition")
+        yield Finding("ok", f"{Acl('Read', 'topic', name)}, with {partitions}.")
 
     def _written_topic(self, cluster: Cluster, spec: TopicSpec) -> Findings:
         name, acl = spec.name, Acl("Write", "topic", spec.name)
@@ -141,13 +141,8 @@ class Preflight:
         config = topic_config(cluster, name)
         if not config:
             yield Finding("note", f"The settings of {name} cannot be read without DescribeConfigs.")
-        needed = int(config.get("min.insync.replicas", 1))
-        for number, replicas in topic.partitions.items():
-            if not replicas.has_leader:
-                yield Finding("FAIL", f"{name}[{number}] has no leader.")
-            elif replicas.in_sync < min(needed, replicas.assigned):
-                found = f"{name}[{number}] has {replicas.in_sync} replicas in sync"
-                yield Finding("FAIL", f"{found}, and min.insync.replicas is {needed}.")
+        for _, cause in topic.write_problems(name, config.get("min.insync.replicas", "1")):
+            yield Finding("FAIL", f"{cause}.")
         if (largest := int(config.get("max.message.bytes", _SMALL_MESSAGES))) < _SMALL_MESSAGES:
             yield Finding("FAIL", f"{name} has max.message.bytes={largest}. Raise it.")
         if name in (self._settings.snapshot_topic, self._settings.profile_topic):

@@ -26,6 +26,7 @@ from imbframe.engine.addition import adopt
 from imbframe.engine.engine import Engine
 from imbframe.engine.history import record_start
 from imbframe.engine.labels.messages import NO_LATE_LABELS, LateLabels
+from imbframe.errors import counted
 from imbframe.io.kafka.errors import NotReady
 from imbframe.io.kafka.merge import EventTimeMerger, TimedMessages, message_times
 from imbframe.io.state import added_models
@@ -90,7 +91,8 @@ class LearnerSession(Session):
         self._checkpointer.start()
         version = self.engine.models.champion.version
         how = f"resuming at version {version}" if version else "with no model yet"
-        log.info("%s reads %d partitions, %s.", settings.group, len(self.source.positions), how)
+        partitions = counted(len(self.source.positions), "partition")
+        log.info("%s reads %s, %s.", settings.group, partitions, how)
         return engine
 
     def run(self) -> None:

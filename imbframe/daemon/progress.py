@@ -73,11 +73,4 @@ class ProgressMonitor:
         if not (topic := describe_topic(cluster, Acl("Write", "topic", name))):
             return NotReady("topic", f"the topic {name} has been deleted")
         needed = topic_config(cluster, name).get("min.insync.replicas")
-        for number, replicas in topic.partitions.items():
-            if not replicas.has_leader:
-                return NotReady("leader", f"{name}[{number}] has no leader")
-            if replicas.in_sync < min(int(needed or replicas.assigned), replicas.assigned):
-                found = f"{name}[{number}] has {replicas.in_sync} of {replicas.assigned} replicas"
-                rule = f"is {needed}" if needed else "may need more"
-                return NotReady("replicas", f"{found} in sync, and min.insync.replicas {rule}")
-        return None
+        return next(topic.write_problems(name, needed), None)

@@ -3,7 +3,6 @@
 import logging
 from contextlib import ExitStack
 from functools import partial
-from itertools import compress
 from time import monotonic, sleep, time
 
 from confluent_kafka import Message
@@ -11,17 +10,18 @@ from confluent_kafka import Message
 from imbframe.daemon import progress
 from imbframe.daemon.decoder import decode, parts_by_size
 from imbframe.daemon.positions import lost_group_offsets
+from imbframe.daemon.replays import Replays, replay_start
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.serving import ServedSnapshot
 from imbframe.daemon.session import TRANSACTION_SECONDS, Session
 from imbframe.daemon.timer import Timer, return_memory
-from imbframe.errors import UserError
+from imbframe.errors import UserError, counted
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.errors import NotReady, TransientError
 from imbframe.io.kafka.group import GroupMember
 from imbframe.io.kafka.offsets import SCORERS, Committed, GroupOffsets, committable, encode_offsets
 from imbframe.io.kafka.sink import OffsetsRefused
-from imbframe.io.kafka.source import Position, partition_of, recreation_error
+from imbframe.io.kafka.source import Position
 from imbframe.io.kafka.topics import start_offsets
 from imbframe.io.threads import Closer, Task
 
@@ -29,11 +29,9 @@ log = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 1.0
 _LOOKUP_POLL_SECONDS = 0.01
-_LONGEST_REPLAY = 2_000_000  # offsets of a partition, whose new records wait meanwhile
 
-_Offsets = tuple[
-    dict[Partition, Committed], dict[Partition, int]
-]  # the group's, and the logs' first
+# The group's offsets, and the first offset of each log.
+type _Offsets = tuple[dict[Partition, Committed], dict[Partition, int]]
 
 
 class ScorerSession(Session):
@@ -54,9 +52,7 @@ class ScorerSession(Session):
         self.closer.add(self._member.close)
         self._committed: dict[Partition, Position] = {}
         self._has_offsets: set[Partition] = set()  # when this session began
-        # By partition, the position up to which this scorer or another has answered, while that is
-        # ahead of the reading.
-        self._answered_to: dict[Partition, Position] = {}
+        self._replays = Replays(self.source)
         # The offsets of partitions that are assigned but not read yet, as a thread fetches them.
         self._lookup: tuple[set[Partition], Task[_Offsets]] | None = None
         self._lookup_problem: NotReady | None = None
@@ -114,17 +110,18 @@ class ScorerSession(Session):
         timeout = _LOOKUP_POLL_SECONDS if self._lookup else timeout
         messages = self.source.fetch(timeout, self.runtime.limits.max_in_flight)
         if self.served.update():  # other profiles, which lack the latest records
-            answered = self._answered_positions()
+            answered = self._replays.answered
             self._release(set(answered))
-            self._answered_to = answered
+            self._replays.ends = answered
             return
-        unanswered = self._replay(messages) if self._answered_to else messages
+        replayed, unanswered = self._replays.split(messages)
+        self._replay(replayed)
         for part in parts_by_size(unanswered):
             decoded = self._decode(self.runtime.codec, unanswered[part], self._numeric)
             self._answer(unanswered[part], decoded, self.served.answer(decoded))
         self.source.mark_consumed(messages)
         self.source.skip_markers(self.source.ends)
-        self._end_replays()
+        self._replays.end_finished()
         self.health.metrics.counts["lost_positions"] += self.source.losses
         self.source.losses = 0
 
@@ -132,24 +129,11 @@ class ScorerSession(Session):
     def _numeric(self) -> frozenset[str]:
         return self.served.predictor.schema.numeric
 
-    def _replay(self, messages: list[Message]) -> list[Message]:
-        """Put those that have had their answers into the profiles. Returns the others."""
-        ends = {p: at.offset for p, at in self._answered_to.items() if p not in self.source.moved}
-        is_answered = [(m.offset() or 0) < ends.get(partition_of(m), 0) for m in messages]
-        answered = list(compress(messages, is_answered))
-        for part in parts_by_size(answered):
-            work = partial(decode, self.runtime.codec, answered[part], self.settings, self._numeric)
+    def _replay(self, messages: list[Message]) -> None:
+        """Put messages that have had their answers into the profiles."""
+        for part in parts_by_size(messages):
+            work = partial(decode, self.runtime.codec, messages[part], self.settings, self._numeric)
             self.served.replay(self.health.retry(work))
-        return [message for message, own in zip(messages, is_answered, strict=True) if not own]
-
-    def _end_replays(self) -> None:
-        """End the replays that have caught up, or whose log was cut or replaced."""
-        positions, moved = self.source.positions, self.source.moved
-        self._answered_to = {
-            p: end
-            for p, end in self._answered_to.items()
-            if p not in moved and (p not in positions or positions[p].offset < end.offset)
-        }
 
     def _read_new_partitions(self) -> None:
         """Fetch new partitions' offsets on a thread: an open transaction can block that call."""
@@ -173,14 +157,14 @@ class ScorerSession(Session):
             log.warning(
                 "The group has no offset for %s[%d]: reading from its start.", topic, number
             )
-        starts = {p: found[p].position if p in found else Position() for p in partitions}
-        starts |= {p: self._answered_to[p] for p in partitions & self._answered_to.keys()}
-        replays = {p: at for p in partitions if (at := self._replay_start(p, starts[p], firsts[p]))}
-        self._answered_to = {p: at for p, at in self._answered_to.items() if p not in partitions}
-        self._answered_to |= {partition: starts[partition] for partition in replays}
-        self.source.assign(starts | replays)
-        self._committed = {p: at for p, at in self._committed.items() if p not in starts}
-        log.info("Answering %d partitions.", len(self.source.positions))
+        answered = {p: found[p].position if p in found else Position() for p in partitions}
+        answered |= {p: at for p, at in self._replays.ends.items() if p in partitions}
+        starts = {
+            p: at for p in partitions if (at := self._replay_start(p, answered[p], firsts[p]))
+        }
+        self._replays.assign(answered, starts)
+        self._committed = {p: at for p, at in self._committed.items() if p not in partitions}
+        log.info("Answering %s.", counted(len(self.source.positions), "partition"))
 
     def _look_up(self, partitions: set[Partition]) -> _Offsets:
         firsts = start_offsets(self.runtime.cluster, partitions) if self.served.profiles else {}
@@ -193,16 +177,8 @@ class ScorerSession(Session):
         profiles, topic = self.served.profiles, self.metadata.topics.get(partition[0])
         if not (profiles and profiles.replica.needs_replay and topic):
             return None
-        at = profiles.positions.get(partition, Position())
-        at = Position() if recreation_error(partition, at, topic.id) else at
-        lowest = max(first, answered.offset - _LONGEST_REPLAY)
-        if max(at.offset, 0) < lowest < answered.offset and at.offset >= 0:
-            log.warning(
-                "The learner is too far behind in %s[%d]: profiles lack some records.", *partition
-            )
-        start = at if at.offset >= lowest else Position(lowest)
-        is_same_log = not recreation_error(partition, answered, topic.id)
-        return start if start.offset < answered.offset and is_same_log else None
+        profiled = profiles.positions.get(partition, Position())
+        return replay_start(partition, topic.id, first, profiled, answered)
 
     def _commit_if_changed(self) -> None:
         has_moved = self._has_moved() and not self._member.commits_in_flight
@@ -227,17 +203,14 @@ class ScorerSession(Session):
             self._on_commit(True)
 
     def _committable_positions(self) -> dict[Partition, Position]:
-        known = {p: at for p, at in self._answered_positions().items() if at.offset >= 0}
+        known = {p: at for p, at in self._replays.answered.items() if at.offset >= 0}
         return committable(known, self._committed, self.metadata.topics)
-
-    def _answered_positions(self) -> dict[Partition, Position]:
-        return self.source.positions | self._answered_to
 
     def _release(self, partitions: set[Partition]) -> None:
         """Stop reading these, and forget how far they have been answered."""
         self.source.release(partitions)
         self.served.release(partitions)
-        self._answered_to = {p: at for p, at in self._answered_to.items() if p not in partitions}
+        self._replays.forget(partitions)
         self._lookup = None
 
     def _has_moved(self) -> bool:
@@ -246,7 +219,7 @@ class ScorerSession(Session):
     def _rewind(self) -> None:
         """Go back to the committed offsets, but stay in the group, so as to cause no rebalance."""
         self.sink.abort_transaction()
-        self._release(set(self._answered_positions()))
+        self._release(set(self._replays.answered))
         self._committed = {}
         self.health.metrics.counts["rewinds"] += 1
 

@@ -1,7 +1,7 @@
 """Admin requests about topics: their partitions, settings and offsets, and their creation."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from confluent_kafka.admin import ConfigResource, OffsetSpec  # type: ignore[att
 from confluent_kafka.cimpl import NewTopic
 
 from imbframe.io.kafka.cluster import Cluster, Partition
-from imbframe.io.kafka.errors import Acl, NotAuthorized, TransientError, classified
+from imbframe.io.kafka.errors import Acl, NotAuthorized, NotReady, TransientError, classified
 from imbframe.io.threads import Closer
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,19 @@ class Replicas(NamedTuple):
 class TopicInfo:
     id: str  # differs once the topic is recreated; empty if the brokers have no ids
     partitions: dict[int, Replicas]
+
+    def write_problems(self, name: str, min_in_sync: str | None) -> Iterator[NotReady]:
+        """Why partitions take no writes, given the topic's `min.insync.replicas`.
+
+        Where that is not known, any replica that is out of sync may be the cause.
+        """
+        for number, (has_leader, in_sync, assigned) in self.partitions.items():
+            if not has_leader:
+                yield NotReady("leader", f"{name}[{number}] has no leader")
+            elif in_sync < min(int(min_in_sync or assigned), assigned):
+                found = f"{name}[{number}] has {in_sync} of {assigned} replicas in sync"
+                rule = f"is {min_in_sync}" if min_in_sync else "may need more"
+                yield NotReady("replicas", f"{found}, and min.insync.replicas {rule}")
 
 
 @dataclass(frozen=True)
