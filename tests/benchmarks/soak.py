@@ -162,11 +162,12 @@ def fleet(rate=3000, changes=9):
             scorers = [site.daemon(**shared, role="scorer").await_ready() for _ in range(3)]
             keys, swaps, start = [], {}, time.monotonic()
             for change in range(changes):
+                watched_since = time.time()  # an earlier swap may have happened unseen
                 while (elapsed := time.monotonic() - start) < 10 * (change + 1):
                     site.send(pool, int(elapsed * rate) - site.sent)
                     keys += [message.key() for message in reader.poll(0.05)]
                     published = scorers[0].metric("snapshot_timestamp_seconds")
-                    if published == published:
+                    if published > watched_since:
                         swaps.setdefault(published, time.time() - published)
                 leaving = 1 + change % 2  # the first stays, to time the swaps
                 scorers[leaving].kill() if change % 3 else scorers[leaving].stop()
