@@ -19,6 +19,7 @@ from imbframe.io.write_behind import WriteBehindStateFile
 _BUSY_SHARE, _IDLE_SHARE = 0.02, 0.1  # slower checkpoints come less often,
 _MAX_INTERVAL = 300.0  # though at least every so many seconds
 _PROFILES_SHARE = 0.25  # with profiles to publish, which are as old as the last checkpoint
+_MAX_UNCOMMITTED_BYTES = 128 << 20
 
 
 class _Commit(NamedTuple):
@@ -88,6 +89,14 @@ class Checkpointer:
         )
         if last:
             session.sink.flush()
+
+    def checkpoint_if_large(self) -> None:
+        """Checkpoint ahead of the timer once many pending rows have been written.
+
+        A commit takes as long as the disk needs for them, and the last one must fit in a stop.
+        """
+        if self._store.uncommitted_bytes > _MAX_UNCOMMITTED_BYTES:
+            self._checkpoint_if_changed()
 
     def poll(self, timeout: float = 0) -> None:
         """Once a commit has ended, count it and schedule the next. Raises if it has failed."""

@@ -99,6 +99,7 @@ class LearnerSession(Session):
         self._loop(
             Timer(self._housekeeping, POLL_SECONDS),
             self._checkpointer.timer,
+            Timer(self._checkpointer.checkpoint_if_large, POLL_SECONDS),
             Timer(lambda: self.engine.trainer.check_coverage(), 1.0),
             Timer(self._end_transaction, TRANSACTION_SECONDS),
             Timer(self._shed_load, SHEDDING_SECONDS),

@@ -22,13 +22,16 @@ class WriteBehindStateFile(StateFile):
     """Buffers changes, which `begin_commit` has a thread write and commit in one transaction.
 
     Meanwhile, sections that the transaction does not touch are read through a second connection.
+
+    Attributes:
+        uncommitted_bytes: The size of the sections that were set since the last `begin_commit`.
     """
 
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
         self._reader = self._cleanup.enter_context(closing(sqlite3.connect(self.path)))
         self._buffer: Changes = {}
-        self._buffered_bytes = 0
+        self._buffered_bytes = self.uncommitted_bytes = 0
         self._in_transaction: set[str] = set()
         self._commit: Task[float] | None = None
         self._cleanup.callback(lambda: self._commit and self._commit.wait(inf))
@@ -40,6 +43,7 @@ class WriteBehindStateFile(StateFile):
     def begin_commit(self) -> Task[float]:
         """Start to commit all changes so far. The task's result is the seconds that it took."""
         self._await_commit()
+        self.uncommitted_bytes = 0
         self._commit = Task("checkpoint", partial(self._write_and_commit, self._take_buffer()))
         return self._commit
 
@@ -53,6 +57,7 @@ class WriteBehindStateFile(StateFile):
         """Drop the changes since the last `begin_commit`."""
         self._await_commit()
         self._buffer, self._buffered_bytes, self._in_transaction = {}, 0, set()
+        self.uncommitted_bytes = 0
         super().rollback()
 
     @override
@@ -70,6 +75,7 @@ class WriteBehindStateFile(StateFile):
     def __setitem__(self, name: str, value: Any) -> None:
         self._buffer[name] = body = self._packed(name, value)
         self._buffered_bytes += len(body)
+        self.uncommitted_bytes += len(body)
         if self._buffered_bytes > _BUFFER_BYTES:
             self._await_commit()
             self._write_all(self._take_buffer())

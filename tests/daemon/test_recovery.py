@@ -19,7 +19,7 @@ from imbframe.io.kafka.metadata import MetadataPoller
 from imbframe.io.kafka.offsets import OffsetCommitter
 from imbframe.io.kafka.source import Source
 from imbframe.io.state import StateFile
-from tests.support.records import answer, make_engine, stream
+from tests.support.records import answer, make_engine, stream, unlabelled
 from tests.support.servers import spawn, until
 
 pytestmark = pytest.mark.long
@@ -65,6 +65,22 @@ def test_a_stop_during_an_outage_saves_nothing_unacknowledged(own_kafka, deploy,
 
     site.start()
     assert site.last_answers(500) == answer(make_engine(), records)
+
+
+def test_many_waiting_rows_are_committed_before_the_interval_ends(kafka, deploy, monkeypatch):
+    """Left to the last checkpoint, they could take longer to commit than a stop may take."""
+    monkeypatch.setattr(checkpoint, "_MAX_UNCOMMITTED_BYTES", 100_000)
+    monkeypatch.setattr("imbframe.engine.labels.row_store._CACHED_PAGES", 2)
+    site = deploy(kafka, labels=kafka.topic("labels"), checkpoint_interval=600)
+    site.start()
+    site.send(unlabelled(stream(5000)))
+    site.answers(5000)
+
+    def committed_rows():
+        with StateFile(site.state, read_only=True) as state:
+            return state.get("waiting", {}).get("size", 0)
+
+    until(lambda: committed_rows() > 2000, 20)
 
 
 def test_a_slow_broker_only_slows_the_answers(mock, deploy):
