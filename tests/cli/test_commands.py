@@ -26,7 +26,7 @@ def test_the_demo_ends_by_itself_and_shows_the_drifts_in_plain_lines(imbframe, m
     assert "15,000 records answered, 0 dead letters." in result.out
     before, lowest = re.search(r"5,000: G-mean went from (\S+) down to (\S+),", result.out).groups()
     assert float(before) > 0.98
-    assert float(lowest) < 0.95
+    assert float(lowest) < 0.9
 
 
 def test_state_is_shown_while_running_and_rolled_back_when_stopped(imbframe, kafka, deploy):
