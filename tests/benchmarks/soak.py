@@ -161,8 +161,8 @@ def fleet(rate=3000, changes=9):
             ).await_ready()
             scorers = [site.daemon(**shared, role="scorer").await_ready() for _ in range(3)]
             keys, swaps, start = [], {}, time.monotonic()
+            watched_since = time.time()  # an earlier snapshot was loaded at a start, not swapped in
             for change in range(changes):
-                watched_since = time.time()  # an earlier swap may have happened unseen
                 while (elapsed := time.monotonic() - start) < 10 * (change + 1):
                     site.send(pool, int(elapsed * rate) - site.sent)
                     keys += [message.key() for message in reader.poll(0.05)]
