@@ -146,14 +146,20 @@ def tomek_links(space: Floats, y: Ints, sizes: Ints) -> Ints:
     """Pairs of rows of different classes that are each other's nearest neighbour, as (links, 2).
 
     The second row of a pair is of the class that `sizes` says is larger. Links are sought from the
-    smaller classes' side, among the larger ones; only those few pairs are checked against all rows.
+    smaller classes' side, in the largest class and among themselves; only those few pairs are
+    checked against all rows.
     """
     ranks = np.argsort(np.argsort(sizes, kind="stable"))[y]
-    pairs = [np.empty((2, 0), np.int64)]
-    for rank in np.flatnonzero(np.bincount(ranks))[:-1]:
-        small, large = np.flatnonzero(ranks == rank), np.flatnonzero(ranks > rank)
-        found = nearest(space.take(small, axis=0), space.take(large, axis=0), 1, exact=False)
-        closest = _closest_candidates(space, small, large[found[:, 0]])
+    small, large = np.flatnonzero(ranks < ranks.max()), np.flatnonzero(ranks == ranks.max())
+    queries = space.take(small, axis=0)
+    searches = [large[nearest(queries, space.take(large, axis=0), 1, exact=False)[:, 0]]]
+    if len(small) and np.ptp(ranks[small]):
+        skip = np.arange(len(small))
+        searches.append(small[nearest(queries, queries, 1, skip, exact=False)[:, 0]])
+    pairs = []
+    for found in searches:
+        is_larger = ranks[found] > ranks[small]
+        closest = _closest_candidates(space, small[is_larger], found[is_larger])
         rows = np.flatnonzero(closest >= 0)
         pairs.append(np.array([closest[rows], rows]))
     ends = np.concatenate(pairs, axis=1)

@@ -296,13 +296,22 @@ def _refresh_bayes(gaussians: Floats, counts: Floats, shrinkage: float, work: Fl
         variance[f] = 1 / spread if spread > 1e-28 * mean[f] ** 2 + 1e-290 else 0.0
     for c in range(classes):
         count, own = counts[c], gaussians[c]
+        centre, precision, log_spread = own[CENTRE], own[PRECISION], own[LOG_SPREAD]
+        if not count:  # of many classes, most are absent from a leaf
+            for f in range(numeric):
+                centre[f], precision[f], log_spread[f] = mean[f], 0.5 * variance[f], 0.0
+            continue
+        for f in range(numeric):  # as one loop, these three would not be vectorised
+            rows = count * own[PRESENT, f]
+            centre[f] = mean[f] + (own[MEAN, f] - mean[f]) * rows / (rows + 1)
+        ratio = log_spread
         for f in range(numeric):
             rows = count * own[PRESENT, f]
             trust = (1 - shrinkage) * rows / (rows + shrinkage * _SHRINKAGE_ROWS)
-            ratio = trust * own[VARIANCE, f] * variance[f] + (1 - trust)
-            own[CENTRE, f] = mean[f] + (own[MEAN, f] - mean[f]) * rows / (rows + 1)
-            own[PRECISION, f] = 0.5 * variance[f] / ratio
-            own[LOG_SPREAD, f] = 0.5 * quick_log(ratio) * (variance[f] > 0)
+            ratio[f] = trust * own[VARIANCE, f] * variance[f] + (1 - trust)
+        for f in range(numeric):
+            precision[f] = 0.5 * variance[f] / ratio[f]
+            log_spread[f] = 0.5 * quick_log(ratio[f]) * (variance[f] > 0)
 
 
 @kernel

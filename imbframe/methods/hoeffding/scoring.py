@@ -36,13 +36,14 @@ def vote(trees: Trees, weights: Floats, shrinkage: float, X: Floats) -> Floats:
     result = np.empty((len(X), classes))
     for start in range(0, len(X), _BLOCK):
         block = X[start : start + _BLOCK]
-        scores, total = np.empty((classes, len(block))), np.zeros((classes, len(block)))
+        scores, total = np.zeros((classes, len(block))), np.zeros((classes, len(block)))
         at, leaves, rows, work = _scratch(len(block))
         for t in range(len(weights)):
             weight = weights[t]
             if weight > 0:
                 route(trees.nodes[t], trees.bounds[t], block, at, leaves)
-                order = _by_leaf(leaves, trees.leaves[t], classes, rows)
+                bayes = _in_bayes_leaves(trees.tallies[t], leaves, rows)
+                order = _by_leaf(leaves, trees.leaves[t], classes, bayes)
                 model = trees.gaussians[t], trees.shares[t], trees.counts[t]
                 _log_likelihoods(model, shrinkage, block, leaves, order, scores, work)
                 _posterior(trees.log_priors[t], trees.tallies[t], leaves, scores, work)
@@ -127,6 +128,16 @@ def stable_order(keys: Ints | Indices, rows: Ints, size: int) -> tuple[Ints, Int
         ordered[starts[keys[row] + 1]] = row
         starts[keys[row] + 1] += 1
     return ordered, starts
+
+
+@inlined
+def _in_bayes_leaves(tallies: Floats, leaves: Indices, rows: Ints) -> Ints:
+    """The rows whose leaves predict by naive Bayes, written to the front of `rows`."""
+    count = 0
+    for i in range(len(leaves)):
+        rows[np.uint64(count)] = i
+        count += tallies[leaves[i], BAYES_ADVANTAGE] >= 0
+    return rows[:count]
 
 
 @kernel

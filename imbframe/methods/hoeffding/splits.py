@@ -31,7 +31,9 @@ def choose_split(
     weights = _class_weights(trees, t, leaf, rules)
     if weights.max() >= 1 - 1e-9:
         return -1, 0.0, 0.0
-    features, bounds, shares = _candidates(trees.gaussians[t, leaf], trees.shares[t, leaf])
+    features, bounds, shares = _candidates(
+        trees.gaussians[t, leaf], trees.shares[t, leaf], trees.counts[t, leaf]
+    )
     merits = hellinger(weights, shares) if rules.hellinger else information_gain(weights, shares)
 
     best, second = 0, 0.0  # not splitting at all is a candidate too, of merit 0
@@ -68,7 +70,7 @@ def _class_weights(trees: Trees, t: int, leaf: int, rules: GrowthRules) -> Float
 
 
 @kernel
-def _candidates(gaussians: Floats, shares: Floats) -> tuple[Floats, Floats, Floats]:
+def _candidates(gaussians: Floats, shares: Floats, counts: Floats) -> tuple[Floats, Floats, Floats]:
     """Each candidate's feature, its bounds (2, n), and the share of each class within (classes, n).
 
     They are: at most a threshold; one category; and, where values are missing, which lie within
@@ -77,7 +79,10 @@ def _candidates(gaussians: Floats, shares: Floats) -> tuple[Floats, Floats, Floa
     classes, _, numeric = gaussians.shape
     categorical, codes = shares.shape[1], shares.shape[2]
     low, high, gaps = np.full(numeric, np.inf), np.full(numeric, -np.inf), False
+    deviations = np.empty((classes, numeric))
     for c in range(classes):
+        for f in range(numeric):
+            deviations[c, f] = np.sqrt(gaussians[c, VARIANCE, f] + 1e-300)
         for f in range(numeric):
             if gaussians[c, PRESENT, f] > 0:
                 low[f] = min(low[f], gaussians[c, LOW, f])
@@ -87,7 +92,7 @@ def _candidates(gaussians: Floats, shares: Floats) -> tuple[Floats, Floats, Floa
     cuts = THRESHOLDS * numeric
     size = cuts + categorical * codes + (cuts + numeric if gaps else 0)
     features, bounds = np.empty(size, np.int64), np.empty((2, size))
-    within = np.empty((classes, size))
+    within = np.zeros((classes, size))
     for k in range(THRESHOLDS):
         cut, first = bounds[1, k * numeric :], k * numeric
         for f in range(numeric):
@@ -95,8 +100,8 @@ def _candidates(gaussians: Floats, shares: Floats) -> tuple[Floats, Floats, Floa
             cut[f] = low[f] + (high[f] - low[f]) * ((k + 1) / (THRESHOLDS + 1))
         for c in range(classes):
             below = within[c, first:]
-            for f in range(numeric):
-                z = (cut[f] - gaussians[c, MEAN, f]) / np.sqrt(gaussians[c, VARIANCE, f] + 1e-300)
+            for f in range(numeric if counts[c] else 0):
+                z = (cut[f] - gaussians[c, MEAN, f]) / deviations[c, f]
                 share = 1.0 if cut[f] >= gaussians[c, HIGH, f] else normal_cdf(z)
                 share = share if cut[f] >= gaussians[c, LOW, f] else 0.0
                 below[f] = share * gaussians[c, PRESENT, f]
