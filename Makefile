@@ -26,7 +26,7 @@ lint: $(UV)
 soak: $(UV)
 	DATA="$(DATA)" $(RUN) --group bench python -m tests.benchmarks.soak $(ONLY)
 
-bench: $(UV) .bench/capymoa .bench/peers
+bench: plugins .bench/capymoa .bench/peers
 	$(RUN) --group bench python -m tests.benchmarks --data "$(DATA)" $(ONLY)
 
 test-slow: kernels

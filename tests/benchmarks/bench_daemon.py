@@ -153,7 +153,7 @@ def start_answering(site, stack, models, role, **settings):
     return daemons[-1].process, daemons
 
 
-def latency(rate, models, stream=None, role="all", seconds=30):
+def latency(rate, models, stream=None, role="all", seconds=30, idle_seconds=10, **settings):
     """Milliseconds from sending a record to reading its answer; then the idle share of a core."""
     pool, labels = payment_bodies(stream) if stream else (bodies(rate * seconds)[0], None)
     pool, sent, received = pool[: rate * seconds], [], {}
@@ -162,7 +162,7 @@ def latency(rate, models, stream=None, role="all", seconds=30):
         site.broker.reader(site.output, wait_ms=100) as reader,
         ExitStack() as stack,
     ):
-        settings = {"entity": stream.entities, "labels": site.labels} if stream else {}
+        settings |= {"entity": stream.entities, "labels": site.labels} if stream else {}
         process, daemons = start_answering(site, stack, models, role, **settings)
 
         def listen():
@@ -186,12 +186,16 @@ def latency(rate, models, stream=None, role="all", seconds=30):
             site.send(pool, due, labels=labels, delay=stream and stream.delay)
             time.sleep(0.005)
         listener.join()
-        time.sleep(6)  # for the last checkpoint
-        before = cpu_seconds(process)
-        time.sleep(10)
-        idle = (cpu_seconds(process) - before) / 10
+        idle = idle_share(process, idle_seconds) if idle_seconds else np.nan
     waits = 1000 * (np.array([received[n] for n in range(len(pool))]) - sent)
     return *np.percentile(waits, [50, 99, 100]), 100 * idle
+
+
+def idle_share(process, seconds):
+    time.sleep(6)  # for the last checkpoint
+    before = cpu_seconds(process)
+    time.sleep(seconds)
+    return (cpu_seconds(process) - before) / seconds
 
 
 def latencies():

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 PEERS_PYTHON = Path(__file__).parents[2] / ".bench/peers/bin/python"  # see the Makefile
+PLUGINS_PYTHON = Path(__file__).parents[2] / ".venv-plugins/bin/python"
 
 
 def data_files(pattern):

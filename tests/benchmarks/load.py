@@ -97,13 +97,19 @@ class Rig:
             found.result().offset for found in self.broker.admin.list_offsets(asked).values()
         )
 
-    def rate(self, running):
-        """Answers a second, from a tenth of those sent until all but the last hundredth."""
+    def rate(self, running, done=None, seconds=np.inf, pause=0.02):
+        """Records a second, from a tenth of those sent until all but the last hundredth.
+
+        `done` counts them, by default by their answers. Neither wait is longer than `seconds`.
+        """
         marks = []
         for share in (0.1, 0.99):
-            while (count := self.answered()) < share * self.sent:
+            end = time.perf_counter() + seconds
+            while (count := (done or self.answered)()) < share * self.sent:
                 assert running()
-                time.sleep(0.02)
+                if time.perf_counter() > end:
+                    break
+                time.sleep(pause)
             marks.append((count, time.perf_counter()))
         return (marks[1][0] - marks[0][0]) / (marks[1][1] - marks[0][1])
 

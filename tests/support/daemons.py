@@ -121,11 +121,11 @@ class ThreadDaemon(Daemon):
 class ProcessDaemon(Daemon):
     """`imbframe run`, given its settings as variables, and logging to the file `log`."""
 
-    def __init__(self, log, popen=None, module="imbframe", variables=None, **settings):
+    def __init__(self, log, popen=None, module="imbframe", variables=None, python=None, **settings):
         self.port, self._log = free_port(), log
         variables = as_variables({"metrics_port": self.port} | settings) | (variables or {})
         with log.open("w") as file:
-            command = [sys.executable, "-m", module, "run"]
+            command = [python or sys.executable, "-m", module, "run"]
             self.process = spawn(
                 command, **{"env": os.environ | variables, "stderr": file} | (popen or {})
             )
