@@ -19,7 +19,7 @@ from imbframe.engine.arrivals import Arrivals
 from imbframe.engine.features.catalogue import Catalogue
 from imbframe.engine.features.selector import FeatureSelector
 from imbframe.engine.features.stage import FeatureStage
-from imbframe.engine.fields.batch import Batch, Faults, Records
+from imbframe.engine.fields.batch import Batch, Faults, Records, as_batch
 from imbframe.engine.fields.entity_key import EntityKey
 from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.fields.sample import SchemaSample
@@ -283,7 +283,7 @@ class Engine:
         if not self.join.waits and (labels == NO_LABEL).all():
             message = "No record so far has a field %r, so nothing is learned."
             log.warning(f"{message} See --label and --labels.", self.settings.label)
-        parser = self.predictor.parse(Records(records))
+        parser = self.predictor.parse(as_batch(records))
         arrivals = Arrivals(parser, labels, keys, metadata, NO_LATE_LABELS)
         at = np.arange(len(records))
         rows = arrivals.rows(

@@ -7,7 +7,7 @@ import numpy as np
 
 from imbframe.compiled import Floats, Ints
 from imbframe.engine.answers import Answers
-from imbframe.engine.fields.batch import Batch, Records
+from imbframe.engine.fields.batch import Batch, as_batch
 from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.fields.rules import FieldRules
 from imbframe.engine.fields.sample import SchemaSample
@@ -47,8 +47,10 @@ class ProvisionalModel:
 
     def update(self, chunks: ChunkBuffer, schema: Schema, classes: Classes) -> int:
         """Refit on the unfinished chunk if that is due. Returns the rows until it is again."""
-        if len(chunks) >= self.due and (rows := chunks.unfinished()):
-            self._fit(schema, schema.layout.updated(rows.X, rows.numbers), rows.label_ids, classes)
+        rows = chunks.unfinished() if len(chunks) >= self.due else None
+        if rows and (ids := self._choose_classes(rows.label_ids, classes)):
+            X = schema.layout.updated(rows.X, rows.numbers)
+            self._fit(schema, X, rows.label_ids, classes, ids)
         return self.due - len(chunks)
 
     def update_from_sample(
@@ -59,31 +61,34 @@ class ProvisionalModel:
         labels = np.where(labels == NO_LABEL, early.peek(keys), labels)
         labelled = keys[labels >= 0]  # one label may be that of a record and of its repeats
         count = len(np.unique(labelled[labelled != NO_KEY])) + int((labelled == NO_KEY).sum())
-        if count >= self.due:
+        if count >= self.due and (ids := self._choose_classes(labels[labels >= 0], classes)):
             schema, records = Schema(self._spec.settings), sample.records()
             schema.rules = rules
             with quiet_engine():
                 SchemaMonitor(schema).infer(records)
-            X = schema.encode(Records(records)).X
-            self._fit(schema, X[labels >= 0], labels[labels >= 0], classes)
+            X = schema.encode(as_batch(records)).X
+            self._fit(schema, X[labels >= 0], labels[labels >= 0], classes, ids)
         return self.due - count
 
-    def _fit(self, schema: Schema, X: Floats, labels: Ints, classes: Classes) -> None:
-        """Fit on rows of this schema, with these label ids."""
+    def _choose_classes(self, labels: Ints, classes: Classes) -> list[int]:
+        """The label ids that have enough rows, if two do. The next attempt is put off a little."""
         self.due = len(labels) + _FIRST_ROWS // 2
         ids, sizes = np.unique(labels, return_counts=True)
         is_wanted = (sizes >= _CLASS_ROWS) & np.isin(ids, classes.fixed or [*classes.spellings])
         second = np.sort(np.append(sizes * is_wanted, 0))[-2:].min()
-        if not (second and schema.fields):
+        is_wanted &= sizes >= min(second, _CLASS_SHARE * len(labels))
+        return ids[is_wanted][:MAX_CLASSES].tolist() if second else []
+
+    def _fit(
+        self, schema: Schema, X: Floats, labels: Ints, classes: Classes, ids: list[int]
+    ) -> None:
+        """Fit on rows of this schema with these label ids, of which `ids` are the classes."""
+        if not schema.fields:
             return
         self.due = int(_GROWTH * len(labels))
         state = {"schema": schema.get_state(), "classes": classes.get_state()}
         snapshot = Snapshot.untrained(ServedModel(self._spec), state)
-        snapshot.classes.activate(
-            ids[is_wanted & (sizes >= min(second, _CLASS_SHARE * len(labels)))][
-                :MAX_CLASSES
-            ].tolist()
-        )
+        snapshot.classes.activate(ids)
         y, model = snapshot.classes.codes(labels), snapshot.model
         rows = Chunk(X, y, np.ones(len(y)))[y >= 0]
         with suppress(ModelError):  # so few rows may not suit it

@@ -1,7 +1,7 @@
 """The codec of records in JSON."""
 
 from collections.abc import Callable, Sequence
-from itertools import starmap
+from itertools import chain, starmap
 from math import nan
 from operator import itemgetter
 from struct import Struct
@@ -45,14 +45,16 @@ class JsonCodec:
         try:
             return self._columns(payloads, numeric)
         except msgspec.ValidationError:
-            seen = {name for record in map(_decode, payloads) for name in record}
+            records = sorted(map(_decode, payloads), key=len, reverse=True)
+            seen = dict.fromkeys(chain.from_iterable(records))
             if len(seen) > MAX_FIELDS or len(seen) * len(payloads) > sum(map(len, payloads)):
                 raise  # columns would be mostly empty
-            together = seen.union(self._fields)
-            self._learn(sorted(together if len(together) <= 2 * len(seen) else seen))
+            together = seen | dict.fromkeys(self._fields)
+            self._learn([*(together if len(together) <= 2 * len(seen) else seen)])
             return self._columns(payloads, numeric)
 
     def _learn(self, fields: list[str]) -> None:
+        """Keep the order of the messages' keys: msgspec seeks each from where it found the last."""
         struct = json_struct(fields, forbid_unknown_fields=True)
         self._fields, self._decode_known = fields, msgspec.json.Decoder(struct).decode
 

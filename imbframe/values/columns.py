@@ -41,8 +41,8 @@ def to_column(values: list[Any]) -> Column:
 
 def columns_of(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
     """The records' values by field, with None where a record lacks one."""
-    names = list(records[0]) if records else []
-    if all(map(names.__eq__, map(list, records))):
+    if have_same_fields(records):
+        names = list(records[0]) if records else []
         values = list(chain.from_iterable(map(dict.values, records)))
         return {name: values[index :: len(names)] for index, name in enumerate(names)}
     columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(records))
@@ -50,6 +50,25 @@ def columns_of(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
         for name, value in record.items():
             columns[name][row] = value
     return dict(columns)
+
+
+def present_values(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
+    """The records' values by field, without nulls. Unlike columns, they are never mostly gaps."""
+    if have_same_fields(records):
+        columns = columns_of(records).items()
+        return {name: [v for v in column if v is not None] for name, column in columns}
+    present: dict[str, list[Any]] = defaultdict(list)
+    for record in records:
+        for name, value in record.items():
+            values = present[name]
+            if value is not None:
+                values.append(value)
+    return dict(present)
+
+
+def have_same_fields(records: Sequence[dict[str, Any]]) -> bool:
+    """Whether all have the same keys, in the same order."""
+    return not records or all(map(list(records[0]).__eq__, map(list, records)))
 
 
 def rebatch(batches: Iterable[NamedColumns], size: int) -> Iterator[NamedColumns]:

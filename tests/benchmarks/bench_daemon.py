@@ -20,7 +20,8 @@ from tests.support.registry import JSON_SCHEMA, apicurio, avro_body, framed
 ROWS, LATE = 500_000, 20_000
 REPEATS = 5  # of the bare loop and the plain daemons, for their median; the variants run once
 MODELS, QUIX_ROW = ("ecisd", "blend"), "Quix Streams, one River tree"
-SHAPES = [(3, 2, 300_000), (20, 20, 150_000), (200, 2, 50_000), (2000, 2, 8000)]  # and the rows
+# Features, classes and rows. The tenth that is not timed must hold the first chunk.
+SHAPES = [(3, 2, 300_000), (20, 20, 150_000), (200, 2, 50_000), (2000, 2, 15_000)]
 LOOPS = Path(__file__).with_name("loops.py")
 
 
@@ -153,10 +154,14 @@ def start_answering(site, stack, models, role, **settings):
     return daemons[-1].process, daemons
 
 
-def latency(rate, models, stream=None, role="all", seconds=30, idle_seconds=10, **settings):
-    """Milliseconds from sending a record to reading its answer; then the idle share of a core."""
-    pool, labels = payment_bodies(stream) if stream else (bodies(rate * seconds)[0], None)
-    pool, sent, received = pool[: rate * seconds], [], {}
+def latency(rate, models, stream=None, role="all", seconds=30, idle_seconds=10, warm=0, **settings):
+    """Milliseconds from sending a record to reading its answer; then the idle share of a core.
+
+    With `warm` records, it begins once a model that has learned from those is in service.
+    """
+    rows = warm + rate * seconds
+    pool, labels = payment_bodies(stream) if stream else (bodies(rows)[0], None)
+    pool, sent, received = pool[:rows], [], {}
     with (
         rig() as site,
         site.broker.reader(site.output, wait_ms=100) as reader,
@@ -177,17 +182,21 @@ def latency(rate, models, stream=None, role="all", seconds=30, idle_seconds=10, 
                 listener.join(5)
 
         (listener := threading.Thread(target=listen)).start()
+        if warm:
+            site.send(pool, warm)
+            daemons[-1].await_metric("model_version", 1, timeout=180)
+            daemons[-1].await_metric("answers_total", warm)
         threading.Thread(target=scrape).start()
         start = time.perf_counter()
         while site.sent < len(pool):
             now = time.perf_counter()
-            due = min(int((now - start) * rate), len(pool)) - site.sent
+            due = min(warm + int((now - start) * rate), len(pool)) - site.sent
             sent += [now] * due
             site.send(pool, due, labels=labels, delay=stream and stream.delay)
             time.sleep(0.005)
         listener.join()
         idle = idle_share(process, idle_seconds) if idle_seconds else np.nan
-    waits = 1000 * (np.array([received[n] for n in range(len(pool))]) - sent)
+    waits = 1000 * (np.array([received[n] for n in range(warm, len(pool))]) - sent)
     return *np.percentile(waits, [50, 99, 100]), 100 * idle
 
 

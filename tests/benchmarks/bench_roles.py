@@ -52,7 +52,9 @@ def measure(model, pool):
         train_then_send(site, pool, role="learner", **settings)
         learner = start_and_rate(site, role="learner", **settings)[1]
         ready, scorer, _ = start_and_rate(site, role="scorer", **settings)
-    waits = partial(latency, RATE, [model], seconds=20, idle_seconds=0, python=PLUGINS_PYTHON)
+    waits = partial(
+        latency, RATE, [model], seconds=20, idle_seconds=0, warm=FIRST_ROWS, python=PLUGINS_PYTHON
+    )
     return alone, learner, scorer, fit, ready, waits()[1], waits(role="scorer")[1]
 
 

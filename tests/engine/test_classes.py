@@ -7,6 +7,7 @@ import pytest
 
 from imbframe.engine.evaluation import pool as pooling
 from imbframe.engine.fields.batch import Records
+from imbframe.engine.fields.monitor import SchemaMonitor
 from imbframe.engine.labels import admission
 from imbframe.engine.labels.classes import NO_LABEL, UNKNOWN, Classes
 from imbframe.engine.monitoring.rolling import RollingMetrics
@@ -181,6 +182,13 @@ def test_a_small_stream_gets_a_model_long_before_its_first_chunk(labelled, late)
     answers += answer(engine, unlabelled(later[500:]))
     assert {a["version"] for a in answers} == {0}
     assert gmean([r["label"] for r in later], predicted(answers)) > 0.8
+
+
+def test_no_schema_is_inferred_for_a_provisional_model_that_lacks_a_second_class(monkeypatch):
+    inferred = []
+    monkeypatch.setattr(SchemaMonitor, "infer", lambda _, records: inferred.append(len(records)))
+    answer(make_engine(chunk=1000), [record | {"label": 0} for record in stream(1000)])
+    assert inferred == [1000]
 
 
 def test_a_class_that_appears_late_is_learned_with_its_first_rows():

@@ -1,6 +1,7 @@
 """Which fields become features, and how their values are read."""
 
 import logging
+import tracemalloc
 from math import nan
 
 import numpy as np
@@ -273,3 +274,13 @@ _NESTED = st.recursive(
 def test_a_nested_field_is_found_in_many_records_as_in_each_alone(records, path):
     name = ".".join(path)
     assert Records(records).values(name) == [_lookup(record, name) for record in records]
+
+
+def test_first_records_with_keys_of_their_own_are_saved_in_little_memory():
+    engine = make_engine({}, chunk=1000)
+    answer(engine, [{"id": n, **{f"key-{n}-{j}": 1.5 for j in range(10)}} for n in range(900)])
+    tracemalloc.start()
+    engine.save()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10e6  # as columns, the 9,000 keys would take 65 MB

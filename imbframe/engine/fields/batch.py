@@ -9,7 +9,7 @@ from itertools import repeat
 from operator import contains
 from typing import Any, Protocol, Self
 
-from imbframe.values.columns import Column, listed
+from imbframe.values.columns import Column, columns_of, have_same_fields, listed
 
 MAX_FIELDS, MAX_DEPTH = 4096, 32
 _ALL = slice(None)
@@ -84,6 +84,11 @@ class Columns:
         return [dict(zip(kept, row, strict=True)) for row in zip(*kept.values(), strict=True)]
 
 
+def as_batch(records: Sequence[dict[str, Any]]) -> Batch:
+    """Columns if the records have the same fields, since those are far quicker to read."""
+    return Columns(columns_of(records)) if have_same_fields(records) else Records(records)
+
+
 def leaves(
     value: Any, expands: Callable[[str], bool] = bool, prefix: str = "", depth: int = MAX_DEPTH
 ) -> Iterator[tuple[str, Any]]:
@@ -94,7 +99,7 @@ def leaves(
     if not depth:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-        name = f"{prefix}{key}"
+        name = prefix + str(key)  # at the top level the key itself, which all records then share
         if not isinstance(inner, dict | list):
             yield name, inner
         elif expands(name):

@@ -17,6 +17,7 @@ from imbframe.values.column_statistics import (
     infer_parsers,
     overridden,
 )
+from imbframe.values.columns import present_values
 from imbframe.values.parser import Kind, Parser
 
 log = logging.getLogger(__name__)
@@ -51,12 +52,7 @@ def infer_fields(
 
     `formats` are a file's parsers, which have seen its values as they were written.
     """
-    samples: defaultdict[str, list[Any]] = defaultdict(list)
-    for record in records:
-        for name, value in record.items():
-            sample = samples[name]
-            if value is not None:  # null is the same as absent
-                sample.append(value)
+    samples = defaultdict(list, present_values(records))
     features = rules.settings.features
     for name in (
         *features.include,

@@ -11,7 +11,7 @@ from imbframe.engine.fields.parser import NO_VALUE, Parsed
 from imbframe.engine.fields.schema import Schema
 from imbframe.engine.rows import RecordMetadata
 from imbframe.values.column_statistics import SAMPLE_ROWS, ColumnStatistics
-from imbframe.values.columns import columns_of
+from imbframe.values.columns import present_values
 from imbframe.values.tokens import LONGEST_TEXT
 
 
@@ -57,7 +57,7 @@ class SchemaSample:
         return list(records), labels, keys, RecordMetadata(*metadata)
 
     def get_state(self) -> list[list[Any]]:
-        names = list(filter(self._is_entity, columns_of(self.records()).items()))
+        names = list(filter(self._is_entity, present_values(self.records()).items()))
         return [
             [fields | {n: self._hashed(fields[n]) for n, _ in names if n in fields}, *rest]
             for fields, *rest in self._entries
