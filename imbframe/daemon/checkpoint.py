@@ -4,12 +4,13 @@ from math import inf
 from time import monotonic, time
 from typing import Any, NamedTuple
 
+from imbframe.daemon.heap import return_memory
 from imbframe.daemon.ownership import GroupOwnership
 from imbframe.daemon.positions import SavedPositions
 from imbframe.daemon.profile_publisher import ProfilePublisher
 from imbframe.daemon.session import Session
 from imbframe.daemon.snapshots import SnapshotPublisher
-from imbframe.daemon.timer import Timer, return_memory
+from imbframe.daemon.timer import Timer
 from imbframe.engine.engine import Engine
 from imbframe.engine.history import record_history
 from imbframe.io.threads import Task

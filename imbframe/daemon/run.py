@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from imbframe.daemon.exporter import Exporter
 from imbframe.daemon.fitter import stop_workers
 from imbframe.daemon.health import STARTING, Health, Stopped, stopped_uncommitted
+from imbframe.daemon.heap import use_one_arena
 from imbframe.daemon.learner import LearnerSession
 from imbframe.daemon.runtime import Runtime, build_runtime
 from imbframe.daemon.scorer import ScorerSession
@@ -33,6 +34,7 @@ _HEALTHY_SECONDS = 10.0  # of a session, after which the backoff starts from its
 def run(settings: Settings, health: Health) -> None:
     """Return once `health` is asked to stop, with everything committed; or raise `UserError`."""
     settings.require("brokers", "input", "output")
+    use_one_arena()
     with suppress(Stopped), ExitStack() as stack:
         stack.callback(stop_workers)
         runtime = build_runtime(settings, health)

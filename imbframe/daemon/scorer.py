@@ -9,12 +9,13 @@ from confluent_kafka import Message
 
 from imbframe.daemon import progress
 from imbframe.daemon.decoder import decode, parts_by_size
+from imbframe.daemon.heap import return_memory
 from imbframe.daemon.positions import lost_group_offsets
 from imbframe.daemon.replays import Replays, replay_start
 from imbframe.daemon.runtime import Runtime
 from imbframe.daemon.serving import ServedSnapshot
 from imbframe.daemon.session import TRANSACTION_SECONDS, Session
-from imbframe.daemon.timer import Timer, return_memory
+from imbframe.daemon.timer import Timer
 from imbframe.errors import UserError, counted
 from imbframe.io.kafka.cluster import Partition
 from imbframe.io.kafka.errors import NotReady, TransientError

@@ -1,6 +1,5 @@
 """The periodic work of a session's loop."""
 
-import ctypes
 from collections.abc import Callable
 from time import monotonic
 
@@ -18,12 +17,3 @@ class Timer:
         if monotonic() - self._last >= self.period:
             self._work()
             self._last = monotonic()
-
-
-def return_memory() -> None:
-    """Return freed heap memory to the system.
-
-    glibc keeps the holes that fetched messages leave, and the process would grow for hours.
-    """
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

@@ -184,7 +184,7 @@ def test_new_rows_stay_within_the_range_of_their_class(name, data):
         assert (rows[labels == label] <= X[y == label].max(axis=0)).all()
 
 
-@pytest.mark.parametrize("sizes", [(900, 100), (500, 500), (200, 700, 60)])
+@pytest.mark.parametrize("sizes", [(900, 100), (500, 500), (200, 700, 60), (90, 400, 90, 30, 8, 1)])
 @pytest.mark.parametrize("width", [2, 40])
 def test_links_are_those_of_imbalanced_learn(sizes, width):
     X, y = blobs(*sizes, gap=0.1, width=width)
