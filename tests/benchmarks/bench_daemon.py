@@ -207,27 +207,32 @@ def idle_share(process, seconds):
     return (cpu_seconds(process) - before) / seconds
 
 
-def latencies():
-    heading(
-        "Latency in ms, with a scrape every 5 s",
-        "Models",
-        "Records a second",
-        "Median",
-        "99th percentile",
-        "Worst",
-        "Idle, % of a core",
-    )
-    peer_rate(sys.executable, "bare", bodies(ROWS // 10)[0], ROWS, "20")
-    latency(5000, [])  # until Java has compiled the broker's code, it adds seconds
-    row("The bare loop", "5,000", *latency(5000, []))
+def latencies(rounds=3):
+    """Medians of a few runs in turns, since the 99th percentile varies tenfold between runs."""
+    cases = [("The bare loop", 5000, [])]
     challengers = ["ecisd", "idesf", "adwebdo+fsldl+awelm"]
     for rate, models in ((5000, ["ecisd"]), (5000, ["blend"]), (2000, challengers)):
-        row(", ".join(f"`{model}`" for model in models), f"{rate:,}", *latency(rate, models))
+        cases.append((", ".join(f"`{model}`" for model in models), rate, models))
     for name, stream in card_streams().items():
-        row(f"`blend` on {name}, labels late", "5,000", *latency(5000, ["blend"], stream))
-        row(
-            "The same, a learner and a scorer", "5,000", *latency(5000, ["blend"], stream, "scorer")
-        )
+        cases.append((f"`blend` on {name}, labels late", 5000, ["blend"], stream))
+        cases.append(("The same, a learner and a scorer", 5000, ["blend"], stream, "scorer"))
+    peer_rate(sys.executable, "bare", bodies(ROWS // 10)[0], ROWS, "20")
+    latency(5000, [], idle_seconds=0)  # until Java has compiled the broker's code, it adds seconds
+    runs = np.array(
+        [
+            [latency(*case[1:], idle_seconds=0 if turn else 10) for case in cases]
+            for turn in range(rounds)
+        ]
+    )
+    heading(
+        "Latency in ms, with a scrape every 5 s",
+        *("Models", "Records a second", "Median", "99th percentile", "Its range", "Worst"),
+        "Idle, % of a core",
+    )
+    for (name, rate, *_), own in zip(cases, runs.swapaxes(0, 1), strict=True):
+        medians, tails, worst, idle = own.T
+        extremes = f"{tails.min():,.0f} – {tails.max():,.0f}"
+        row(name, f"{rate:,}", np.median(medians), np.median(tails), extremes, worst.max(), idle[0])
 
 
 if __name__ == "__main__":
